@@ -1,0 +1,1 @@
+//! Lookup tables and the kernel objects that hold them.

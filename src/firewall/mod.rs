@@ -1,0 +1,4 @@
+//! The ingress node firewall.
+
+pub mod agent;
+pub mod datapath;

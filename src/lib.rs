@@ -1,0 +1,8 @@
+//! The inside of the `kubecast` binary, as a library so that its tests and benchmarks can reach it.
+//!
+//! None of this is a stable API. To write a controller, use `kubecast-actors`.
+
+#[doc(hidden)]
+pub mod firewall;
+#[doc(hidden)]
+pub mod ovn;

@@ -1,0 +1,1 @@
+//! The firewall agent on a real kernel.

@@ -1,0 +1,7 @@
+//! End-to-end tests of the real binary on real servers. One test binary keeps link time down.
+#![allow(clippy::unwrap_used, reason = "a failed step should fail the test")]
+
+mod agent;
+mod operator;
+mod ovn;
+mod support;

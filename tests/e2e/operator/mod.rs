@@ -1,0 +1,1 @@
+//! The firewall operator on a real API server.

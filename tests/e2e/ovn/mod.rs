@@ -1,0 +1,1 @@
+//! The OVN controller on a real OVN.

@@ -1,0 +1,3 @@
+//! What every end-to-end test shares.
+
+pub mod netns;
