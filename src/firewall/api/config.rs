@@ -1,0 +1,64 @@
+//! `IngressNodeFirewallConfig`: where and how the agents run.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::resource::resource;
+
+/// The name of the one Config that counts, in the operator's namespace.
+pub const CONFIG_NAME: &str = "ingressnodefirewallconfig";
+
+resource! {
+    /// Runs the firewall's agents. Only the one named ingressnodefirewallconfig in the operator's namespace counts.
+    Config { spec: ConfigSpec, status: ConfigStatus }
+    kind = "IngressNodeFirewallConfig", plural = "ingressnodefirewallconfigs", scope = NamespaceResourceScope,
+    columns = [
+        { "name": "Available", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Available\")].status" },
+        { "name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.status==\"True\")].message" },
+        { "name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp" },
+    ]
+}
+
+/// The settings of the agents.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigSpec {
+    /// The labels that a node needs to get an agent. When empty, every Linux node gets one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Makes the agents log at debug level.
+    #[serde(default)]
+    pub debug: bool,
+    /// Asks for bpfman to load the programs, which is not supported: the Config then reports Degraded.
+    #[serde(default)]
+    pub ebpf_program_manager_mode: bool,
+    /// Where to attach: XDP, TCX, or Auto, the default, which tries XDP and falls back to TCX.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<HookChoice>,
+    /// Puts IP protocols that rules cannot name, such as GRE, ESP and VRRP, under the rules that name no
+    /// protocol. By default they pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter_other_protocols: Option<bool>,
+}
+
+/// Which hook the agents use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+pub enum HookChoice {
+    #[default]
+    Auto,
+    #[serde(rename = "XDP")]
+    Xdp,
+    #[serde(rename = "TCX")]
+    Tcx,
+}
+
+/// The state of the agents.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigStatus {
+    /// Available, Progressing and Degraded. Exactly one is True.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}

@@ -1,0 +1,32 @@
+//! The three custom resources of the firewall, as a superset of upstream's.
+//!
+//! These types hold what a user wrote, valid or not. `rules` has the checked forms.
+
+mod config;
+mod node_state;
+mod policy;
+pub mod provenance;
+mod resource;
+
+pub use config::{CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+pub use node_state::{
+    AGENT_FINALIZER, Enforcement, Hook, InterfaceStatus, NodeState, NodeStateSpec, NodeStateStatus,
+};
+pub use policy::{
+    Action, Entry, Firewall, FirewallSpec, FirewallStatus, IcmpConfig, MODE_ANNOTATION, Ports, PortsConfig,
+    Protocol, ProtocolConfig, RuleSpec,
+};
+
+/// The API group of all three kinds.
+pub const GROUP: &str = "ingressnodefirewall.openshift.io";
+
+/// `status.syncStatus` after a clean merge.
+pub const SYNCHRONIZED: &str = "Synchronized";
+/// `status.syncStatus` when something could not be merged.
+pub const SYNC_ERROR: &str = "Error";
+
+/// The definitions of the three kinds.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![Firewall::crd(), NodeState::crd(), Config::crd()]
+}

@@ -1,0 +1,91 @@
+//! `IngressNodeFirewallNodeState`: the merged rules of one node, and what its kernel enforces.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, resource::resource};
+
+/// Held by a node's agent until it has taken the rules out of the kernel.
+pub const AGENT_FINALIZER: &str = "ingressnodefirewall.openshift.io/finalizer";
+
+resource! {
+    /// The merged firewall rules of the node with the same name. The operator writes it; do not edit it.
+    NodeState { spec: NodeStateSpec, status: NodeStateStatus }
+    kind = "IngressNodeFirewallNodeState", plural = "ingressnodefirewallnodestates",
+    scope = NamespaceResourceScope,
+    columns = [
+        { "name": "Kernel", "type": "string", "jsonPath": ".status.enforcement.summary" },
+        { "name": "Sync", "type": "string", "jsonPath": ".status.syncStatus" },
+        { "name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp" },
+    ]
+}
+
+/// What the node should enforce.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStateSpec {
+    /// The rules of each interface, by its name.
+    pub interface_ingress_rules: BTreeMap<String, Vec<Entry>>,
+}
+
+/// The result of the merge, from the operator, and the state of the kernel, from the node's agent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStateStatus {
+    /// Synchronized when every policy for this node merged cleanly, else Error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync_status: Option<String>,
+    /// What could not be merged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync_error_message: Option<String>,
+    /// The agent's latest report. Absent until an agent has run on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enforcement: Option<Enforcement>,
+}
+
+/// What a node's kernel enforces.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Enforcement {
+    /// The state in a few words, such as "enforcing on 1/2 interfaces".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
+    /// Identifies the rules that are in the kernel. Absent when there are none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// Why the kernel does not have the rules of the spec, or which of them had to be left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// Every interface that the spec names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interfaces: Vec<InterfaceStatus>,
+}
+
+/// What the kernel enforces on one interface.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InterfaceStatus {
+    /// The interface's name in the spec.
+    pub name: String,
+    /// Whether packets that arrive here are judged by the rules.
+    pub enforced: bool,
+    /// Where the program is attached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<Hook>,
+    /// How many source CIDRs are installed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cidrs: Option<u32>,
+    /// Why the interface is not enforced, or why it is not on the preferred hook.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// A place in the kernel where the program can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Hook {
+    Xdp,
+    Tcx,
+}
