@@ -26,6 +26,10 @@ pub const MAX_NODE_STATE_BYTES: usize = 14 * 1024 * 1024 / 10;
 /// The most bytes in the provenance annotation, where the API server takes 256 KiB for all annotations.
 pub const MAX_PROVENANCE_BYTES: usize = 240 * 1024;
 
+/// The most CIDRs and rules that one merge may handle, repeats included. Overlapping entries multiply, so
+/// without it a policy of a few kilobytes could take gigabytes before any other limit was checked.
+pub const MAX_MERGE_ITEMS: usize = 1_000_000;
+
 /// One rule. Equal values are the same rule wherever they appear, which makes it the key of its counters.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Rule {
@@ -173,6 +177,8 @@ pub enum LimitError {
         "{bytes} bytes of policy names and audit rules exceed the limit of {MAX_PROVENANCE_BYTES} per node"
     )]
     Provenance { bytes: usize },
+    #[error("the policies expand to more than the limit of {MAX_MERGE_ITEMS} CIDRs and rules per node")]
+    Expansion,
 }
 
 /// Splits overlapping lists of CIDRs into disjoint ones, each with the indexes of the lists that have it.

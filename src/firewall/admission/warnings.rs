@@ -1,0 +1,318 @@
+//! What a policy may do, but its author probably did not mean.
+
+use std::collections::{HashMap, HashSet};
+
+use ipnet::IpNet;
+
+use super::{
+    FAILSAFE_PORTS, Meeting, Subject,
+    coverage::{gets_past, intersect},
+};
+use crate::firewall::{
+    api::{Firewall, RuleSpec},
+    merge::{Effort, merge_interface},
+    rules::{Action, FieldError, InterfaceRules, Match, PortRange, Rule, Transport, enclosing},
+};
+
+/// Where replies arrive: Linux's default range of ephemeral ports.
+const REPLIES: Match = Match::Ports(Transport::Tcp, PortRange { first: 32768, last: 60999 });
+
+/// Neighbour solicitation and advertisement.
+const NEIGHBOUR_DISCOVERY: [Match; 2] =
+    [Match::Icmpv6 { kind: 135, code: 0 }, Match::Icmpv6 { kind: 136, code: 0 }];
+
+/// Every rule that can be read, with its path.
+pub(super) fn listed_rules(firewall: &Firewall) -> impl Iterator<Item = (String, &RuleSpec, Rule)> {
+    firewall.spec.ingress.iter().enumerate().flat_map(|(i, entry)| {
+        let rules = entry.rules.iter().enumerate();
+        rules.filter_map(move |(j, spec)| {
+            Some((format!("spec.ingress[{i}].rules[{j}]"), spec, Rule::parse(spec).ok()?))
+        })
+    })
+}
+
+/// The warnings, gravest first, and each at most once for a field.
+pub(super) fn all(firewall: &Firewall, subject: &Subject) -> Vec<FieldError> {
+    let policy = subject.policy;
+    let neighbours: Vec<_> = subject
+        .others
+        .iter()
+        .copied()
+        .filter(|other| !other.audit && subject.meets(other) == Meeting::Surely)
+        .collect();
+    let mut found = Found::default();
+    let (mut seen, mut effort) = (HashSet::new(), Effort::default());
+    for interface in &policy.interfaces {
+        let here: Vec<_> =
+            neighbours.iter().copied().filter(|other| other.interfaces.contains(interface)).collect();
+        if !seen.insert(here.iter().map(|other| &other.name).collect::<Vec<_>>()) {
+            continue;
+        }
+        let Ok((merged, _)) = merge_interface(here.into_iter().chain([policy]), &mut effort) else { break };
+        let preview = Preview::new(subject, &merged);
+        preview.api_server_replies(&mut found);
+        preview.catch_alls(&mut found);
+        preview.escapes(&mut found);
+        preview.lone_default_route(&mut found);
+        preview.dead_rules(&mut found);
+    }
+    omitted_icmp_fields(firewall, &mut found);
+    if subject.nodes.is_empty() && !subject.surroundings.nodes.is_empty() {
+        found.add(Kind::NoNodes, "spec.nodeSelector".to_owned(), "matches no node at present".to_owned());
+    }
+    found.warnings.sort_by_key(|(kind, _)| *kind);
+    found.warnings.into_iter().map(|(_, warning)| warning).collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Kind {
+    Replies,
+    CatchAll,
+    Escape,
+    BothFamilies,
+    DeadRule,
+    OmittedIcmp,
+    NoNodes,
+}
+
+#[derive(Default)]
+struct Found {
+    warnings: Vec<(Kind, FieldError)>,
+    seen: HashSet<(Kind, String)>,
+}
+
+impl Found {
+    fn add(&mut self, kind: Kind, path: String, reason: String) {
+        if self.seen.insert((kind, path.clone())) {
+            self.warnings.push((kind, FieldError::new(path, (), reason)));
+        }
+    }
+}
+
+fn omitted_icmp_fields(firewall: &Firewall, found: &mut Found) {
+    for (path, spec, rule) in listed_rules(firewall) {
+        let Some(icmp) = spec.protocol_config.as_ref().and_then(|config| config.icmp.or(config.icmpv6))
+        else {
+            continue;
+        };
+        let has_codes = matches!(
+            rule.matcher,
+            Match::Icmp { kind: 3 | 5 | 11 | 12, .. } | Match::Icmpv6 { kind: 1 | 3 | 4, .. }
+        );
+        let omitted = match (icmp.icmp_type, icmp.icmp_code) {
+            (None, _) => "icmpType",
+            (_, None) if has_codes => "icmpCode",
+            _ => continue,
+        };
+        let reason = format!("an omitted {omitted} means 0, not any: this matches only {}", rule.matcher);
+        found.add(Kind::OmittedIcmp, path, reason);
+    }
+}
+
+/// One interface as it would be with the policy enforced beside its neighbours.
+struct Preview<'a> {
+    subject: &'a Subject<'a>,
+    /// Each group's CIDRs and rules.
+    groups: Vec<(&'a [IpNet], Vec<&'a Rule>)>,
+    group_of: HashMap<IpNet, usize>,
+    /// The one `/0`, if the other family has none.
+    lone_default: Option<IpNet>,
+}
+
+impl<'a> Preview<'a> {
+    fn new(subject: &'a Subject<'a>, merged: &'a InterfaceRules) -> Self {
+        let groups: Vec<_> =
+            merged.groups().iter().map(|group| (&group.cidrs[..], group.rules.trial())).collect();
+        let group_of: HashMap<_, _> = groups
+            .iter()
+            .enumerate()
+            .flat_map(|(i, (cidrs, _))| cidrs.iter().map(move |cidr| (*cidr, i)))
+            .collect();
+        let defaults: Vec<_> =
+            enclosing(IpNet::default()).filter(|cidr| group_of.contains_key(cidr)).collect();
+        let lone_default = if let [lone] = defaults[..] { Some(lone) } else { None };
+        Self { subject, groups, group_of, lone_default }
+    }
+
+    /// The CIDR that decides for the sources in `source`, and its rules.
+    fn lookup(&self, source: IpNet) -> Option<(IpNet, &[&'a Rule])> {
+        enclosing(source).find_map(|cidr| Some((cidr, &self.groups[*self.group_of.get(&cidr)?].1[..])))
+    }
+
+    /// The policy's own rules for `cidr`, each with its path and the rules that go before it.
+    fn own<'r>(
+        &self,
+        cidr: IpNet,
+        rules: &'r [&'a Rule],
+    ) -> impl Iterator<Item = (String, &'a Rule, &'r [&'a Rule])> {
+        let own = rules
+            .iter()
+            .enumerate()
+            .filter(|(_, rule)| rule.policy.as_ref() == Some(&self.subject.policy.name));
+        own.filter_map(move |(i, rule)| Some((self.subject.path_of(cidr, rule)?, *rule, &rules[..i])))
+    }
+
+    fn api_server_replies(&self, found: &mut Found) {
+        let known = &self.subject.surroundings.api_servers;
+        let mut sources: Vec<_> = known.iter().copied().map(IpNet::from).collect();
+        if known.is_empty() {
+            sources.extend(enclosing(IpNet::default()));
+        }
+        for source in sources {
+            let Some((cidr, rules)) = self.lookup(source) else { continue };
+            for (path, rule, earlier) in
+                self.own(cidr, rules).filter(|(_, rule, _)| rule.action == Action::Deny)
+            {
+                if intersect(rule.matcher, REPLIES).is_some_and(|replies| gets_past(replies, earlier)) {
+                    let from =
+                        if known.is_empty() { "its address".to_owned() } else { source.addr().to_string() };
+                    let reason = format!(
+                        "would drop the API server's replies and can cut nodes off for good, as the firewall is \
+                         stateless; first allow {REPLIES} from {from}"
+                    );
+                    found.add(Kind::Replies, path, reason);
+                }
+            }
+        }
+    }
+
+    fn catch_alls(&self, found: &mut Found) {
+        for (cidrs, rules) in &self.groups {
+            let has_ipv6 = cidrs.iter().any(|cidr| cidr.addr().is_ipv6() || Some(*cidr) == self.lone_default);
+            for (path, rule, earlier) in self.own(cidrs[0], rules) {
+                if (rule.action, rule.matcher) != (Action::Deny, Match::Any) {
+                    continue;
+                }
+                let mut blocked: Vec<_> = (FAILSAFE_PORTS.iter())
+                    .map(|&(transport, port, _)| {
+                        Match::Ports(transport, PortRange { first: port, last: port })
+                    })
+                    .filter(|failsafe| gets_past(*failsafe, earlier))
+                    .map(|failsafe| failsafe.to_string())
+                    .collect();
+                if has_ipv6 && NEIGHBOUR_DISCOVERY.iter().any(|message| gets_past(*message, earlier)) {
+                    blocked.push("IPv6 neighbour discovery (ICMPv6 135 and 136)".to_owned());
+                }
+                if !blocked.is_empty() {
+                    let reason = format!(
+                        "a Deny with no protocol also blocks failsafe traffic from its sources: {}",
+                        blocked.join(", ")
+                    );
+                    found.add(Kind::CatchAll, path, reason);
+                }
+            }
+        }
+    }
+
+    /// Each CIDR with the next broader one, once for each pair of groups.
+    fn nestings(&self) -> Vec<(IpNet, IpNet)> {
+        let mut cidrs: Vec<_> = self
+            .groups
+            .iter()
+            .enumerate()
+            .flat_map(|(i, (cidrs, _))| cidrs.iter().map(move |cidr| (*cidr, i)))
+            .collect();
+        // Sorted, a CIDR directly follows the ones that hold it, or others that they hold.
+        cidrs.sort_unstable();
+        let lone = self.lone_default.map(|cidr| (cidr, self.group_of[&cidr]));
+        let (mut open, mut seen, mut pairs) = (Vec::<(IpNet, usize)>::new(), HashSet::new(), Vec::new());
+        for (cidr, group) in cidrs {
+            while open.pop_if(|(broader, _)| !broader.contains(&cidr)).is_some() {}
+            if let Some((broader, parent)) = open.last().copied().or(lone)
+                && parent != group
+                && seen.insert((group, parent, self.subject.entries_of.contains_key(&cidr)))
+            {
+                pairs.push((cidr, broader));
+            }
+            open.push((cidr, group));
+        }
+        pairs
+    }
+
+    fn escapes(&self, found: &mut Found) {
+        let rules_of = |cidr| &self.groups[self.group_of[&cidr]].1;
+        for (narrow, broad) in self.nestings() {
+            if !gets_past(Match::Any, rules_of(narrow)) {
+                continue;
+            }
+            let outer = rules_of(broad);
+            for (i, deny) in outer.iter().enumerate().filter(|(_, rule)| rule.action == Action::Deny) {
+                let escapes = || {
+                    can_match(deny.matcher, narrow)
+                        && gets_past(deny.matcher, &[&outer[..i], rules_of(narrow)].concat())
+                };
+                let entry = self
+                    .subject
+                    .entries_of
+                    .get(&narrow)
+                    .map(|entries| format!("spec.ingress[{}]", entries[0]));
+                let Some(path) = entry.or_else(|| self.subject.path_of(broad, deny)).filter(|_| escapes())
+                else {
+                    continue;
+                };
+                let owner = deny.policy.as_deref().unwrap_or_default();
+                let reason = format!(
+                    "{narrow} escapes {deny} of policy {owner} for {broad}, as only the longest matching CIDR \
+                     applies; repeat the rule for {narrow}"
+                );
+                found.add(Kind::Escape, path, reason);
+                break;
+            }
+        }
+    }
+
+    fn lone_default_route(&self, found: &mut Found) {
+        let Some((cidr, rules)) = self.lone_default.and_then(|cidr| self.lookup(cidr)) else { return };
+        let Some(other) = enclosing(cidr).last() else { return };
+        let mut own = self.own(cidr, rules);
+        if let Some((path, ..)) =
+            own.find(|(_, rule, _)| rule.action == Action::Deny && can_match(rule.matcher, other))
+        {
+            let family = if other.addr().is_ipv4() { "IPv4" } else { "IPv6" };
+            let reason =
+                format!("also applies to {family}: {cidr} covers both families unless {other} is listed too");
+            found.add(Kind::BothFamilies, path, reason);
+        }
+    }
+
+    fn dead_rules(&self, found: &mut Found) {
+        for (cidrs, rules) in &self.groups {
+            for (path, rule, earlier) in self.own(cidrs[0], rules) {
+                if gets_past(rule.matcher, earlier) {
+                    continue;
+                }
+                let overlaps = |other: &&&Rule| intersect(other.matcher, rule.matcher).is_some();
+                let whole = earlier.iter().find(|other| !gets_past(rule.matcher, &[other]));
+                let Some(first) = whole.or_else(|| earlier.iter().find(overlaps)) else { continue };
+                let owner = first.policy.as_deref().unwrap_or_default();
+                let others = if whole.is_some() { "" } else { " and others" };
+                let reason = format!(
+                    "{rule} never applies to {}: it is shadowed by {first} of policy {owner}{others}",
+                    cidrs[0]
+                );
+                found.add(Kind::DeadRule, path, reason);
+            }
+        }
+        for (i, entry) in self.subject.policy.entries.iter().enumerate() {
+            for (j, rule) in entry.rules.iter().enumerate() {
+                if !entry
+                    .cidrs
+                    .iter()
+                    .any(|cidr| Some(*cidr) == self.lone_default || can_match(rule.matcher, *cidr))
+                {
+                    let reason = format!("{rule} never applies: the entry has no CIDR of its address family");
+                    found.add(Kind::DeadRule, format!("spec.ingress[{i}].rules[{j}]"), reason);
+                }
+            }
+        }
+    }
+}
+
+/// Whether the address family of `source` has such packets.
+fn can_match(matcher: Match, source: IpNet) -> bool {
+    match matcher {
+        Match::Icmp { .. } => source.addr().is_ipv4(),
+        Match::Icmpv6 { .. } => source.addr().is_ipv6(),
+        Match::Any | Match::Ports(..) => true,
+    }
+}

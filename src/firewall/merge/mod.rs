@@ -1,0 +1,183 @@
+//! Merges the policies that select a node into that node's rules.
+//!
+//! A bad policy never opens a node. In a conflict only the contested slot is lost. A policy that is invalid,
+//! or too large, is refused, and holds its interfaces at the rules they have.
+
+mod interface;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
+
+pub use interface::{Conflict, Effort, merge_interface};
+
+use super::{
+    api::{
+        NodeState,
+        provenance::{PolicyRecord, Provenance, Setback, SetbackReason},
+    },
+    policy::Policy,
+    rules::{InterfaceRules, LimitError, NodeRules, Rule, Stored},
+};
+
+/// What a node should enforce, within the limits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Merged {
+    pub rules: NodeRules,
+    /// One for each policy, by name.
+    pub records: Vec<PolicyRecord>,
+    pub stored: Stored,
+}
+
+/// What the node's NodeState holds now.
+#[derive(Default)]
+struct Current {
+    rules: NodeRules,
+    records: Vec<PolicyRecord>,
+}
+
+impl Current {
+    fn read(state: &NodeState) -> Self {
+        let rules = NodeRules::from_node_state(state).0;
+        let provenance =
+            Provenance::of(&state.metadata).filter(|provenance| provenance.digest == rules.digest());
+        Self { rules, records: provenance.unwrap_or_default().policies }
+    }
+
+    /// The record of this version of `policy`, if its rules were merged in.
+    fn merged(&self, policy: &Policy) -> Option<&PolicyRecord> {
+        let went_in = |setback: &Setback| setback.reason >= SetbackReason::Conflict;
+        policy.find_record(&self.records).filter(|record| record.setback.as_ref().is_none_or(went_in))
+    }
+
+    /// The interfaces with rules that `policy` names, or that an earlier version of it put rules on.
+    fn interfaces_of(&self, policy: &Policy) -> impl Iterator<Item = &String> {
+        let has_rules = |rules: &InterfaceRules| {
+            let mut all =
+                rules.groups().iter().flat_map(|group| group.rules.enforced.iter().chain(&group.rules.audit));
+            all.any(|rule| rule.policy.as_ref() == Some(&policy.name))
+        };
+        (self.rules.interfaces.iter())
+            .filter(move |(name, rules)| policy.interfaces.contains(*name) || has_rules(rules))
+            .map(|(name, _)| name)
+    }
+}
+
+/// Setbacks by policy name.
+type Setbacks<'a> = BTreeMap<&'a str, Setback>;
+
+/// Merges `policies` for a node whose NodeState is now `state`.
+///
+/// It fails only if refusing policies cannot bring the node within the limits.
+pub fn merge(policies: &[&Policy], state: Option<&NodeState>) -> Result<Merged, LimitError> {
+    // Only a refusal needs the current rules, and reading them costs as much as the merge.
+    let current = LazyCell::new(|| state.map(Current::read).unwrap_or_default());
+    let mut refused: Setbacks = (policies.iter())
+        .filter_map(|policy| Some((&*policy.name, setback(SetbackReason::Invalid, policy.invalidity()?))))
+        .collect();
+    let nothing = Current::default();
+    loop {
+        let held = if refused.is_empty() { &nothing } else { &*current };
+        let limit = match attempt(policies, &refused, held) {
+            Ok(merged) => return Ok(merged),
+            Err(limit) => limit,
+        };
+        // An audit policy must not cost an enforced one its place.
+        let enforced: Vec<_> = policies.iter().copied().filter(|policy| !policy.audit).collect();
+        let audit_at_fault = enforced.len() < policies.len() && attempt(&enforced, &refused, held).is_ok();
+        let culprit = (policies.iter())
+            .filter(|policy| policy.audit == audit_at_fault && !refused.contains_key(&*policy.name))
+            .filter(|policy| contributes(policy, &limit))
+            .max_by_key(|policy| (current.merged(policy).is_none(), policy.weight(), policy.precedence()));
+        let Some(culprit) = culprit else { return Err(limit) };
+        refused.insert(&culprit.name, setback(SetbackReason::OverLimit, limit.to_string()));
+    }
+}
+
+/// Checks that valid `policies` fit on one node together.
+pub fn check_limits(policies: &[&Policy]) -> Result<(), LimitError> {
+    attempt(policies, &Setbacks::new(), &Current::default()).map(drop)
+}
+
+fn contributes(policy: &Policy, limit: &LimitError) -> bool {
+    match limit {
+        LimitError::Rules { interface, cidr, .. } => {
+            policy.interfaces.contains(interface)
+                && policy.entries.iter().any(|entry| entry.cidrs.binary_search(cidr).is_ok())
+        }
+        // A refused policy is recorded too, so refusing saves space there only if it has audit rules.
+        LimitError::Provenance { .. } => policy.audit,
+        LimitError::Cidrs { .. } | LimitError::Size { .. } | LimitError::Expansion => true,
+    }
+}
+
+fn setback(reason: SetbackReason, message: String) -> Setback {
+    Setback { reason, message }
+}
+
+fn attempt<'a>(
+    policies: &[&'a Policy],
+    refused: &Setbacks<'a>,
+    current: &Current,
+) -> Result<Merged, LimitError> {
+    let mut policies = policies.to_vec();
+    policies.sort_by_key(|policy| &policy.name);
+    let (out, accepted): (Vec<&Policy>, Vec<&Policy>) =
+        policies.iter().partition(|policy| refused.contains_key(&*policy.name));
+    let mut setbacks = refused.clone();
+    let mut note = |name: &'a str, setback: Setback| {
+        if setbacks.get(name).is_none_or(|earlier| setback.reason < earlier.reason) {
+            setbacks.insert(name, setback);
+        }
+    };
+
+    let mut rules = NodeRules::default();
+    let mut frozen_by = BTreeMap::new();
+    for policy in out.iter().filter(|policy| !policy.audit) {
+        for interface in current.interfaces_of(policy) {
+            frozen_by.entry(interface).or_insert(&policy.name);
+            rules.interfaces.insert(interface.clone(), current.rules.interfaces[interface].clone());
+        }
+    }
+    for policy in &accepted {
+        let frozen = current.interfaces_of(policy).find_map(|name| Some((name, frozen_by.get(name)?)));
+        let Some((interface, culprit)) = frozen else { continue };
+        match current.merged(policy) {
+            Some(record) => record.setback.iter().for_each(|earlier| note(&policy.name, earlier.clone())),
+            None => {
+                let message =
+                    format!("{interface} keeps its rules until policy {culprit} is fixed or deleted");
+                note(&policy.name, setback(SetbackReason::Frozen, message));
+            }
+        }
+    }
+
+    let mut effort = Effort::default();
+    let names: BTreeSet<_> = accepted.iter().flat_map(|policy| &policy.interfaces).collect();
+    for name in names.into_iter().filter(|name| !frozen_by.contains_key(name)) {
+        let (merged, conflicts) = merge_interface(
+            accepted.iter().copied().filter(|policy| policy.interfaces.contains(name)),
+            &mut effort,
+        )?;
+        rules.interfaces.insert(name.clone(), merged);
+        for Conflict { cidr, kept, lost } in conflicts {
+            let owner = |rule: &'a Rule| rule.policy.as_deref().unwrap_or_default();
+            let message =
+                format!("{cidr} on {name}: {kept} of {} wins over {lost} of {}", owner(kept), owner(lost));
+            if kept.audit == lost.audit {
+                note(owner(kept), setback(SetbackReason::Contested, message.clone()));
+            }
+            note(owner(lost), setback(SetbackReason::Conflict, message));
+        }
+    }
+
+    rules.check_limits()?;
+    let records: Vec<_> =
+        policies.iter().map(|policy| policy.record(setbacks.remove(&*policy.name))).collect();
+    let stored = rules.to_stored(records.clone());
+    stored.check_limits()?;
+    Ok(Merged { rules, records, stored })
+}

@@ -1,0 +1,155 @@
+//! An `IngressNodeFirewall`, read into checked parts.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{
+    api::{
+        Entry, Firewall, MODE_ANNOTATION,
+        provenance::{PolicyRecord, Setback},
+    },
+    rules::{FieldError, Rule, parse_cidr},
+    selector::{Labels, NodeSelector},
+};
+
+/// A policy, with whatever stops it from being understood.
+///
+/// That is less than what admission refuses: a stored policy that denies a failsafe port, say, is enforced.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub name: Arc<str>,
+    pub uid: String,
+    pub generation: i64,
+    /// Absent until the policy is stored.
+    pub created: Option<Timestamp>,
+    pub audit: bool,
+    /// Absent if it is invalid.
+    pub selector: Option<NodeSelector>,
+    pub interfaces: BTreeSet<String>,
+    /// One for each item of `spec.ingress`.
+    pub entries: Vec<PolicyEntry>,
+    /// If there are any, the other fields hold only the parts that could be read.
+    pub errors: Vec<FieldError>,
+}
+
+/// One item of `spec.ingress`.
+#[derive(Clone, Debug, Default)]
+pub struct PolicyEntry {
+    /// Sorted and distinct.
+    pub cidrs: Vec<IpNet>,
+    /// As they were listed.
+    pub rules: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn read(firewall: &Firewall) -> Self {
+        let Firewall { metadata, spec, .. } = firewall;
+        let mut errors = Vec::new();
+        let mode = firewall.annotations().get(MODE_ANNOTATION).map(String::as_str);
+        if !matches!(mode, None | Some("enforce" | "audit")) {
+            let field = format!("metadata.annotations[{MODE_ANNOTATION}]");
+            errors.push(FieldError::new(field, mode, "must be enforce or audit"));
+        }
+        let selector = (spec.node_selector.as_ref())
+            .map_or_else(|| Ok(NodeSelector::default()), NodeSelector::parse)
+            .map_err(|error| errors.push(error.under("spec.nodeSelector")))
+            .ok();
+        if spec.interfaces.is_empty() {
+            errors.push(FieldError::new("spec.interfaces", (), "needs at least one interface"));
+        }
+        if spec.ingress.is_empty() {
+            errors.push(FieldError::new("spec.ingress", (), "needs at least one entry"));
+        }
+        let mut policy = Self {
+            name: firewall.name_any().into(),
+            uid: metadata.uid.clone().unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+            audit: mode == Some("audit"),
+            selector,
+            interfaces: spec.interfaces.iter().cloned().collect(),
+            entries: Vec::new(),
+            errors,
+        };
+        spec.ingress.iter().for_each(|entry| policy.read_entry(entry));
+        policy
+    }
+
+    fn read_entry(&mut self, entry: &Entry) {
+        let path = format!("spec.ingress[{}]", self.entries.len());
+        let mut report = |error: FieldError| self.errors.push(error.under(&path));
+        let mut read = PolicyEntry::default();
+        if entry.source_cidrs.is_empty() {
+            report(FieldError::new("sourceCIDRs", (), "needs at least one CIDR"));
+        }
+        for (i, text) in entry.source_cidrs.iter().enumerate() {
+            match parse_cidr(text) {
+                Ok(cidr) => read.cidrs.push(cidr),
+                Err(reason) => report(FieldError::new(format!("sourceCIDRs[{i}]"), text, reason)),
+            }
+        }
+        read.cidrs.sort_unstable();
+        read.cidrs.dedup();
+
+        let mut orders = HashSet::new();
+        for (i, spec) in entry.rules.iter().enumerate() {
+            match Rule::parse(spec) {
+                Ok(rule) if orders.insert(rule.order) => {
+                    read.rules.push(Rule { policy: Some(self.name.clone()), audit: self.audit, ..rule });
+                }
+                Ok(rule) => report(FieldError::new(
+                    format!("rules[{i}].order"),
+                    rule.order,
+                    "is used twice in this entry",
+                )),
+                Err(error) => report(error.under(&format!("rules[{i}]"))),
+            }
+        }
+        self.entries.push(read);
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.errors.is_empty()
+    }
+
+    /// The first error, and how many follow it.
+    pub fn invalidity(&self) -> Option<String> {
+        let (first, rest) = self.errors.split_first()?;
+        Some(if rest.is_empty() { first.to_string() } else { format!("{first} (and {} more)", rest.len()) })
+    }
+
+    pub fn selects(&self, node: &Labels) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(node))
+    }
+
+    /// Sorts first the policy that keeps a contested slot: an enforced one, the older one, the lower name.
+    pub fn precedence(&self) -> (bool, Timestamp, &str) {
+        (self.audit, self.created.unwrap_or(Timestamp::MAX), &self.name)
+    }
+
+    /// Roughly how much of a NodeState the policy takes, in bytes.
+    pub fn weight(&self) -> usize {
+        let entries = self.entries.iter().map(|entry| 20 * entry.cidrs.len() + 80 * entry.rules.len());
+        self.interfaces.len() * entries.sum::<usize>()
+    }
+
+    /// What a NodeState records about this version of the policy.
+    pub fn record(&self, setback: Option<Setback>) -> PolicyRecord {
+        let Self { generation, audit, .. } = *self;
+        PolicyRecord { name: self.name.to_string(), uid: self.uid.clone(), generation, audit, setback }
+    }
+
+    /// Finds the record of this very version. The mode is part of it, as changing it starts no generation.
+    pub fn find_record<'a>(&self, records: &'a [PolicyRecord]) -> Option<&'a PolicyRecord> {
+        records.iter().find(|record| {
+            (&*record.name, &record.uid, record.generation, record.audit)
+                == (&*self.name, &self.uid, self.generation, self.audit)
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! Node selectors: checked as Kubernetes checks them, and compared with each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+
+use super::rules::FieldError;
+
+/// The labels of a node.
+pub type Labels = BTreeMap<String, String>;
+
+/// A valid selector, as what it allows for each label that it mentions.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeSelector(BTreeMap<String, Allowed>);
+
+/// The states of one label that pass. `None` stands for the label's absence.
+#[derive(Clone, Debug, PartialEq)]
+enum Allowed {
+    Only(BTreeSet<Option<String>>),
+    AllBut(BTreeSet<Option<String>>),
+}
+
+impl Allowed {
+    fn has(&self, value: Option<&String>) -> bool {
+        match self {
+            Self::Only(values) => values.contains(&value.cloned()),
+            Self::AllBut(values) => !values.contains(&value.cloned()),
+        }
+    }
+
+    fn and(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::AllBut(a), Self::AllBut(b)) => Self::AllBut(a | b),
+            (Self::Only(values), rest) | (rest, Self::Only(values)) => {
+                Self::Only(values.iter().filter(|value| rest.has(value.as_ref())).cloned().collect())
+            }
+        }
+    }
+
+    fn parse(requirement: &LabelSelectorRequirement) -> Result<Self, FieldError> {
+        let values = requirement.values.as_deref().unwrap_or_default();
+        if let Some(value) = values.iter().find(|value| !is_label_value(value)) {
+            return Err(FieldError::new("values", value, BAD_VALUE));
+        }
+        let listed = || values.iter().cloned().map(Some).collect();
+        match (requirement.operator.as_str(), values.is_empty()) {
+            ("In", false) => Ok(Self::Only(listed())),
+            ("NotIn", false) => Ok(Self::AllBut(listed())),
+            ("Exists", true) => Ok(Self::AllBut([None].into())),
+            ("DoesNotExist", true) => Ok(Self::Only([None].into())),
+            ("In" | "NotIn", true) => {
+                Err(FieldError::new("values", (), "In and NotIn need at least one value"))
+            }
+            ("Exists" | "DoesNotExist", false) => {
+                Err(FieldError::new("values", values, "Exists and DoesNotExist take no values"))
+            }
+            (other, _) => {
+                Err(FieldError::new("operator", other, "must be In, NotIn, Exists or DoesNotExist"))
+            }
+        }
+    }
+}
+
+const BAD_KEY: &str = "is not a label key";
+const BAD_VALUE: &str = "is not a label value";
+
+impl NodeSelector {
+    /// Checks a selector. The error's path starts inside it.
+    pub fn parse(selector: &LabelSelector) -> Result<Self, FieldError> {
+        let mut parsed = Self::default();
+        for (key, value) in selector.match_labels.iter().flatten() {
+            if !is_label_key(key) {
+                return Err(FieldError::new("matchLabels", key, BAD_KEY));
+            }
+            if !is_label_value(value) {
+                return Err(FieldError::new(format!("matchLabels[{key}]"), value, BAD_VALUE));
+            }
+            parsed.require(key, &Allowed::Only([Some(value.clone())].into()));
+        }
+        for (i, requirement) in selector.match_expressions.iter().flatten().enumerate() {
+            let path = format!("matchExpressions[{i}]");
+            if !is_label_key(&requirement.key) {
+                return Err(FieldError::new("key", &requirement.key, BAD_KEY).under(&path));
+            }
+            parsed
+                .require(&requirement.key, &Allowed::parse(requirement).map_err(|error| error.under(&path))?);
+        }
+        Ok(parsed)
+    }
+
+    fn require(&mut self, key: &str, allowed: &Allowed) {
+        let both = self.0.get(key).map_or_else(|| allowed.clone(), |earlier| earlier.and(allowed));
+        self.0.insert(key.to_owned(), both);
+    }
+
+    fn and(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        other.0.iter().for_each(|(key, allowed)| both.require(key, allowed));
+        both
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|(key, allowed)| allowed.has(labels.get(key)))
+    }
+
+    /// Whether a node could match both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        !self
+            .and(other)
+            .0
+            .values()
+            .any(|allowed| matches!(allowed, Allowed::Only(values) if values.is_empty()))
+    }
+
+    /// Whether every node that matches this one also matches `other`.
+    pub fn implies(&self, other: &Self) -> bool {
+        self.and(other) == *self
+    }
+}
+
+fn is_label_value(text: &str) -> bool {
+    let inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    text.len() <= 63 && text.chars().all(inner) && text.trim_matches(['-', '_', '.']) == text
+}
+
+fn is_label_key(text: &str) -> bool {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
+}
+
+/// Whether `text` can be an object's name or a label's prefix.
+pub fn is_dns_subdomain(text: &str) -> bool {
+    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let part = |part: &str| !part.is_empty() && part.chars().all(inner) && part.trim_matches('-') == part;
+    text.len() <= 253 && text.split('.').all(part)
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::{Selector, SelectorExt};
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn selectors() -> impl Strategy<Value = LabelSelector> {
+        let requirement =
+            ("[ab]", 0..4_usize, prop::collection::vec("[xy]", 1..3)).prop_map(|(key, op, values)| {
+                let operator = ["In", "NotIn", "Exists", "DoesNotExist"][op].to_owned();
+                LabelSelectorRequirement { key, operator, values: (op < 2).then_some(values) }
+            });
+        (prop::collection::btree_map("[ab]", "[xy]", 0..2), prop::collection::vec(requirement, 0..3))
+            .prop_map(|(labels, requirements)| LabelSelector {
+                match_labels: Some(labels),
+                match_expressions: Some(requirements),
+            })
+    }
+
+    /// Every node that the selectors above can tell apart.
+    fn nodes() -> Vec<Labels> {
+        let states = [None, Some("x"), Some("y"), Some("z")];
+        let label = |key: &str, value: Option<&str>| value.map(|value| (key.to_owned(), value.to_owned()));
+        states
+            .iter()
+            .flat_map(|a| states.map(|b| label("a", *a).into_iter().chain(label("b", b)).collect()))
+            .collect()
+    }
+
+    proptest! {
+        #[test]
+        fn selectors_agree_with_trying_every_node(one in selectors(), two in selectors()) {
+            let (a, b) = (NodeSelector::parse(&one).unwrap(), NodeSelector::parse(&two).unwrap());
+            let (nodes, reference) = (nodes(), Selector::try_from(one).unwrap());
+            prop_assert!(nodes.iter().all(|node| a.matches(node) == reference.matches(node)));
+            prop_assert_eq!(a.may_overlap(&b), nodes.iter().any(|node| a.matches(node) && b.matches(node)));
+            if a.may_overlap(&a) {
+                prop_assert_eq!(a.implies(&b), nodes.iter().all(|node| !a.matches(node) || b.matches(node)));
+            }
+        }
+    }
+
+    #[test]
+    fn invalid_selectors_name_their_field() {
+        let expression = |operator, values| json!({ "matchExpressions": [{ "key": "a", "operator": operator, "values": values }] });
+        for (selector, field) in [
+            (expression("in", json!(["x"])), "matchExpressions[0].operator"),
+            (expression("NotIn", json!([])), "matchExpressions[0].values"),
+            (expression("Exists", json!(["x"])), "matchExpressions[0].values"),
+            (json!({ "matchLabels": { "a b": "x" } }), "matchLabels"),
+            (json!({ "matchLabels": { "example.com/a": "x,y" } }), "matchLabels[example.com/a]"),
+        ] {
+            assert_eq!(
+                NodeSelector::parse(&serde_json::from_value(selector).unwrap()).unwrap_err().field,
+                field
+            );
+        }
+    }
+}
