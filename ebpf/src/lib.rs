@@ -1,1 +1,18 @@
+//! The XDP and TCX programs of kubecast's node firewall, and the tables they read.
+//!
+//! A verdict takes two steps. [`packet::parse`] reduces a frame to a source and a service, and
+//! [`table::Table`] maps interface, source and service to an outcome with one [`ranges`] search each.
+//! All that a policy means is compiled into the table by the agent, so the programs know nothing of
+//! rules, orders or prefixes.
+//!
+//! Everything but the programs also compiles for the host, which is how `kubecast firewall explain`
+//! gives the kernel's own answer.
 #![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+
+pub mod packet;
+#[cfg(target_arch = "bpf")]
+mod programs;
+pub mod ranges;
+pub mod report;
+pub mod table;

@@ -1,0 +1,180 @@
+//! The programs and their maps.
+#![allow(unsafe_code, reason = "this module is the kernel boundary")]
+
+mod hooks;
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, xdp_action};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, PerCpuArray, RingBuf};
+use aya_ebpf::helpers::{bpf_ktime_get_boot_ns, bpf_ktime_get_coarse_ns};
+use aya_ebpf::macros::{btf_map, classifier, xdp};
+use aya_ebpf::programs::{TcContext, XdpContext};
+
+use self::hooks::{AllBuffers, FirstBuffer, Hook};
+use crate::packet::{Packet, Source, parse};
+use crate::report::{Counter, EVENT_RING, Event, RULE_COUNTERS, Totals};
+use crate::table::{Cause, Outcome, Table, WORDS};
+
+const TCX_NEXT: i32 = -1;
+const TCX_DROP: i32 = 2;
+
+/// How far ahead of the steady rate events may run, in nanoseconds.
+const EVENT_BURST: u64 = 1_000_000_000;
+
+#[repr(C)]
+struct Words([u64; WORDS]);
+
+/// One slot, which a packet reads once, so that it never sees a mix of two generations.
+#[btf_map(name = "table")]
+static TABLE: ArrayOfMaps<Array<Words, 1, { BPF_F_MMAPABLE as usize }>, 1> = ArrayOfMaps::new();
+
+#[btf_map(name = "rule_counters")]
+static RULES: PerCpuArray<Counter, RULE_COUNTERS> = PerCpuArray::new();
+
+#[btf_map(name = "totals")]
+static TOTALS: PerCpuArray<Totals, 1> = PerCpuArray::new();
+
+#[btf_map(name = "events")]
+static EVENTS: RingBuf<Event, EVENT_RING> = RingBuf::new();
+
+/// The time until which the events sent so far have used up the allowed rate.
+#[btf_map(name = "event_clock")]
+static EVENT_CLOCK: Array<u64, 1> = Array::new();
+
+#[xdp(frags)]
+fn kubecast_xdp(context: XdpContext) -> u32 {
+    if drops(&context).unwrap_or(false) { xdp_action::XDP_DROP } else { xdp_action::XDP_PASS }
+}
+
+#[classifier]
+fn kubecast_tcx(context: TcContext) -> i32 {
+    if drops(&context).unwrap_or(false) { TCX_DROP } else { TCX_NEXT }
+}
+
+/// Judges, counts and reports a frame. `None` is a frame about which the rules say nothing.
+#[inline(always)]
+fn drops<H: Hook>(hook: &H) -> Option<bool> {
+    let table = Table(&TABLE.get_value(0, &0)?.0);
+    let binding = table.binding(hook.ifindex())?;
+    let mut packet = parse(&FirstBuffer(hook), binding.framing)?;
+    if packet.service.is_defective() {
+        // Its headers may only seem cut off because they go on in the next buffer.
+        packet = parse(&AllBuffers(hook), binding.framing)?;
+    }
+    let judgement = table.judge(binding, packet.source, packet.service);
+    let last_word = judgement.audited.or(judgement.enforced)?;
+
+    let length = hook.length();
+    // SAFETY: the value is this CPU's own, and the hooks run with bottom halves disabled.
+    let totals = unsafe { TOTALS.get_ptr_mut(0).map(|totals| &mut *totals) };
+    if let Some(totals) = totals {
+        if let Some(outcome) = judgement.enforced {
+            count(totals, outcome, length);
+        }
+        if let Some(outcome) = judgement.audited {
+            totals.audited.add(length);
+            count_rule(outcome, length);
+        }
+        if last_word.drops() && event_is_due(table, totals) {
+            let event = event(hook, &packet, last_word, judgement.audited.is_some());
+            totals.events_overflowed += u64::from(EVENTS.output(&event, 0).is_err());
+        }
+    }
+    judgement.enforced.map(Outcome::drops)
+}
+
+impl Counter {
+    #[inline(always)]
+    fn add(&mut self, length: u32) {
+        self.packets += 1;
+        self.bytes += u64::from(length);
+    }
+}
+
+#[inline(always)]
+fn count(totals: &mut Totals, outcome: Outcome, length: u32) {
+    let total = match outcome.cause() {
+        Cause::Rule(_) if outcome.drops() => Some(&mut totals.denied),
+        Cause::Rule(_) => Some(&mut totals.allowed),
+        Cause::Defect(index) => totals.defective.get_mut(index as usize),
+    };
+    if let Some(total) = total {
+        total.add(length);
+    }
+    count_rule(outcome, length);
+}
+
+#[inline(always)]
+fn count_rule(outcome: Outcome, length: u32) {
+    if let Cause::Rule(slot) = outcome.cause()
+        && let Some(counter) = RULES.get_ptr_mut(slot)
+    {
+        // SAFETY: the value is this CPU's own, and the hooks run with bottom halves disabled.
+        unsafe { (*counter).add(length) };
+    }
+}
+
+/// The rate limit, shared by all CPUs. Under a flood it is only read, so its cache line stays put. Two
+/// CPUs that race may both send an event for the price of one, which is cheaper than an atomic.
+#[inline(always)]
+fn event_is_due(table: Table<'_>, totals: &mut Totals) -> bool {
+    let interval = table.header().map_or(0, |header| u64::from(header.event_interval));
+    let Some(clock) = EVENT_CLOCK.get_ptr_mut(0).filter(|_| interval != 0) else {
+        return false;
+    };
+    // SAFETY: the helper takes no arguments, and the pointer is to an aligned word in a map.
+    let (now, used_until) = unsafe { (bpf_ktime_get_coarse_ns(), clock.read_volatile()) };
+    if used_until >= now + EVENT_BURST {
+        totals.events_limited += 1;
+        return false;
+    }
+    // SAFETY: as above.
+    unsafe { clock.write_volatile(used_until.max(now) + interval) };
+    true
+}
+
+#[inline(always)]
+fn event<H: Hook>(hook: &H, packet: &Packet, outcome: Outcome, audited: bool) -> Event {
+    let mut event = Event {
+        // SAFETY: the helper takes no arguments.
+        time: unsafe { bpf_ktime_get_boot_ns() },
+        ifindex: hook.ifindex(),
+        length: hook.length(),
+        outcome,
+        transport: [0; 4],
+        source: [0; 16],
+        destination: [0; 16],
+        ip_version: 0,
+        protocol: packet.protocol,
+        has_transport: 0,
+        audited: audited.into(),
+        reserved: [0; 4],
+    };
+    let network = usize::from(packet.network);
+    match packet.source {
+        Source::V4(_) => {
+            event.ip_version = 4;
+            hook.copy(network + 12, &mut event.source[..4]);
+            hook.copy(network + 16, &mut event.destination[..4]);
+        }
+        Source::V6(_) => {
+            event.ip_version = 6;
+            hook.copy(network + 8, &mut event.source);
+            hook.copy(network + 24, &mut event.destination);
+        }
+        Source::Unknown => {}
+    }
+    if packet.service.has_transport_header() {
+        event.has_transport = hook.copy(packet.transport.into(), &mut event.transport).into();
+    }
+    event
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// Never linked in: the verifier refuses a program that can reach it.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    loop {}
+}

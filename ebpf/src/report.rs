@@ -1,0 +1,67 @@
+//! What the programs tell the agent: counters and drop events.
+//!
+//! These types are plain integers without padding, so that any bytes are a valid value.
+
+use crate::packet::Defect;
+use crate::table::Outcome;
+
+/// Changes whenever these types or sizes do. It is apart from the table's layout, so that counters
+/// survive an upgrade that changes only the table.
+pub const LAYOUT: u32 = 1;
+
+/// Rules numbered below this have a counter of their own. The rest count in the [`Totals`] only.
+pub const RULE_COUNTERS: usize = 8192;
+
+/// The size of the event ring in bytes: room for about 3,600 events.
+pub const EVENT_RING: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Counter {
+    pub packets: u64,
+    /// Whole frames, as the hook sees them.
+    pub bytes: u64,
+}
+
+/// The counters of the whole node, which outlive any rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Totals {
+    /// Passed by an Allow rule.
+    pub allowed: Counter,
+    /// Dropped by a Deny rule.
+    pub denied: Counter,
+    /// Passed, though an audited policy would have dropped it.
+    pub audited: Counter,
+    /// Dropped with no rule deciding, by [`Defect`].
+    pub defective: [Counter; Defect::ALL.len()],
+    /// Events withheld by the rate limit.
+    pub events_limited: u64,
+    /// Events for which the ring had no room.
+    pub events_overflowed: u64,
+}
+
+/// A packet that was dropped, or that an audited policy would have dropped.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Event {
+    /// Nanoseconds on `CLOCK_BOOTTIME`.
+    pub time: u64,
+    pub ifindex: u32,
+    /// The length of the frame.
+    pub length: u32,
+    pub outcome: Outcome,
+    /// The first bytes of the transport header: ports, or ICMP type and code.
+    pub transport: [u8; 4],
+    /// IPv4 fills the first four bytes.
+    pub source: [u8; 16],
+    pub destination: [u8; 16],
+    /// 4 or 6, or 0 when the addresses are unknown.
+    pub ip_version: u8,
+    pub protocol: u8,
+    /// 1 if `transport` is filled in.
+    pub has_transport: u8,
+    /// 1 if the packet passed because its policy is only audited.
+    pub audited: u8,
+    pub reserved: [u8; 4],
+}
