@@ -1,0 +1,277 @@
+//! Compiles a node's rules into the kernel's table. All that a policy means for a packet is decided here.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::RangeInclusive,
+};
+
+use ipnet::IpNet;
+use kubecast_ebpf::{
+    packet::{Defect, Framing, Service, Transport},
+    table::{Binding, Cause, Header, Outcome, RuleSets, WORDS},
+};
+
+use super::{
+    numbers::RuleNumbers,
+    ranges::{Canvas, TooManySteps},
+};
+use crate::firewall::rules::{self, Action, InterfaceRules, Match, NodeRules, Rule, RuleSet};
+
+/// The words left free for [`Compiled::bind`]: enough for over a thousand interfaces.
+const BINDING_WORDS: usize = 8192;
+
+/// The rules need more than the kernel's table holds.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the compiled rules exceed the limit of the kernel's table, {} MiB", (WORDS * 8) >> 20)]
+pub struct TableFull;
+
+impl From<TooManySteps> for TableFull {
+    fn from(_: TooManySteps) -> Self {
+        Self
+    }
+}
+
+/// Checks that rules fit the kernel's table.
+pub fn check_fit(rules: &NodeRules) -> Result<(), TableFull> {
+    [false, true].into_iter().try_for_each(|filter| Compiled::new(rules, filter).map(drop))
+}
+
+/// A table that lacks only its interface indexes, so that a change of interfaces needs no compiling.
+#[derive(Debug)]
+pub struct Compiled {
+    pub(super) words: Vec<u64>,
+    pub(super) interfaces: BTreeMap<String, Binding>,
+    pub(super) numbers: RuleNumbers,
+}
+
+/// One device whose packets are judged by the rules of a named interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bound {
+    pub ifindex: u32,
+    pub interface: String,
+    pub framing: Framing,
+}
+
+impl Compiled {
+    /// Compiles rules. `filter_other_protocols` puts GRE, ESP and the like under protocol-less rules.
+    pub fn new(rules: &NodeRules, filter_other_protocols: bool) -> Result<Self, TableFull> {
+        Self::after(&RuleNumbers::default(), rules, filter_other_protocols)
+    }
+
+    /// Compiles the rules that follow an earlier generation, whose counters they take over.
+    pub(super) fn after(
+        previous: &RuleNumbers,
+        rules: &NodeRules,
+        filter_other_protocols: bool,
+    ) -> Result<Self, TableFull> {
+        let numbers = previous.succeeded_by(rules);
+        let mut compiler = Compiler {
+            words: vec![0],
+            numbers: numbers.by_rule(),
+            services: HashMap::new(),
+            filter_other_protocols,
+        };
+        let mut interfaces = BTreeMap::new();
+        for (name, rules) in &rules.interfaces {
+            interfaces.insert(name.clone(), compiler.interface(rules)?);
+        }
+        Ok(Self { words: compiler.words, interfaces, numbers })
+    }
+
+    /// Completes the table for these devices, with at most `event_rate` drop events a second.
+    pub fn bind(&self, devices: &[Bound], event_rate: u32) -> Result<Vec<u64>, TableFull> {
+        let mut words = self.words.clone();
+        let mut bindings = Canvas::new();
+        for device in devices {
+            if let Some(&binding) = self.interfaces.get(&device.interface) {
+                bindings.paint(device.ifindex..=device.ifindex, words.len() as u32);
+                words.extend(Binding { framing: device.framing, ..binding }.store());
+            }
+        }
+        let event_interval = 1_000_000_000u32.checked_div(event_rate).map_or(0, |interval| interval.max(1));
+        words[0] = Header { bindings: bindings.append_narrow(&mut words)?, event_interval }.store();
+        if words.len() > WORDS { Err(TableFull) } else { Ok(words) }
+    }
+}
+
+struct Compiler<'a> {
+    words: Vec<u64>,
+    numbers: HashMap<&'a Rule, u32>,
+    /// The maps of services written so far, so that equal ones are stored once.
+    services: HashMap<Canvas, u32>,
+    filter_other_protocols: bool,
+}
+
+impl Compiler<'_> {
+    fn interface(&mut self, rules: &InterfaceRules) -> Result<Binding, TableFull> {
+        let mut sources = Vec::with_capacity(rules.cidr_count());
+        for group in rules.groups() {
+            let sets = self.rule_sets(&group.rules)?;
+            sources.extend(group.cidrs.iter().map(|cidr| (*cidr, sets)));
+        }
+        // Painting the narrowest last leaves each address with its longest prefix alone.
+        sources.sort_by_key(|(cidr, _)| cidr.prefix_len());
+        let (mut ipv4, mut ipv6) = (Canvas::new(), Canvas::new());
+        if let Some(&(_, everywhere)) = sources.first().filter(|(cidr, _)| cidr.prefix_len() == 0) {
+            // As upstream has it, a lone /0 covers both families. A second one repaints its own.
+            ipv4.paint(0..=u32::MAX, everywhere);
+            ipv6.paint(0..=u128::MAX, everywhere);
+        }
+        for (cidr, sets) in sources {
+            match cidr {
+                IpNet::V4(cidr) => ipv4.paint(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
+                IpNet::V6(cidr) => ipv6.paint(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
+            }
+        }
+
+        // A frame that hides its source could come from any of them.
+        let sets = || rules.groups().iter().map(|group| &group.rules);
+        let enforced = defects(sets().flat_map(|set| &set.enforced));
+        let audited = defects(sets().flat_map(|set| &set.audit));
+        let binding = Binding {
+            unknown: self.pair(enforced, audited)?,
+            ipv4: ipv4.append_narrow(&mut self.words)?,
+            ipv6: ipv6.append_wide(&mut self.words)?,
+            framing: Framing::Ethernet,
+        };
+        self.check_room().map(|()| binding)
+    }
+
+    fn rule_sets(&mut self, set: &RuleSet) -> Result<u32, TableFull> {
+        let enforced = self.outcomes(&set.enforced.iter().collect::<Vec<_>>());
+        let denials: Vec<_> = set.audit.iter().filter(|rule| rule.action == Action::Deny).collect();
+        if denials.is_empty() {
+            return self.pair(enforced, Canvas::new());
+        }
+        let mut audited: Vec<_> = denials.into_iter().map(|rule| self.numbers[rule]).collect();
+        audited.sort_unstable();
+        let trial = self.outcomes(&set.trial()).map(|outcome| match Outcome(outcome).cause() {
+            Cause::Rule(number) if audited.binary_search(&number).is_err() => 0,
+            _ => outcome,
+        });
+        self.pair(enforced, trial)
+    }
+
+    /// Appends a [`RuleSets`] and returns its offset, or zero if it would say nothing.
+    fn pair(&mut self, enforced: Canvas, audited: Canvas) -> Result<u32, TableFull> {
+        let sets = RuleSets { enforced: self.intern(enforced)?, audited: self.intern(audited)? };
+        if sets == RuleSets::default() {
+            return Ok(0);
+        }
+        self.words.push(sets.store());
+        self.check_room().map(|()| self.words.len() as u32 - 1)
+    }
+
+    fn intern(&mut self, services: Canvas) -> Result<u32, TableFull> {
+        if let Some(&map) = self.services.get(&services) {
+            return Ok(map);
+        }
+        let map = services.append_narrow(&mut self.words)?;
+        self.services.insert(services, map);
+        Ok(map)
+    }
+
+    fn check_room(&self) -> Result<(), TableFull> {
+        if self.words.len() > WORDS - BINDING_WORDS { Err(TableFull) } else { Ok(()) }
+    }
+
+    /// The outcome for every service, of rules in ascending order. Painting the first last lets it win.
+    fn outcomes(&self, rules: &[&Rule]) -> Canvas {
+        let mut canvas = defects(rules.iter().copied());
+        for rule in rules.iter().rev() {
+            let number = self.numbers[rule];
+            let allows = rule.action == Action::Allow;
+            let Outcome(outcome) = if allows { Outcome::allow(number) } else { Outcome::deny(number) };
+            if let Some((transport, ports)) = named(rule.matcher) {
+                canvas.paint(services(transport, ports), outcome);
+                // A later fragment has no ports, so it passes if its first one might have. That one is
+                // judged in full, and without it nothing is delivered.
+                if allows {
+                    canvas.paint(later_fragments(transport), 0);
+                    canvas.paint(later_fragments(Transport::Hidden), 0);
+                }
+                continue;
+            }
+            for transport in Transport::ALL {
+                if transport != Transport::Other || self.filter_other_protocols {
+                    canvas.paint(services(transport, 0..=u16::MAX), outcome);
+                    canvas.paint(later_fragments(transport), outcome);
+                }
+            }
+        }
+        canvas
+    }
+}
+
+/// Refuses defective packets if any of the rules denies: the defect might be hiding a match.
+fn defects<'a>(mut rules: impl Iterator<Item = &'a Rule>) -> Canvas {
+    let mut canvas = Canvas::new();
+    if rules.any(|rule| rule.action == Action::Deny) {
+        for defect in Defect::ALL {
+            let key = Service::defective(defect).key();
+            canvas.paint(key..=key, Outcome::refuse(defect).0);
+        }
+    }
+    canvas
+}
+
+/// The protocol and ports that a rule names. ICMP's type and code take the place of a port.
+fn named(matcher: Match) -> Option<(Transport, RangeInclusive<u16>)> {
+    let icmp = |kind, code| u16::from_be_bytes([kind, code])..=u16::from_be_bytes([kind, code]);
+    Some(match matcher {
+        Match::Any => return None,
+        Match::Ports(transport, ports) => (kernel_transport(transport), ports.first..=ports.last),
+        Match::Icmp { kind, code } => (Transport::Icmp, icmp(kind, code)),
+        Match::Icmpv6 { kind, code } => (Transport::Icmp6, icmp(kind, code)),
+    })
+}
+
+pub(super) fn kernel_transport(transport: rules::Transport) -> Transport {
+    match transport {
+        rules::Transport::Tcp => Transport::Tcp,
+        rules::Transport::Udp => Transport::Udp,
+        rules::Transport::Sctp => Transport::Sctp,
+    }
+}
+
+fn services(transport: Transport, ports: RangeInclusive<u16>) -> RangeInclusive<u32> {
+    Service::new(transport, *ports.start()).key()..=Service::new(transport, *ports.end()).key()
+}
+
+fn later_fragments(transport: Transport) -> RangeInclusive<u32> {
+    let key = Service::later_fragment(transport).key();
+    key..=key
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv6Addr;
+
+    use super::*;
+    use crate::firewall::rules::{MAX_CIDRS, PortRange, SourceGroup};
+
+    /// Scattered IPv6 hosts in `groups` groups, each with `ports` rules of its own.
+    fn hosts(count: usize, groups: usize, ports: u16) -> NodeRules {
+        let host = |index: usize| {
+            IpNet::from(std::net::IpAddr::from(Ipv6Addr::from_bits((index as u128) << 99 | 1)))
+        };
+        let group = |group: usize| {
+            let rule = |port: u16| Rule {
+                order: port.into(),
+                matcher: Match::Ports(rules::Transport::Tcp, PortRange { first: port * 2, last: port * 2 }),
+                action: Action::Deny,
+                policy: Some(group.to_string().into()),
+                audit: false,
+            };
+            let rules = RuleSet { enforced: (1..=ports).map(rule).collect(), ..RuleSet::default() };
+            SourceGroup { cidrs: (group..count).step_by(groups).map(host).collect(), rules }
+        };
+        NodeRules { interfaces: [("eth0".into(), InterfaceRules::new((0..groups).map(group)))].into() }
+    }
+
+    #[test]
+    fn the_most_cidrs_fit_with_thousands_of_rules_and_far_more_are_refused() {
+        assert!(Compiled::new(&hosts(MAX_CIDRS, 5, 1000), false).is_ok());
+        assert_eq!(check_fit(&hosts(MAX_CIDRS, 80, 1000)), Err(TableFull));
+    }
+}
