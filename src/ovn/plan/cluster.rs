@@ -1,0 +1,62 @@
+//! The rows that belong to no network object: the router, the join switch, the default network and node ports.
+
+use serde_json::json;
+
+use super::link::{Parent, RouterLink};
+use super::{Outcome, Planned, Reason, Step, View, network};
+use crate::ovn::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, ROUTER, Subject};
+use crate::ovn::northbound::{Port, Router, Row, Switch};
+use crate::ovn::ovsdb::{Transaction, map};
+use crate::ovn::subnet::Subnet;
+
+const ROUTER_MARK: [(&str, &str); 1] = [("ovn4nfv-cluster-router", "yes")];
+const JOIN: RouterLink = RouterLink {
+    router_port: "rtoj-ovn4nfv-master",
+    switch_port: "jtor-ovn4nfv-master",
+    address: "100.64.1.1/24",
+    external_ids: &[("connect_to_ovn4nfvjoin", "yes")],
+};
+
+pub(super) fn converge(view: &View, default_subnet: Option<&Subnet>) -> Planned<Step> {
+    let mut transaction = Transaction::default();
+    let router = match view.router(ROUTER)? {
+        Some(router) => {
+            transaction.set_keys(
+                Router::TABLE,
+                router.uuid,
+                "external_ids",
+                &router.external_ids,
+                &ROUTER_MARK,
+            );
+            Parent::existing(router)
+        }
+        None => Parent::insert(&mut transaction, ROUTER, json!({"external_ids": map(ROUTER_MARK)})),
+    };
+    let join = match view.switch(JOIN_SWITCH)? {
+        Some(switch) => Parent::existing(switch),
+        None => Parent::insert(&mut transaction, JOIN_SWITCH, json!({})),
+    };
+    JOIN.converge(view, &mut transaction, &router, &join)?;
+
+    // The router goes in first and alone, so that a refused change to the default network cannot hold it up.
+    if let Some(subnet) = default_subnet.filter(|_| transaction.is_empty()) {
+        network::converge_switch(view, &mut transaction, &Subject::Cluster, DEFAULT_SWITCH, subnet)?;
+    }
+    Ok(Step::alone_if_any(transaction))
+}
+
+pub(super) fn node_port(view: &View, node: &str) -> Planned<Step> {
+    let name = names::node_port(node);
+    let switch = view.switch(DEFAULT_SWITCH)?;
+    let switch = switch.ok_or_else(|| Outcome::Pending("the default network does not exist yet".into()))?;
+    match view.port(&name)? {
+        Some(port) if switch.ports.contains(&port.uuid) => Ok(Step::REACHED),
+        Some(_) => Err(Reason::NameConflict.because(format!("another switch has a port named {name}"))),
+        None => {
+            let mut transaction = Transaction::default();
+            let values = json!({"name": name, "addresses": "dynamic"});
+            Parent::<Switch>::existing(switch).add_port::<Port>(&mut transaction, values);
+            Ok(Step::Commit(transaction))
+        }
+    }
+}

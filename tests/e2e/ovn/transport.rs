@@ -1,0 +1,105 @@
+//! Reaching the database: TCP, TLS and clusters.
+
+use kubecast::ovn::northbound::{Servers, Session};
+use kubecast::ovn::ovsdb::TlsFiles;
+use kubecast::ovn::plan::Goal;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::central::{Central, wait_for};
+use super::driver::{DEADLINE, Driver, blue_pod, servers};
+
+/// Restarts the northbound server with one more listener on loopback, and returns that one's address.
+fn listen(ovn: &mut Central, scheme: &str, options: &[&str]) -> String {
+    ovn.kill("nb");
+    ovn.start_server("nb", &[&[&*format!("--remote=p{scheme}:0:127.0.0.1")], options].concat());
+    let port: u16 = wait_for("the port number", || {
+        let log = std::fs::read_to_string(ovn.path("nb.log")).ok()?;
+        log.split_once("listening on port ")?.1.split_once('\n')?.0.parse().ok()
+    });
+    format!("{scheme}:127.0.0.1:{port}")
+}
+
+/// Makes a CA and a certificate signed by it, which like those of `ovs-pki` names no host.
+fn credentials(ovn: &Central, name: &str) -> TlsFiles {
+    let mut ca = CertificateParams::default();
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    ca.distinguished_name.push(DnType::CommonName, name);
+    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate = CertificateParams::default().signed_by(&key, &ca).unwrap();
+    let write = |file: &str, pem: String| {
+        let path = ovn.path(&format!("{name}-{file}.pem"));
+        std::fs::write(&path, pem).unwrap();
+        path.into()
+    };
+    TlsFiles {
+        private_key: write("key", key.serialize_pem()),
+        certificate: write("cert", certificate.pem()),
+        ca_certificate: write("ca", ca.pem()),
+    }
+}
+
+async fn refusal(servers: &Servers) -> String {
+    Session::<()>::connect(servers).await.err().expect("the connection should fail").to_string()
+}
+
+#[tokio::test]
+async fn the_first_server_that_has_the_database_is_used() {
+    let Some(mut ovn) = Central::start() else { return };
+    let useless = format!("{},{}", ovn.address_of("absent"), ovn.address_of("sb"));
+    let error = refusal(&servers(&useless)).await;
+    assert!(
+        error.contains("absent.sock: No such file") && error.contains("sb.sock: the server has no OVN_N"),
+        "{error}"
+    );
+
+    let tcp = listen(&mut ovn, "tcp", &[]);
+    Driver::connect(&servers(&format!("{useless},{tcp}"))).await.reach(&Goal::Cluster(None)).await;
+    assert_eq!(ovn.rows("Logical_Router").len(), 1);
+}
+
+#[tokio::test]
+async fn tls_works_with_the_right_ca_and_no_other() {
+    let Some(mut ovn) = Central::start() else { return };
+    let (ours, server) = (credentials(&ovn, "client"), credentials(&ovn, "server"));
+    let [key, certificate, ca] =
+        [&server.private_key, &server.certificate, &ours.ca_certificate].map(|path| path.to_str().unwrap());
+    let address = listen(&mut ovn, "ssl", &["-p", key, "-c", certificate, "-C", ca]);
+    let with_ca = |ca_certificate| Servers {
+        tls: Some(TlsFiles { ca_certificate, ..ours.clone() }),
+        ..servers(&address)
+    };
+
+    let error = refusal(&with_ca(ours.ca_certificate.clone())).await;
+    assert!(error.contains("UnknownIssuer"), "{error}");
+    let error = refusal(&with_ca(ours.private_key.clone())).await;
+    assert!(error.contains("client-key.pem: it holds no PEM certificate"), "{error}");
+
+    Driver::connect(&with_ca(server.ca_certificate.clone())).await.reach(&Goal::Cluster(None)).await;
+    assert_eq!(ovn.rows("Logical_Router").len(), 1);
+}
+
+#[tokio::test]
+async fn a_cluster_is_followed_from_leader_to_leader() {
+    let Some(mut ovn) = Central::start_clustered() else { return };
+    let web = blue_pod("a/web", json!({}));
+    let mut driver = Driver::with_blue(&ovn).await;
+    let got = driver.reach(&web).await;
+
+    let mut leaders = Vec::new();
+    for member in ["nb0", "nb1", "nb2"] {
+        match Session::<()>::connect(&servers(&ovn.address_of(member))).await {
+            Ok(_) => leaders.push(member),
+            Err(error) => assert!(error.to_string().contains("does not lead"), "{error}"),
+        }
+    }
+    assert_eq!(leaders.len(), 1);
+    ovn.kill(leaders[0]);
+    timeout(DEADLINE, async { while driver.session.next().await.is_ok() {} }).await.unwrap();
+
+    let mut driver = Driver::connect(&servers(&ovn.address())).await;
+    assert_eq!(driver.reach(&web).await, got);
+    assert_eq!(driver.reach(&blue_pod("a/next", json!({}))).await[0].address.to_string(), "10.1.0.3/24");
+}
