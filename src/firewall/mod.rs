@@ -3,12 +3,15 @@
 pub mod admission;
 pub mod agent;
 pub mod api;
+mod commands;
 pub mod datapath;
 #[cfg(test)]
 mod fixtures;
 pub mod merge;
+pub mod operator;
 pub mod policy;
 pub mod rules;
 pub mod selector;
 
 pub use api::crds;
+pub use commands::Command;

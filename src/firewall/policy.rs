@@ -7,11 +7,11 @@ use std::{
 
 use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
+use kube::core::ObjectMeta;
 
 use super::{
     api::{
-        Entry, Firewall, MODE_ANNOTATION,
+        Entry, Firewall, FirewallSpec, MODE_ANNOTATION,
         provenance::{PolicyRecord, Setback},
     },
     rules::{FieldError, Rule, parse_cidr},
@@ -49,9 +49,12 @@ pub struct PolicyEntry {
 
 impl Policy {
     pub fn read(firewall: &Firewall) -> Self {
-        let Firewall { metadata, spec, .. } = firewall;
+        Self::from_parts(&firewall.metadata, &firewall.spec)
+    }
+
+    pub fn from_parts(metadata: &ObjectMeta, spec: &FirewallSpec) -> Self {
         let mut errors = Vec::new();
-        let mode = firewall.annotations().get(MODE_ANNOTATION).map(String::as_str);
+        let mode = metadata.annotations.as_ref().and_then(|all| all.get(MODE_ANNOTATION)).map(String::as_str);
         if !matches!(mode, None | Some("enforce" | "audit")) {
             let field = format!("metadata.annotations[{MODE_ANNOTATION}]");
             errors.push(FieldError::new(field, mode, "must be enforce or audit"));
@@ -67,7 +70,7 @@ impl Policy {
             errors.push(FieldError::new("spec.ingress", (), "needs at least one entry"));
         }
         let mut policy = Self {
-            name: firewall.name_any().into(),
+            name: metadata.name.as_deref().unwrap_or_default().into(),
             uid: metadata.uid.clone().unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use stored::{Problem, Stored};
 
 pub use super::api::Action;
+use super::datapath::TableFull;
 
 /// The most CIDRs on one node. A CIDR counts once for each interface that has it.
 pub const MAX_CIDRS: usize = 50_000;
@@ -179,6 +180,8 @@ pub enum LimitError {
     Provenance { bytes: usize },
     #[error("the policies expand to more than the limit of {MAX_MERGE_ITEMS} CIDRs and rules per node")]
     Expansion,
+    #[error(transparent)]
+    Table(#[from] TableFull),
 }
 
 /// Splits overlapping lists of CIDRs into disjoint ones, each with the indexes of the lists that have it.

@@ -19,6 +19,7 @@ use super::{
         NodeState,
         provenance::{PolicyRecord, Provenance, Setback, SetbackReason},
     },
+    datapath::check_fit,
     policy::Policy,
     rules::{InterfaceRules, LimitError, NodeRules, Rule, Stored},
 };
@@ -30,6 +31,17 @@ pub struct Merged {
     /// One for each policy, by name.
     pub records: Vec<PolicyRecord>,
     pub stored: Stored,
+}
+
+impl Merged {
+    /// One line for each policy that did not go in whole.
+    pub fn complaints(&self) -> impl Iterator<Item = String> {
+        self.records.iter().filter_map(|record| {
+            let setback =
+                record.setback.as_ref().filter(|setback| setback.reason != SetbackReason::Contested)?;
+            Some(format!("policy {}: {}", record.name, setback.message))
+        })
+    }
 }
 
 /// What the node's NodeState holds now.
@@ -110,7 +122,9 @@ fn contributes(policy: &Policy, limit: &LimitError) -> bool {
         }
         // A refused policy is recorded too, so refusing saves space there only if it has audit rules.
         LimitError::Provenance { .. } => policy.audit,
-        LimitError::Cidrs { .. } | LimitError::Size { .. } | LimitError::Expansion => true,
+        LimitError::Cidrs { .. } | LimitError::Size { .. } | LimitError::Expansion | LimitError::Table(_) => {
+            true
+        }
     }
 }
 
@@ -179,5 +193,6 @@ fn attempt<'a>(
         policies.iter().map(|policy| policy.record(setbacks.remove(&*policy.name))).collect();
     let stored = rules.to_stored(records.clone());
     stored.check_limits()?;
+    check_fit(&rules)?;
     Ok(Merged { rules, records, stored })
 }

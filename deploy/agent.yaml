@@ -1,0 +1,80 @@
+# The agent's DaemonSet. The operator embeds this file and keeps it applied for the IngressNodeFirewallConfig,
+# filling in the namespace, the image, the node selector and the settings of the Config.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: kubecast-agent
+  labels:
+    app.kubernetes.io/name: kubecast
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubecast
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A node keeps its rules while its agent is away, so several agents can be replaced at once.
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kubecast
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: kubecast-agent
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: kubecast
+          args:
+            - agent
+            - --health-probe-bind-address=127.0.0.1:39410
+            - --metrics-bind-address=:39411
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: KUBECAST_PIN_DIR
+              value: /run/kubecast/bpf/kubecast
+          ports:
+            - name: metrics
+              containerPort: 39411
+          livenessProbe:
+            httpGet: { host: 127.0.0.1, port: 39410, path: /healthz }
+          readinessProbe:
+            httpGet: { host: 127.0.0.1, port: 39410, path: /readyz }
+            periodSeconds: 2
+          resources:
+            requests: { cpu: 10m, memory: 32Mi }
+          securityContext:
+            # Added capabilities take effect only for root.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              add: [BPF, NET_ADMIN, PERFMON]
+          volumeMounts:
+            # Outside /sys, below which containerd's default AppArmor profile forbids writes.
+            - name: bpffs
+              mountPath: /run/kubecast/bpf
+              mountPropagation: HostToContainer
+      volumes:
+        - name: bpffs
+          hostPath:
+            path: /sys/fs/bpf
+            type: Directory

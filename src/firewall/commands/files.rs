@@ -1,0 +1,287 @@
+//! Reads manifests as people save them: YAML or JSON, several to a file, in lists, among other kinds.
+
+use std::{
+    fmt,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use k8s_openapi::Resource;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::firewall::{
+    api::{Config, Firewall, GROUP, NodeState},
+    rules::FieldError,
+    selector::{Labels, is_dns_subdomain},
+};
+
+/// The largest file that is read.
+const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// Something to say about a file, an object in it, or one of the object's fields.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Remark {
+    pub file: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    pub message: String,
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.file)?;
+        self.object.iter().chain(&self.field).try_for_each(|part| write!(f, "{part}: "))?;
+        f.write_str(&self.message)
+    }
+}
+
+/// Where an object came from.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    file: String,
+    /// `Kind/name`, or the position of an object that has no name.
+    object: String,
+}
+
+impl Origin {
+    pub fn remark(&self, error: &FieldError) -> Remark {
+        let Self { file, object } = self.clone();
+        Remark { file, object: Some(object), field: Some(error.field.clone()), message: error.detail() }
+    }
+}
+
+/// The objects that matter to the firewall.
+#[derive(Debug, Default)]
+pub struct Manifests {
+    pub policies: Vec<(Origin, Firewall)>,
+    pub node_states: Vec<NodeState>,
+    pub configs: Vec<Config>,
+    pub nodes: Vec<(String, Labels)>,
+    /// What could not be read. Everything else still is.
+    pub errors: Vec<Remark>,
+}
+
+impl Manifests {
+    /// Reads files, the manifests directly in folders, and standard input for `-`.
+    pub fn read(paths: &[PathBuf]) -> Self {
+        let mut manifests = Self::default();
+        for path in paths {
+            match expand(path) {
+                Ok(files) => files.iter().for_each(|file| manifests.add_file(file)),
+                Err(error) => manifests.fail(&path.display().to_string(), error.to_string()),
+            }
+        }
+        manifests
+    }
+
+    fn fail(&mut self, file: &str, message: String) {
+        self.errors.push(Remark { file: file.to_owned(), object: None, field: None, message });
+    }
+
+    fn add_file(&mut self, path: &Path) {
+        let file = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+        match read_text(path).map_err(|error| error.to_string()).and_then(|text| documents(&text)) {
+            Ok(documents) => {
+                for (document, number) in documents.into_iter().zip(1..) {
+                    self.add(document, &file, format!("document {number}"));
+                }
+            }
+            Err(message) => self.fail(&file, message),
+        }
+    }
+
+    fn add(&mut self, mut object: Value, file: &str, position: String) {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let (api_version, kind, name) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
+        let items = match &mut object {
+            Value::Array(items) => Some(items),
+            Value::Object(list) if kind.ends_with("List") => {
+                list.get_mut("items").and_then(Value::as_array_mut)
+            }
+            _ => None,
+        };
+        if let Some(items) = items {
+            for (mut item, number) in items.drain(..).zip(1..) {
+                // The API server leaves the kind out of the items of some lists.
+                if let (Some(fields), Some(kind)) = (item.as_object_mut(), kind.strip_suffix("List")) {
+                    fields.entry("kind").or_insert(kind.into());
+                    fields.entry("apiVersion").or_insert(api_version.as_str().into());
+                }
+                self.add(item, file, format!("{position}, item {number}"));
+            }
+            return;
+        }
+
+        let named = kind.chars().all(char::is_alphanumeric) && !kind.is_empty() && is_dns_subdomain(&name);
+        let origin =
+            Origin { file: file.to_owned(), object: if named { format!("{kind}/{name}") } else { position } };
+        let added = match kind.as_str() {
+            Firewall::KIND => decode(object, &SCHEMAS.0).and_then(|policy| self.add_policy(&origin, policy)),
+            NodeState::KIND => decode(object, &SCHEMAS.1).map(|state| self.node_states.push(state)),
+            Config::KIND => decode(object, &SCHEMAS.2).map(|config| self.configs.push(config)),
+            "Node" if api_version == "v1" => {
+                let labels = object.pointer_mut("/metadata/labels").map(Value::take).unwrap_or_default();
+                serde_json::from_value::<Option<Labels>>(labels)
+                    .map(|labels| self.nodes.push((name, labels.unwrap_or_default())))
+                    .map_err(|error| vec![FieldError::new("metadata.labels", (), error.to_string())])
+            }
+            // Skipping a policy with a slip in its first lines would pass it unchecked.
+            _ if api_version.starts_with(GROUP)
+                || kind.eq_ignore_ascii_case(Firewall::KIND)
+                || (kind.is_empty() && object.pointer("/spec/ingress").is_some()) =>
+            {
+                Err(vec![FieldError::new(
+                    "kind",
+                    kind,
+                    format!("must be {}, or another kind of its group", Firewall::KIND),
+                )])
+            }
+            _ => Ok(()),
+        };
+        self.errors.extend(added.err().iter().flatten().map(|error| origin.remark(error)));
+    }
+
+    fn add_policy(&mut self, origin: &Origin, policy: Firewall) -> Result<(), Vec<FieldError>> {
+        let name = &policy.metadata.name;
+        let refuse = |reason| Err(vec![FieldError::new("metadata.name", name, reason)]);
+        if name.is_none() {
+            return refuse("is required".to_owned());
+        }
+        if !name.as_deref().is_some_and(is_dns_subdomain) {
+            return refuse("must be a name of lower-case letters, digits, '-' and '.'".to_owned());
+        }
+        match self.policies.iter().find(|(_, earlier)| earlier.metadata.name == *name) {
+            None => self.policies.push((origin.clone(), policy)),
+            Some((_, earlier)) if *earlier == policy => {}
+            Some((earlier, _)) => {
+                return refuse(format!("also names a different policy in {}", earlier.file));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        let known = |extension: &std::ffi::OsStr| {
+            ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+        };
+        file.is_file() && file.extension().is_some_and(known)
+    });
+    files.sort();
+    Ok(files)
+}
+
+/// Reads UTF-8, or the UTF-16 that PowerShell's `>` writes.
+fn read_text(path: &Path) -> io::Result<String> {
+    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')),
+    };
+    let text = text.ok_or_else(|| io::Error::other("is not UTF-8 text; save it as UTF-8"))?;
+    // Files that were joined with `cat` have a byte order mark at the start of each part.
+    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
+}
+
+fn documents(text: &str) -> Result<Vec<Value>, String> {
+    // JSON values may follow each other with no separator, which YAML does not allow.
+    if let Ok(values) = serde_json::Deserializer::from_str(text).into_iter().collect() {
+        return Ok(values);
+    }
+    let options = serde_saphyr::options! {
+        // The file's size bounds all these. What aliases can expand to has its own limits.
+        budget: serde_saphyr::budget! {
+            max_documents: usize::MAX,
+            max_nodes: usize::MAX,
+            max_events: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+        },
+        // As kubectl reads them.
+        legacy_octal_numbers: true,
+        with_snippet: false,
+    };
+    serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| format!("is not valid YAML or JSON: {error}"))
+}
+
+/// The schemas of the specs of a policy, a NodeState and a Config.
+static SCHEMAS: std::sync::LazyLock<(Value, Value, Value)> = std::sync::LazyLock::new(|| {
+    let spec = |crd| {
+        serde_json::json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+            .take()
+    };
+    (spec(Firewall::crd()), spec(NodeState::crd()), spec(Config::crd()))
+});
+
+fn decode<K: Resource + DeserializeOwned>(mut object: Value, spec: &Value) -> Result<K, Vec<FieldError>> {
+    let mut errors = Vec::new();
+    if object["apiVersion"] != K::API_VERSION {
+        errors.push(FieldError::new(
+            "apiVersion",
+            &object["apiVersion"],
+            format!("must be {}", K::API_VERSION),
+        ));
+    }
+    let any = serde_json::json!({});
+    let root = serde_json::json!({
+        "properties": { "apiVersion": any, "kind": any, "metadata": any, "spec": spec, "status": any },
+    });
+    check_fields(&mut object, &root, "", &mut errors);
+    if !errors.is_empty() {
+        return Err(errors);
+    }
+    serde_path_to_error::deserialize(object)
+        .map_err(|error| vec![FieldError::new(error.path().to_string(), (), error.inner().to_string())])
+}
+
+/// Does what kubectl and the API server do: refuses unknown fields, drops empty ones, and reads 80.0 as 80.
+fn check_fields(value: &mut Value, schema: &Value, path: &str, errors: &mut Vec<FieldError>) {
+    match value {
+        Value::Number(number) => {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15) {
+                *value = (whole as i64).into();
+            }
+        }
+        Value::Array(items) => {
+            for (i, item) in items.iter_mut().enumerate() {
+                check_fields(item, &schema["items"], &format!("{path}[{i}]"), errors);
+            }
+        }
+        Value::Object(fields) => {
+            let Some(known) = schema["properties"].as_object() else { return };
+            fields.retain(|name, field| !(field.is_null() && known.contains_key(name)));
+            for (name, field) in fields {
+                let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+                match known.get(name) {
+                    Some(schema) => check_fields(field, schema, &path, errors),
+                    None => {
+                        let names = known.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+                        errors.push(FieldError::new(
+                            path,
+                            (),
+                            format!("unknown field; the fields here are {names}"),
+                        ));
+                    }
+                }
+            }
+        }
+        _ => {}
+    }
+}

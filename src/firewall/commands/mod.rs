@@ -1,0 +1,59 @@
+//! `kubecast firewall`: the commands for policies' authors, and those for a node.
+
+mod check;
+mod explain;
+mod files;
+mod source;
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use serde::Serialize;
+
+/// The subcommands of `kubecast firewall`.
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Run the admission checks on policy files, with no cluster
+    #[command(
+        after_help = "Example:\n  kubecast firewall check -f policies/ --api-server 192.0.2.10 --strict"
+    )]
+    Check(check::Check),
+    /// Say which policy and rule decide a packet, and why
+    #[command(
+        after_help = "Examples:\n  kubecast firewall explain -f policy.yaml --src 192.0.2.7 --port 22\n  \
+                            kubecast firewall explain --node worker-1 --src 2001:db8::7 --protocol icmp --icmp-type 128"
+    )]
+    Explain(explain::Explain),
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Check(check) => check.run(),
+            Self::Explain(explain) => explain.run().await,
+        }
+    }
+}
+
+/// The form of a report.
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Output {
+    fn print(self, report: &(impl Display + Serialize)) -> anyhow::Result<()> {
+        let text = match self {
+            Self::Text => report.to_string(),
+            Self::Json => serde_json::to_string_pretty(report)? + "\n",
+        };
+        match io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
