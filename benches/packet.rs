@@ -1,1 +1,147 @@
-fn main() {}
+//! The firewall's cost per packet, beside an empty XDP program, through `BPF_PROG_TEST_RUN`.
+//!
+//! It prints a table on stderr, and on stdout the JSON `{"<id>": {"ratio": ...}}` with the raw figures.
+//! Name ids to run only those. It needs root. Without `--bench`, as under `cargo test`, it only checks
+//! that each case gets the verdict it is meant to.
+#![allow(clippy::unwrap_used, reason = "a failed step should end the benchmark")]
+
+#[path = "../tests/e2e/agent/bpf.rs"]
+mod bpf;
+#[path = "../tests/e2e/agent/frames.rs"]
+mod frames;
+#[path = "../tests/e2e/support/netns.rs"]
+mod netns;
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    net::IpAddr,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use ipnet::IpNet;
+use kubecast::firewall::{
+    api::Hook,
+    datapath::{Bound, Compiled, Pins, Programs},
+    rules::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
+};
+use kubecast_ebpf::packet::Framing;
+use serde_json::{Value, json};
+
+use crate::frames::{Described, TCP};
+
+const RULES: u16 = 99;
+const ROUNDS: usize = 15;
+/// The agent's default.
+const EVENT_RATE: u32 = 100;
+
+/// The sources of a table, as a function from an index to a CIDR.
+type Layout = (&'static str, fn(u32) -> IpNet);
+
+const IPV4_NETWORKS: Layout = ("IPv4 /24s", |index| cidr(noise(index, 0).to_be_bytes(), 24));
+const IPV4_HOSTS: Layout = ("IPv4 /32s", |index| cidr(noise(index, 0).to_be_bytes(), 32));
+const IPV6_NETWORKS: Layout =
+    ("IPv6 /64s", |index| cidr(ipv6(0x2000_0000 | noise(index, 0) >> 3, noise(index, 1), 0), 64));
+/// Two dense clusters far apart, which leave the directory useless and the search at its longest.
+const IPV6_CLUSTERS: Layout =
+    ("IPv6 /128s in two /64s", |index| cidr(ipv6(0x2001_0db8 << (index % 2), 0, index), 128));
+
+/// Each row's id, number of CIDRs and layouts. Its ratio is that of its slowest case.
+const ROWS: [(&str, u32, &[Layout]); 3] = [
+    ("packet", 1_000, &[IPV4_NETWORKS]),
+    ("packet-large", 50_000, &[IPV4_HOSTS, IPV6_NETWORKS]),
+    ("packet-clustered", 50_000, &[IPV6_CLUSTERS]),
+];
+
+fn noise(index: u32, stream: u8) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (index, stream).hash(&mut hasher);
+    hasher.finish() as u32
+}
+
+fn ipv6(first: u32, second: u32, last: u32) -> [u8; 16] {
+    (u128::from(first) << 96 | u128::from(second) << 64 | u128::from(last)).to_be_bytes()
+}
+
+fn cidr(address: impl Into<IpAddr>, length: u8) -> IpNet {
+    IpNet::new(address.into(), length).unwrap().trunc()
+}
+
+fn port(order: u16) -> u16 {
+    1000 + 10 * order
+}
+
+/// Every rule denies, since a drop costs more than a pass: it is counted and offered as an event.
+fn rules(cidrs: Vec<IpNet>) -> NodeRules {
+    let rule = |order: u16| Rule {
+        order: order.into(),
+        matcher: Match::Ports(Transport::Tcp, PortRange { first: port(order), last: port(order) + 4 }),
+        action: Action::Deny,
+        policy: Some("bench".into()),
+        audit: false,
+    };
+    let rules = RuleSet { enforced: (1..=RULES).map(rule).collect(), ..RuleSet::default() };
+    NodeRules { interfaces: [("eth0".into(), InterfaceRules::new([SourceGroup { cidrs, rules }]))].into() }
+}
+
+/// Nanoseconds per packet, by the kernel's clock.
+fn time(program: BorrowedFd<'_>, frame: &[u8], verdict: i32, repeat: u32) -> f64 {
+    let (result, nanoseconds) = bpf::test_run(program, frame, &[], repeat).unwrap();
+    assert_eq!(result, verdict);
+    nanoseconds.into()
+}
+
+fn median(mut values: Vec<f64>) -> (f64, [f64; 2]) {
+    values.sort_by(f64::total_cmp);
+    (values[values.len() / 2], [values[0], values[values.len() - 1]])
+}
+
+/// Measures one layout's cases. Rounds go through different CIDRs, each just after the empty program.
+fn measure(programs: &mut Programs, count: u32, (layout, nth): Layout, repeat: u32) -> Vec<Value> {
+    let bound = Bound { ifindex: bpf::TEST_IFINDEX, interface: "eth0".into(), framing: Framing::Ethernet };
+    let compiled = Compiled::new(&rules((0..count).map(nth).collect()), false).unwrap();
+    programs.swap_table(&compiled.bind(&[bound], EVENT_RATE).unwrap()).unwrap();
+    let (ours, empty) = (programs.get(Hook::Xdp).unwrap(), bpf::constant_program(Hook::Xdp, bpf::XDP_PASS));
+
+    let cases = [
+        ("first rule", port(1), bpf::XDP_DROP),
+        ("last rule", port(RULES), bpf::XDP_DROP),
+        ("miss", port(50) + 7, bpf::XDP_PASS),
+    ];
+    let case = |(name, port, verdict)| {
+        let round = |round: usize| {
+            let frame = Described::plain(nth(count / ROUNDS as u32 * round as u32).addr(), TCP, port).frame();
+            (time(empty.as_fd(), &frame, bpf::XDP_PASS, repeat), time(ours, &frame, verdict, repeat))
+        };
+        let (empty, ours): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
+        let (ratio, _) = median(ours.iter().zip(&empty).map(|(ours, empty)| ours / empty).collect());
+        let ((empty, empty_range), (ours, range)) = (median(empty), median(ours));
+        eprintln!(
+            "{count:>6} {layout:<24} {name:<11} {ours:>4} ns {range:>5?}  empty {empty:>3} ns  {ratio:.2} x"
+        );
+        json!({"cidrs": count, "layout": layout, "case": name, "ratio": ratio,
+            "ns": ours, "nsRange": range, "emptyNs": empty, "emptyNsRange": empty_range})
+    };
+    cases.map(case).into()
+}
+
+fn main() {
+    let (flags, ids): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
+    let repeat = if flags.iter().any(|flag| flag == "--bench") { 1_000_000 } else { 1 };
+    let Some(namespace) = netns::Netns::new() else { return };
+    let results = namespace.run(|| {
+        std::fs::create_dir("/sys/fs/bpf/maps").unwrap();
+        let mut programs = Programs::new(&Pins::new("/sys/fs/bpf")).unwrap();
+        let mut results = serde_json::Map::new();
+        for (id, count, layouts) in
+            ROWS.into_iter().filter(|row| ids.is_empty() || ids.iter().any(|id| id == row.0))
+        {
+            let cases: Vec<_> =
+                layouts.iter().flat_map(|layout| measure(&mut programs, count, *layout, repeat)).collect();
+            let ratio = cases.iter().filter_map(|case| case["ratio"].as_f64()).fold(0.0, f64::max);
+            results.insert(id.into(), json!({"ratio": ratio, "cases": cases}));
+        }
+        results
+    });
+    println!("{}", Value::Object(results));
+}

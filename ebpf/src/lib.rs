@@ -1,7 +1,7 @@
 //! The XDP and TCX programs of kubecast's node firewall, and the tables they read.
 //!
 //! A verdict takes two steps. [`packet::parse`] reduces a frame to a source and a service, and
-//! [`table::Table`] maps interface, source and service to an outcome with one [`ranges`] search each.
+//! [`table::Table`] maps the interface, the source and the service to an outcome, with two [`ranges`] searches.
 //! All that a policy means is compiled into the table by the agent, so the programs know nothing of
 //! rules, orders or prefixes.
 //!
@@ -16,3 +16,5 @@ mod programs;
 pub mod ranges;
 pub mod report;
 pub mod table;
+
+pub use zerocopy::{FromBytes, IntoBytes};

@@ -1,6 +1,6 @@
 //! Reduces a frame to the two things that rules look at: its source and its service.
 
-use core::net::IpAddr;
+use core::{net::IpAddr, ops::RangeInclusive};
 
 use crate::ranges::Wide;
 
@@ -53,20 +53,36 @@ pub enum Framing {
     Ip,
 }
 
-/// A source address, as a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    V4(u32),
-    V6(Wide),
+pub enum Family {
     /// The frame is defective before its source.
-    Unknown,
+    Unknown = 0,
+    V4 = 4,
+    V6 = 6,
+}
+
+/// A source address, as a key. This is no enum because the compiler may copy a variant's unused bytes,
+/// and the verifier refuses to read what was never written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub family: Family,
+    pub bits: Wide,
+}
+
+impl Source {
+    const UNKNOWN: Self = Self { family: Family::Unknown, bits: Wide { high: 0, low: 0 } };
+
+    #[inline(always)]
+    const fn v4(bits: u32) -> Self {
+        Self { family: Family::V4, bits: Wide { high: 0, low: bits as u64 } }
+    }
 }
 
 impl From<IpAddr> for Source {
     fn from(address: IpAddr) -> Self {
         match address {
-            IpAddr::V4(address) => Self::V4(address.to_bits()),
-            IpAddr::V6(address) => Self::V6(address.to_bits().into()),
+            IpAddr::V4(address) => Self::v4(address.to_bits()),
+            IpAddr::V6(address) => Self { family: Family::V6, bits: address.to_bits().into() },
         }
     }
 }
@@ -162,6 +178,9 @@ impl Defect {
 pub struct Service(u32);
 
 impl Service {
+    /// One class for each transport that rules can name, and one for everything else.
+    pub const CLASSES: usize = Transport::MisplacedIcmp as usize + 1;
+
     const LATER_FRAGMENTS: u32 = (Transport::ALL.len() as u32) << 16;
     const DEFECTS: u32 = Self::LATER_FRAGMENTS + Transport::ALL.len() as u32;
 
@@ -188,6 +207,17 @@ impl Service {
     }
 
     #[inline(always)]
+    pub fn class(self) -> usize {
+        (self.0 as usize >> 16).min(Self::CLASSES - 1)
+    }
+
+    /// The keys of a class.
+    pub fn keys_of(class: usize) -> RangeInclusive<u32> {
+        let first = (class as u32) << 16;
+        first..=if class + 1 == Self::CLASSES { u32::MAX } else { first | 0xffff }
+    }
+
+    #[inline(always)]
     pub const fn has_transport_header(self) -> bool {
         self.0 < Self::LATER_FRAGMENTS
     }
@@ -209,17 +239,20 @@ pub struct Packet {
     pub network: u16,
     /// The offset of the transport header, if the service has one.
     pub transport: u16,
+    /// Whether the IP packet is known to end within the bytes that could be read.
+    pub complete: bool,
 }
 
 impl Packet {
     #[inline(always)]
     const fn unreadable(defect: Defect) -> Self {
         Self {
-            source: Source::Unknown,
+            source: Source::UNKNOWN,
             service: Service::defective(defect),
             protocol: 0,
             network: 0,
             transport: 0,
+            complete: false,
         }
     }
 }
@@ -264,37 +297,39 @@ fn ipv4<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
     let protocol = header[9];
     let payload = at + usize::from(header[0] & 0x0f) * 4;
     let transport = Transport::new(protocol, false);
+    let (end, complete) = packet_end(frame, at, field(2));
     let service = if !(0x45..=0x4f).contains(&header[0]) {
         Service::defective(Defect::BadIpHeader)
     } else if field(6) & 0x1fff != 0 {
         Service::later_fragment(transport)
     } else {
-        service(frame, transport, payload, packet_end(frame, at, field(2)))
+        service(frame, transport, payload, end)
     };
-    let source = Source::V4(u32::from_be_bytes([header[12], header[13], header[14], header[15]]));
-    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16 })
+    let source = Source::v4(u32::from_be_bytes([header[12], header[13], header[14], header[15]]));
+    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16, complete })
 }
 
 #[inline(always)]
 fn ipv6<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
     let header: [u8; 40] = frame.read(at)?;
     let half = |at: usize| header[at..].first_chunk().copied().map(u64::from_be_bytes);
-    let source = Source::V6(Wide { high: half(8)?, low: half(16)? });
+    let source = Source { family: Family::V6, bits: Wide { high: half(8)?, low: half(16)? } };
     let (mut protocol, mut payload) = (header[6], at + 40);
+    let (end, complete) = packet_end(frame, payload, u16::from_be_bytes([header[4], header[5]]));
     let service = if header[0] >> 4 == 6 {
-        let end = packet_end(frame, payload, u16::from_be_bytes([header[4], header[5]]));
         past_extensions(frame, &mut protocol, &mut payload, end)
     } else {
         Service::defective(Defect::BadIpHeader)
     };
-    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16 })
+    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16, complete })
 }
 
-/// Where the IP packet ends, so that Ethernet padding is not taken for a header. Merged segments and
-/// jumbograms over 64 KiB state a length of zero.
+/// Where reading must stop, so that Ethernet padding is not taken for a header, and whether that is the
+/// packet's stated end. Merged segments and jumbograms over 64 KiB state a length of zero.
 #[inline(always)]
-fn packet_end<F: Frame + ?Sized>(frame: &F, from: usize, length: u16) -> usize {
-    if length == 0 { frame.size() } else { frame.size().min(from + usize::from(length)) }
+fn packet_end<F: Frame + ?Sized>(frame: &F, from: usize, length: u16) -> (usize, bool) {
+    let end = from + usize::from(length);
+    if length != 0 && end <= frame.size() { (end, true) } else { (frame.size(), false) }
 }
 
 /// AH is not skipped: like ESP it counts as a protocol of its own, in both families.

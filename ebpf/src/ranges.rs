@@ -1,15 +1,15 @@
-//! The table's one data structure: a map from ranges of keys to 32-bit values.
+//! A map from ranges of keys to 32-bit values, stored in a table's bytes.
 //!
-//! A map is a sorted list of *steps*, each holding from its start until the next one's, and the first
-//! starting at zero. A directory cuts the keys in use into equal buckets, about one for every step or
-//! two, and says which steps reach into each. Evenly spread keys thus need a comparison or two, and the
-//! worst case is a plain binary search.
+//! A map is a sorted list of [`Step`]s, each holding from its start until the next one's, and the first
+//! starting at zero. A directory cuts the keys in use into equal [`Bucket`]s, about one for every step or
+//! two. Evenly spread keys thus need a comparison or two, and the worst case is a plain binary search.
 //!
-//! | Part      | Words           | Holds                                                   |
-//! |-----------|-----------------|---------------------------------------------------------|
-//! | header    | one step        | the [`Grid`]                                            |
-//! | directory | one per bucket  | the offset of the bucket's first step, and their number |
-//! | steps     | [`Key::WORDS`] each | start and value                                     |
+//! A lookup's time is that of its chain of dependent loads. So offsets count bytes, which spares a shift,
+//! and a map is referred to by its whole header, which spares a load.
+
+use core::num::NonZeroU32;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// The most halvings a search makes, which the verifier needs as a constant.
 const DEPTH: u32 = 17;
@@ -17,29 +17,21 @@ const DEPTH: u32 = 17;
 /// The most steps one map may have.
 pub const MAX_STEPS: usize = 1 << DEPTH;
 
-/// Packs two halves into a word.
+/// The record at an offset, if it is all there.
 #[inline(always)]
-pub const fn join(high: u32, low: u32) -> u64 {
-    (high as u64) << 32 | low as u64
-}
-
-/// Undoes [`join`].
-#[inline(always)]
-pub const fn split(word: u64) -> (u32, u32) {
-    ((word >> 32) as u32, word as u32)
+pub(crate) fn record<T: FromBytes + KnownLayout + Immutable + Unaligned>(
+    bytes: &[u8],
+    at: usize,
+) -> Option<&T> {
+    // One comparison with a constant is a check that the verifier can follow.
+    if at > bytes.len().checked_sub(size_of::<T>())? {
+        return None;
+    }
+    T::ref_from_bytes(bytes.get(at..at + size_of::<T>())?).ok()
 }
 
 /// What a map can be keyed by.
-pub trait Key: Copy + Ord {
-    /// The size of a step.
-    const WORDS: usize;
-
-    /// Reads the start and value of the step at an offset.
-    fn load(words: &[u64], at: usize) -> Option<(Self, u32)>;
-
-    /// Encodes a step that starts at this key.
-    fn store(self, value: u32) -> impl IntoIterator<Item = u64>;
-
+pub trait Key: Copy + Default + FromBytes + IntoBytes + KnownLayout + Immutable {
     /// `self < other`, spelled so that it compiles to few BPF instructions.
     fn precedes(self, other: Self) -> bool;
 
@@ -48,17 +40,6 @@ pub trait Key: Copy + Ord {
 }
 
 impl Key for u32 {
-    const WORDS: usize = 1;
-
-    #[inline(always)]
-    fn load(words: &[u64], at: usize) -> Option<(Self, u32)> {
-        words.get(at).map(|&word| split(word))
-    }
-
-    fn store(self, value: u32) -> impl IntoIterator<Item = u64> {
-        [join(self, value)]
-    }
-
     #[inline(always)]
     fn precedes(self, other: Self) -> bool {
         self < other
@@ -66,12 +47,13 @@ impl Key for u32 {
 
     #[inline(always)]
     fn distance(self, origin: Self, shift: u32) -> u64 {
-        u64::from(self.wrapping_sub(origin)).wrapping_shr(shift)
+        u64::from(self).wrapping_sub(origin.into()).wrapping_shr(shift)
     }
 }
 
 /// An IPv6 address as a key. BPF has no 128-bit arithmetic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[repr(C)]
 pub struct Wide {
     pub high: u64,
     pub low: u64,
@@ -84,21 +66,6 @@ impl From<u128> for Wide {
 }
 
 impl Key for Wide {
-    const WORDS: usize = 3;
-
-    #[inline(always)]
-    fn load(words: &[u64], at: usize) -> Option<(Self, u32)> {
-        if at > words.len().checked_sub(Self::WORDS)? {
-            return None;
-        }
-        let &[high, low, value] = words.get(at..)?.first_chunk()?;
-        Some((Self { high, low }, value as u32))
-    }
-
-    fn store(self, value: u32) -> impl IntoIterator<Item = u64> {
-        [self.high, self.low, value.into()]
-    }
-
     #[inline(always)]
     fn precedes(self, other: Self) -> bool {
         if self.high == other.high { self.low < other.low } else { self.high < other.high }
@@ -117,57 +84,66 @@ impl Key for Wide {
     }
 }
 
-/// How a map's keys are cut into buckets. Keys outside the grid belong to its first or last bucket.
-#[derive(Clone, Copy, Debug)]
-pub struct Grid<K> {
-    pub origin: K,
-    pub shift: u8,
-    pub last_bucket: u16,
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
+pub struct Step<K: Copy> {
+    pub start: K,
+    /// Zero is no value.
+    pub value: u32,
 }
 
-impl<K: Key> Grid<K> {
-    /// The bucket of a key. It never decreases as the key grows, and the search needs no more than that.
+/// The steps that reach into one bucket.
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
+pub struct Bucket {
+    /// The offset of the first.
+    pub first: u32,
+    pub count: u32,
+}
+
+/// A map's header. The default is an empty map.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
+pub struct Ranges<K: Copy> {
+    /// Where the first bucket starts.
+    pub origin: K,
+    /// The logarithm of a bucket's width.
+    pub shift: u16,
+    pub last_bucket: u16,
+    /// The offset of the buckets.
+    pub directory: u32,
+}
+
+impl<K: Key> Ranges<K> {
+    /// The bucket of a key; those outside the directory belong to its first or last. It never decreases
+    /// as the key grows, and the search needs no more than that.
     #[inline(always)]
-    pub fn bucket(self, key: K) -> usize {
+    pub fn bucket(&self, key: K) -> usize {
         if key.precedes(self.origin) {
             return 0;
         }
         key.distance(self.origin, self.shift.into()).min(self.last_bucket.into()) as usize
     }
 
-    /// Encodes the grid as a map's header.
-    pub fn store(self) -> impl IntoIterator<Item = u64> {
-        self.origin.store(u32::from(self.last_bucket) << 16 | u32::from(self.shift))
-    }
-
     #[inline(always)]
-    fn load(words: &[u64], at: usize) -> Option<Self> {
-        let (origin, shape) = K::load(words, at)?;
-        Some(Self { origin, shift: shape as u8, last_bucket: (shape >> 16) as u16 })
-    }
-}
-
-/// Looks a key up in the map at an offset. Offset zero is no map, and value zero is no value.
-#[inline(always)]
-pub fn find<K: Key>(words: &[u64], map: u32, key: K) -> Option<u32> {
-    if map == 0 {
-        return None;
-    }
-    let map = map as usize;
-    let bucket = Grid::load(words, map)?.bucket(key);
-    let (first, mut candidates) = split(*words.get(map + K::WORDS + bucket)?);
-    let mut first = first as usize;
-    for _ in 0..DEPTH {
-        let half = candidates / 2;
-        if half == 0 {
-            break;
+    pub fn find(&self, bytes: &[u8], key: K) -> Option<NonZeroU32> {
+        if self.directory == 0 {
+            return None;
         }
-        let middle = first + half as usize * K::WORDS;
-        if !key.precedes(K::load(words, middle)?.0) {
-            first = middle;
+        let bucket: &Bucket =
+            record(bytes, self.directory as usize + self.bucket(key) * size_of::<Bucket>())?;
+        let (mut first, mut count) = (bucket.first as usize, bucket.count as usize);
+        for _ in 0..DEPTH {
+            if count < 2 {
+                break;
+            }
+            let half = count / 2;
+            let middle = first + half * size_of::<Step<K>>();
+            if !key.precedes(record::<Step<K>>(bytes, middle)?.start) {
+                first = middle;
+            }
+            count -= half;
         }
-        candidates -= half;
+        NonZeroU32::new(record::<Step<K>>(bytes, first)?.value)
     }
-    let (_, value) = K::load(words, first)?;
-    (value != 0).then_some(value)
 }

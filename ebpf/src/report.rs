@@ -2,8 +2,9 @@
 //!
 //! These types are plain integers without padding, so that any bytes are a valid value.
 
+use zerocopy::FromBytes;
+
 use crate::packet::Defect;
-use crate::table::Outcome;
 
 /// Changes whenever these types or sizes do. It is apart from the table's layout, so that counters
 /// survive an upgrade that changes only the table.
@@ -42,7 +43,7 @@ pub struct Totals {
 }
 
 /// A packet that was dropped, or that an audited policy would have dropped.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, FromBytes)]
 #[repr(C)]
 pub struct Event {
     /// Nanoseconds on `CLOCK_BOOTTIME`.
@@ -50,7 +51,8 @@ pub struct Event {
     pub ifindex: u32,
     /// The length of the frame.
     pub length: u32,
-    pub outcome: Outcome,
+    /// An [`Outcome`](crate::table::Outcome).
+    pub outcome: u32,
     /// The first bytes of the transport header: ports, or ICMP type and code.
     pub transport: [u8; 4],
     /// IPv4 fills the first four bytes.

@@ -1,72 +1,83 @@
-//! One generation of rules, interface bindings included, as one immutable array of words.
+//! One generation of rules, interface bindings included, as one immutable array of bytes.
 //!
 //! ```text
-//! Header -> ranges of ifindexes -> Binding -> ranges of sources -> RuleSets -> ranges of services -> Outcome
+//! ifindex -> Binding -> ranges of sources -> RuleSet -> ranges of services -> Outcome
 //! ```
 //!
-//! Each arrow out of a record or a map is an offset into the array, and zero leads nowhere.
+//! The table starts with its [`Header`]. Everything else is reached by offsets, and zero leads nowhere.
 
-use crate::packet::{Defect, Framing, Service, Source};
-use crate::ranges::{find, join, split};
+use core::num::NonZeroU32;
 
-/// Changes whenever the words mean something new. It is part of the pin's name, so that no program
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::packet::{Defect, Family, Framing, Service, Source};
+use crate::ranges::{Ranges, Wide, record};
+
+/// Changes whenever the bytes mean something new. It is part of the pin's name, so that no program
 /// reads another layout's table.
 pub const LAYOUT: u32 = 1;
 
 /// 4 MiB, the largest array value that kernels before 6.0 accept.
-pub const WORDS: usize = 1 << 19;
+pub const SIZE: usize = 4 << 20;
 
-/// The first word of a table.
-#[derive(Clone, Copy, Debug)]
+/// The most devices that can be bound at once.
+pub const BINDINGS: usize = 1024;
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
 pub struct Header {
-    /// The map from ifindex to [`Binding`].
-    pub bindings: u32,
+    /// A hash table: a device is in the first of its [`slots`] that was free.
+    pub bindings: [Binding; BINDINGS],
     /// Nanoseconds between drop events at the highest rate. Zero turns events off.
     pub event_interval: u32,
+    /// Nanoseconds in a jiffy, the only clock that a program can read without a call.
+    pub jiffy: u32,
 }
 
-impl Header {
-    pub fn store(self) -> u64 {
-        join(self.event_interval, self.bindings)
-    }
+/// The places where a device's binding may be, in the order in which they are tried.
+#[inline(always)]
+pub fn slots(ifindex: u32) -> impl Iterator<Item = usize> {
+    (0..BINDINGS).map(move |probe| (ifindex as usize + probe) % BINDINGS)
 }
 
-/// The rules of one interface.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The rules of one device. It fills one cache line.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
 pub struct Binding {
-    /// The map from IPv4 source to [`RuleSets`].
-    pub ipv4: u32,
-    /// The map from IPv6 source to [`RuleSets`].
-    pub ipv6: u32,
-    /// The [`RuleSets`] for frames whose source cannot be read.
+    /// Zero in a free slot.
+    pub ifindex: u32,
+    /// A [`Framing`].
+    pub framing: u32,
+    /// From source to [`RuleSet`].
+    pub ipv4: Ranges<u32>,
+    pub ipv6: Ranges<Wide>,
+    /// The [`RuleSet`] for frames whose source cannot be read.
     pub unknown: u32,
-    pub framing: Framing,
+    pub reserved: [u32; 4],
 }
+
+const _: () = assert!(size_of::<Binding>() == 64);
 
 impl Binding {
-    pub fn store(self) -> [u64; 2] {
-        [join(self.ipv6, self.ipv4), join(self.framing as u32, self.unknown)]
+    #[inline(always)]
+    pub fn framing(&self) -> Framing {
+        if self.framing == Framing::Ip as u32 { Framing::Ip } else { Framing::Ethernet }
     }
 }
 
-/// The rules for one source, as two maps from [`Service`] to [`Outcome`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RuleSets {
-    pub enforced: u32,
-    /// The drops there would be if audited policies were enforced too.
+/// The rules for one source.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
+pub struct RuleSet {
+    /// From [`Service`] to [`Outcome`]. Each class has its own map, so that its ports get their own buckets.
+    pub services: [Ranges<u32>; Service::CLASSES],
+    /// The rule set that holds the drops there would be if audited policies were enforced too.
     pub audited: u32,
-}
-
-impl RuleSets {
-    pub fn store(self) -> u64 {
-        join(self.audited, self.enforced)
-    }
 }
 
 /// What a rule set says about a packet: a verdict, and the rule or defect behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct Outcome(pub u32);
+pub struct Outcome(pub NonZeroU32);
 
 /// The reason for an [`Outcome`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,31 +89,31 @@ pub enum Cause {
 }
 
 impl Outcome {
-    const ALLOW: u32 = 1 << 31;
+    const PRESENT: NonZeroU32 = NonZeroU32::new(1 << 31).unwrap();
     const DENY: u32 = 1 << 30;
     const DEFECT: u32 = 1 << 29;
 
-    pub const fn allow(rule: u32) -> Self {
-        Self(Self::ALLOW | rule)
+    pub fn allow(rule: u32) -> Self {
+        Self(Self::PRESENT | rule)
     }
 
-    pub const fn deny(rule: u32) -> Self {
-        Self(Self::DENY | rule)
+    pub fn deny(rule: u32) -> Self {
+        Self(Self::PRESENT | Self::DENY | rule)
     }
 
-    pub const fn refuse(defect: Defect) -> Self {
-        Self(Self::DENY | Self::DEFECT | defect as u32)
+    pub fn refuse(defect: Defect) -> Self {
+        Self(Self::PRESENT | Self::DENY | Self::DEFECT | defect as u32)
     }
 
     #[inline(always)]
     pub const fn drops(self) -> bool {
-        self.0 & Self::DENY != 0
+        self.0.get() & Self::DENY != 0
     }
 
     #[inline(always)]
     pub const fn cause(self) -> Cause {
-        let index = self.0 & (Self::DEFECT - 1);
-        if self.0 & Self::DEFECT == 0 { Cause::Rule(index) } else { Cause::Defect(index) }
+        let index = self.0.get() & (Self::DEFECT - 1);
+        if self.0.get() & Self::DEFECT == 0 { Cause::Rule(index) } else { Cause::Defect(index) }
     }
 }
 
@@ -114,49 +125,60 @@ pub struct Judgement {
     pub audited: Option<Outcome>,
 }
 
-/// Read access to a table. Every offset is checked, so any words at all are safe to search.
+/// Read access to a table. Every offset is checked, so any bytes at all are safe to search.
 #[derive(Clone, Copy)]
-pub struct Table<'a>(pub &'a [u64]);
+pub struct Table<'a>(pub &'a [u8]);
 
-impl Table<'_> {
+impl<'a> Table<'a> {
     #[inline(always)]
-    pub fn header(self) -> Option<Header> {
-        let (event_interval, bindings) = split(*self.0.first()?);
-        Some(Header { bindings, event_interval })
+    pub fn header(self) -> Option<&'a Header> {
+        record(self.0, 0)
     }
 
-    /// The rules of the interface with this index, if it has any.
+    /// The rules of the device with this index, if it has any.
     #[inline(always)]
-    pub fn binding(self, ifindex: u32) -> Option<Binding> {
-        let at = find(self.0, self.header()?.bindings, ifindex)? as usize;
-        let (ipv6, ipv4) = split(*self.0.get(at)?);
-        let (framing, unknown) = split(*self.0.get(at + 1)?);
-        let framing = if framing == Framing::Ip as u32 { Framing::Ip } else { Framing::Ethernet };
-        Some(Binding { ipv4, ipv6, unknown, framing })
+    pub fn binding(self, ifindex: u32) -> Option<&'a Binding> {
+        let bindings = &self.header()?.bindings;
+        for slot in slots(ifindex) {
+            let binding = bindings.get(slot)?;
+            if binding.ifindex == ifindex {
+                return Some(binding);
+            }
+            if binding.ifindex == 0 {
+                break;
+            }
+        }
+        None
     }
 
-    /// Judges a packet that arrived on a bound interface.
+    /// Judges a packet that arrived on a bound device.
     #[inline(always)]
-    pub fn judge(self, binding: Binding, source: Source, service: Service) -> Judgement {
-        let Some(sets) = self.rule_sets(binding, source) else {
+    pub fn judge(self, binding: &Binding, source: Source, service: Service) -> Judgement {
+        let rules = match source.family {
+            Family::V4 => binding.ipv4.find(self.0, source.bits.low as u32),
+            Family::V6 => binding.ipv6.find(self.0, source.bits),
+            Family::Unknown => NonZeroU32::new(binding.unknown),
+        };
+        let Some(rules) = self.rule_set(rules) else {
             return Judgement::default();
         };
-        let enforced = find(self.0, sets.enforced, service.key()).map(Outcome);
+        let enforced = self.outcome(rules, service);
         if enforced.is_some_and(Outcome::drops) {
             return Judgement { enforced, audited: None };
         }
-        Judgement { enforced, audited: find(self.0, sets.audited, service.key()).map(Outcome) }
+        let Some(audited) = self.rule_set(NonZeroU32::new(rules.audited)) else {
+            return Judgement { enforced, audited: None };
+        };
+        Judgement { enforced, audited: self.outcome(audited, service) }
     }
 
     #[inline(always)]
-    fn rule_sets(self, binding: Binding, source: Source) -> Option<RuleSets> {
-        let at = match source {
-            Source::V4(address) => find(self.0, binding.ipv4, address)?,
-            Source::V6(address) => find(self.0, binding.ipv6, address)?,
-            Source::Unknown if binding.unknown == 0 => return None,
-            Source::Unknown => binding.unknown,
-        };
-        let (audited, enforced) = split(*self.0.get(at as usize)?);
-        Some(RuleSets { enforced, audited })
+    fn rule_set(self, at: Option<NonZeroU32>) -> Option<&'a RuleSet> {
+        record(self.0, at?.get() as usize)
+    }
+
+    #[inline(always)]
+    fn outcome(self, rules: &RuleSet, service: Service) -> Option<Outcome> {
+        rules.services.get(service.class())?.find(self.0, service.key()).map(Outcome)
     }
 }

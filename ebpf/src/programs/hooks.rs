@@ -96,7 +96,7 @@ impl<H: Hook> Frame for FirstBuffer<'_, H> {
     #[inline(always)]
     fn read<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
         let (start, end) = self.0.first_buffer();
-        let at = opaque(start + offset);
+        let at = advance(start, offset);
         // SAFETY: the bytes lie inside the buffer, as the verifier also proves.
         (at + N <= end).then(|| unsafe { (at as *const [u8; N]).read() })
     }
@@ -128,11 +128,13 @@ impl<H: Hook> Frame for AllBuffers<'_, H> {
     }
 }
 
-/// Hides how an address was computed. LLVM would otherwise check one sum and load through an equal one,
-/// which the verifier cannot tell is the same.
+/// Adds where LLVM cannot see it. It would otherwise check one sum and load through an equal one, which
+/// the verifier cannot tell is the same.
 #[inline(always)]
-fn opaque(mut address: usize) -> usize {
-    // SAFETY: no instruction is emitted.
-    unsafe { core::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack)) };
+fn advance(mut address: usize, offset: usize) -> usize {
+    // SAFETY: the instruction only adds two registers.
+    unsafe {
+        core::arch::asm!("{} += {}", inout(reg) address, in(reg) offset, options(pure, nomem, nostack))
+    };
     address
 }

@@ -5,14 +5,14 @@ mod hooks;
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, xdp_action};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, PerCpuArray, RingBuf};
-use aya_ebpf::helpers::{bpf_ktime_get_boot_ns, bpf_ktime_get_coarse_ns};
+use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_boot_ns};
 use aya_ebpf::macros::{btf_map, classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 
 use self::hooks::{AllBuffers, FirstBuffer, Hook};
-use crate::packet::{Packet, Source, parse};
+use crate::packet::{Family, Frame, Packet, parse};
 use crate::report::{Counter, EVENT_RING, Event, RULE_COUNTERS, Totals};
-use crate::table::{Cause, Outcome, Table, WORDS};
+use crate::table::{Cause, Outcome, SIZE, Table};
 
 const TCX_NEXT: i32 = -1;
 const TCX_DROP: i32 = 2;
@@ -21,11 +21,11 @@ const TCX_DROP: i32 = 2;
 const EVENT_BURST: u64 = 1_000_000_000;
 
 #[repr(C)]
-struct Words([u64; WORDS]);
+struct Bytes([u8; SIZE]);
 
 /// One slot, which a packet reads once, so that it never sees a mix of two generations.
 #[btf_map(name = "table")]
-static TABLE: ArrayOfMaps<Array<Words, 1, { BPF_F_MMAPABLE as usize }>, 1> = ArrayOfMaps::new();
+static TABLE: ArrayOfMaps<Array<Bytes, 1, { BPF_F_MMAPABLE as usize }>, 1> = ArrayOfMaps::new();
 
 #[btf_map(name = "rule_counters")]
 static RULES: PerCpuArray<Counter, RULE_COUNTERS> = PerCpuArray::new();
@@ -53,17 +53,18 @@ fn kubecast_tcx(context: TcContext) -> i32 {
 /// Judges, counts and reports a frame. `None` is a frame about which the rules say nothing.
 #[inline(always)]
 fn drops<H: Hook>(hook: &H) -> Option<bool> {
-    let table = Table(&TABLE.get_value(0, &0)?.0);
+    let table = Table(&TABLE.get(0)?.get(0)?.0);
     let binding = table.binding(hook.ifindex())?;
-    let mut packet = parse(&FirstBuffer(hook), binding.framing)?;
+    let mut packet = parse(&FirstBuffer(hook), binding.framing())?;
     if packet.service.is_defective() {
         // Its headers may only seem cut off because they go on in the next buffer.
-        packet = parse(&AllBuffers(hook), binding.framing)?;
+        packet = Packet { complete: false, ..parse(&AllBuffers(hook), binding.framing())? };
     }
     let judgement = table.judge(binding, packet.source, packet.service);
     let last_word = judgement.audited.or(judgement.enforced)?;
 
-    let length = hook.length();
+    // In XDP, asking for the length is a call, which costs as much as a search.
+    let length = if packet.complete { FirstBuffer(hook).size() as u32 } else { hook.length() };
     // SAFETY: the value is this CPU's own, and the hooks run with bottom halves disabled.
     let totals = unsafe { TOTALS.get_ptr_mut(0).map(|totals| &mut *totals) };
     if let Some(totals) = totals {
@@ -76,7 +77,7 @@ fn drops<H: Hook>(hook: &H) -> Option<bool> {
         }
         if last_word.drops() && event_is_due(table, totals) {
             let event = event(hook, &packet, last_word, judgement.audited.is_some());
-            totals.events_overflowed += u64::from(EVENTS.output(&event, 0).is_err());
+            totals.events_overflowed += u64::from(EVENTS.output(event, 0).is_err());
         }
     }
     judgement.enforced.map(Outcome::drops)
@@ -117,18 +118,18 @@ fn count_rule(outcome: Outcome, length: u32) {
 /// CPUs that race may both send an event for the price of one, which is cheaper than an atomic.
 #[inline(always)]
 fn event_is_due(table: Table<'_>, totals: &mut Totals) -> bool {
-    let interval = table.header().map_or(0, |header| u64::from(header.event_interval));
+    let (interval, jiffy) = table.header().map_or((0, 0), |header| (header.event_interval, header.jiffy));
     let Some(clock) = EVENT_CLOCK.get_ptr_mut(0).filter(|_| interval != 0) else {
         return false;
     };
     // SAFETY: the helper takes no arguments, and the pointer is to an aligned word in a map.
-    let (now, used_until) = unsafe { (bpf_ktime_get_coarse_ns(), clock.read_volatile()) };
+    let (now, used_until) = unsafe { (bpf_jiffies64() * u64::from(jiffy), clock.read_volatile()) };
     if used_until >= now + EVENT_BURST {
         totals.events_limited += 1;
         return false;
     }
     // SAFETY: as above.
-    unsafe { clock.write_volatile(used_until.max(now) + interval) };
+    unsafe { clock.write_volatile(used_until.max(now) + u64::from(interval)) };
     true
 }
 
@@ -139,29 +140,27 @@ fn event<H: Hook>(hook: &H, packet: &Packet, outcome: Outcome, audited: bool) ->
         time: unsafe { bpf_ktime_get_boot_ns() },
         ifindex: hook.ifindex(),
         length: hook.length(),
-        outcome,
+        outcome: outcome.0.get(),
         transport: [0; 4],
         source: [0; 16],
         destination: [0; 16],
-        ip_version: 0,
+        ip_version: packet.source.family as u8,
         protocol: packet.protocol,
         has_transport: 0,
         audited: audited.into(),
         reserved: [0; 4],
     };
     let network = usize::from(packet.network);
-    match packet.source {
-        Source::V4(_) => {
-            event.ip_version = 4;
+    match packet.source.family {
+        Family::V4 => {
             hook.copy(network + 12, &mut event.source[..4]);
             hook.copy(network + 16, &mut event.destination[..4]);
         }
-        Source::V6(_) => {
-            event.ip_version = 6;
+        Family::V6 => {
             hook.copy(network + 8, &mut event.source);
             hook.copy(network + 24, &mut event.destination);
         }
-        Source::Unknown => {}
+        Family::Unknown => {}
     }
     if packet.service.has_transport_header() {
         event.has_transport = hook.copy(packet.transport.into(), &mut event.transport).into();

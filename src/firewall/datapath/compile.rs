@@ -1,33 +1,38 @@
 //! Compiles a node's rules into the kernel's table. All that a policy means for a packet is decided here.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, hash_map::Entry},
+    num::NonZeroU32,
     ops::RangeInclusive,
 };
 
 use ipnet::IpNet;
 use kubecast_ebpf::{
+    FromBytes, IntoBytes,
     packet::{Defect, Framing, Service, Transport},
-    table::{Binding, Cause, Header, Outcome, RuleSets, WORDS},
+    ranges::Ranges,
+    table::{self, BINDINGS, Binding, Cause, Header, Outcome},
 };
 
 use super::{
     numbers::RuleNumbers,
     ranges::{Canvas, TooManySteps},
+    sys,
 };
 use crate::firewall::rules::{self, Action, InterfaceRules, Match, NodeRules, Rule, RuleSet};
 
-/// The words left free for [`Compiled::bind`]: enough for over a thousand interfaces.
-const BINDING_WORDS: usize = 8192;
-
-/// The rules need more than the kernel's table holds.
+/// More than the kernel's table holds.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the compiled rules exceed the limit of the kernel's table, {} MiB", (WORDS * 8) >> 20)]
-pub struct TableFull;
+pub enum TableFull {
+    #[error("the compiled rules exceed the limit of the kernel's table, {} MiB", table::SIZE >> 20)]
+    Rules,
+    #[error("the rules' interfaces and their bond members exceed the limit of {BINDINGS} per node")]
+    Devices,
+}
 
 impl From<TooManySteps> for TableFull {
     fn from(_: TooManySteps) -> Self {
-        Self
+        Self::Rules
     }
 }
 
@@ -39,7 +44,7 @@ pub fn check_fit(rules: &NodeRules) -> Result<(), TableFull> {
 /// A table that lacks only its interface indexes, so that a change of interfaces needs no compiling.
 #[derive(Debug)]
 pub struct Compiled {
-    pub(super) words: Vec<u64>,
+    pub(super) bytes: Vec<u8>,
     pub(super) interfaces: BTreeMap<String, Binding>,
     pub(super) numbers: RuleNumbers,
 }
@@ -66,7 +71,7 @@ impl Compiled {
     ) -> Result<Self, TableFull> {
         let numbers = previous.succeeded_by(rules);
         let mut compiler = Compiler {
-            words: vec![0],
+            bytes: vec![0; size_of::<Header>()],
             numbers: numbers.by_rule(),
             services: HashMap::new(),
             filter_other_protocols,
@@ -75,30 +80,31 @@ impl Compiled {
         for (name, rules) in &rules.interfaces {
             interfaces.insert(name.clone(), compiler.interface(rules)?);
         }
-        Ok(Self { words: compiler.words, interfaces, numbers })
+        Ok(Self { bytes: compiler.bytes, interfaces, numbers })
     }
 
     /// Completes the table for these devices, with at most `event_rate` drop events a second.
-    pub fn bind(&self, devices: &[Bound], event_rate: u32) -> Result<Vec<u64>, TableFull> {
-        let mut words = self.words.clone();
-        let mut bindings = Canvas::new();
-        for device in devices {
-            if let Some(&binding) = self.interfaces.get(&device.interface) {
-                bindings.paint(device.ifindex..=device.ifindex, words.len() as u32);
-                words.extend(Binding { framing: device.framing, ..binding }.store());
-            }
+    pub fn bind(&self, devices: &[Bound], event_rate: u32) -> Result<Vec<u8>, TableFull> {
+        let mut bytes = self.bytes.clone();
+        let (header, _) = Header::mut_from_prefix(&mut bytes).expect("a table starts with its header");
+        for &Bound { ifindex, ref interface, framing } in devices {
+            let Some(&binding) = self.interfaces.get(interface) else { continue };
+            let usable = |slot: &usize| [0, ifindex].contains(&{ header.bindings[*slot].ifindex });
+            let slot = table::slots(ifindex).find(usable).ok_or(TableFull::Devices)?;
+            header.bindings[slot] = Binding { ifindex, framing: framing as u32, ..binding };
         }
-        let event_interval = 1_000_000_000u32.checked_div(event_rate).map_or(0, |interval| interval.max(1));
-        words[0] = Header { bindings: bindings.append_narrow(&mut words)?, event_interval }.store();
-        if words.len() > WORDS { Err(TableFull) } else { Ok(words) }
+        header.event_interval =
+            1_000_000_000u32.checked_div(event_rate).map_or(0, |interval| interval.max(1));
+        header.jiffy = sys::jiffy().subsec_nanos();
+        Ok(bytes)
     }
 }
 
 struct Compiler<'a> {
-    words: Vec<u64>,
+    bytes: Vec<u8>,
     numbers: HashMap<&'a Rule, u32>,
     /// The maps of services written so far, so that equal ones are stored once.
-    services: HashMap<Canvas, u32>,
+    services: HashMap<Canvas, Ranges<u32>>,
     filter_other_protocols: bool,
 }
 
@@ -106,7 +112,7 @@ impl Compiler<'_> {
     fn interface(&mut self, rules: &InterfaceRules) -> Result<Binding, TableFull> {
         let mut sources = Vec::with_capacity(rules.cidr_count());
         for group in rules.groups() {
-            let sets = self.rule_sets(&group.rules)?;
+            let sets = self.rule_set(&group.rules)?;
             sources.extend(group.cidrs.iter().map(|cidr| (*cidr, sets)));
         }
         // Painting the narrowest last leaves each address with its longest prefix alone.
@@ -129,50 +135,59 @@ impl Compiler<'_> {
         let enforced = defects(sets().flat_map(|set| &set.enforced));
         let audited = defects(sets().flat_map(|set| &set.audit));
         let binding = Binding {
-            unknown: self.pair(enforced, audited)?,
-            ipv4: ipv4.append_narrow(&mut self.words)?,
-            ipv6: ipv6.append_wide(&mut self.words)?,
-            framing: Framing::Ethernet,
+            unknown: self.pair(&enforced, &audited)?,
+            ipv4: ipv4.append_narrow(&mut self.bytes)?,
+            ipv6: ipv6.append_wide(&mut self.bytes)?,
+            ..Binding::default()
         };
         self.check_room().map(|()| binding)
     }
 
-    fn rule_sets(&mut self, set: &RuleSet) -> Result<u32, TableFull> {
+    fn rule_set(&mut self, set: &RuleSet) -> Result<u32, TableFull> {
         let enforced = self.outcomes(&set.enforced.iter().collect::<Vec<_>>());
         let denials: Vec<_> = set.audit.iter().filter(|rule| rule.action == Action::Deny).collect();
         if denials.is_empty() {
-            return self.pair(enforced, Canvas::new());
+            return self.append(&enforced, 0);
         }
         let mut audited: Vec<_> = denials.into_iter().map(|rule| self.numbers[rule]).collect();
         audited.sort_unstable();
-        let trial = self.outcomes(&set.trial()).map(|outcome| match Outcome(outcome).cause() {
-            Cause::Rule(number) if audited.binary_search(&number).is_err() => 0,
-            _ => outcome,
+        let trial = self.outcomes(&set.trial()).map(|outcome| {
+            match NonZeroU32::new(outcome).map(|bits| Outcome(bits).cause()) {
+                Some(Cause::Rule(number)) if audited.binary_search(&number).is_err() => 0,
+                _ => outcome,
+            }
         });
-        self.pair(enforced, trial)
+        self.pair(&enforced, &trial)
     }
 
-    /// Appends a [`RuleSets`] and returns its offset, or zero if it would say nothing.
-    fn pair(&mut self, enforced: Canvas, audited: Canvas) -> Result<u32, TableFull> {
-        let sets = RuleSets { enforced: self.intern(enforced)?, audited: self.intern(audited)? };
-        if sets == RuleSets::default() {
+    /// Appends the rule sets for one source, and returns the offset of the enforced one.
+    fn pair(&mut self, enforced: &Canvas, audited: &Canvas) -> Result<u32, TableFull> {
+        let audited = self.append(audited, 0)?;
+        self.append(enforced, audited)
+    }
+
+    /// Appends a rule set and returns its offset, or zero if it would say nothing.
+    fn append(&mut self, outcomes: &Canvas, audited: u32) -> Result<u32, TableFull> {
+        let mut set = table::RuleSet { audited, ..Default::default() };
+        for (class, ranges) in set.services.iter_mut().enumerate() {
+            *ranges = match self.services.entry(outcomes.crop(Service::keys_of(class))) {
+                Entry::Occupied(stored) => *stored.get(),
+                Entry::Vacant(new) => {
+                    let ranges = new.key().append_narrow(&mut self.bytes)?;
+                    *new.insert(ranges)
+                }
+            };
+        }
+        if audited == 0 && set.services.iter().all(|ranges| ranges.directory == 0) {
             return Ok(0);
         }
-        self.words.push(sets.store());
-        self.check_room().map(|()| self.words.len() as u32 - 1)
-    }
-
-    fn intern(&mut self, services: Canvas) -> Result<u32, TableFull> {
-        if let Some(&map) = self.services.get(&services) {
-            return Ok(map);
-        }
-        let map = services.append_narrow(&mut self.words)?;
-        self.services.insert(services, map);
-        Ok(map)
+        let offset = self.bytes.len() as u32;
+        self.bytes.extend(set.as_bytes());
+        self.check_room().map(|()| offset)
     }
 
     fn check_room(&self) -> Result<(), TableFull> {
-        if self.words.len() > WORDS - BINDING_WORDS { Err(TableFull) } else { Ok(()) }
+        if self.bytes.len() > table::SIZE { Err(TableFull::Rules) } else { Ok(()) }
     }
 
     /// The outcome for every service, of rules in ascending order. Painting the first last lets it win.
@@ -181,7 +196,7 @@ impl Compiler<'_> {
         for rule in rules.iter().rev() {
             let number = self.numbers[rule];
             let allows = rule.action == Action::Allow;
-            let Outcome(outcome) = if allows { Outcome::allow(number) } else { Outcome::deny(number) };
+            let outcome = if allows { Outcome::allow(number) } else { Outcome::deny(number) }.0.get();
             if let Some((transport, ports)) = named(rule.matcher) {
                 canvas.paint(services(transport, ports), outcome);
                 // A later fragment has no ports, so it passes if its first one might have. That one is
@@ -209,7 +224,7 @@ fn defects<'a>(mut rules: impl Iterator<Item = &'a Rule>) -> Canvas {
     if rules.any(|rule| rule.action == Action::Deny) {
         for defect in Defect::ALL {
             let key = Service::defective(defect).key();
-            canvas.paint(key..=key, Outcome::refuse(defect).0);
+            canvas.paint(key..=key, Outcome::refuse(defect).0.get());
         }
     }
     canvas
@@ -272,6 +287,6 @@ mod tests {
     #[test]
     fn the_most_cidrs_fit_with_thousands_of_rules_and_far_more_are_refused() {
         assert!(Compiled::new(&hosts(MAX_CIDRS, 5, 1000), false).is_ok());
-        assert_eq!(check_fit(&hosts(MAX_CIDRS, 80, 1000)), Err(TableFull));
+        assert_eq!(check_fit(&hosts(MAX_CIDRS, 80, 1000)), Err(TableFull::Rules));
     }
 }

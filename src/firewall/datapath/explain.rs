@@ -39,7 +39,7 @@ impl Verdict<'_> {
 impl Compiled {
     /// The verdict on a whole, well-formed packet that arrives on an interface.
     pub fn explain(&self, interface: &str, source: IpAddr, traffic: Traffic) -> Verdict<'_> {
-        let Some(&binding) = self.interfaces.get(interface) else {
+        let Some(binding) = self.interfaces.get(interface) else {
             return Verdict::default();
         };
         let icmp = if source.is_ipv4() { Transport::Icmp } else { Transport::Icmp6 };
@@ -48,7 +48,7 @@ impl Compiled {
             Traffic::Icmp { kind, code } => Service::new(icmp, u16::from_be_bytes([kind, code])),
             Traffic::Other => Service::new(Transport::Other, 0),
         };
-        let judgement = Table(&self.words).judge(binding, source.into(), service);
+        let judgement = Table(&self.bytes).judge(binding, source.into(), service);
         let rule = |outcome: Option<Outcome>| match outcome?.cause() {
             Cause::Rule(number) => self.numbers.get(number),
             Cause::Defect(_) => None,

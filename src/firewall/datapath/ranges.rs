@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use kubecast_ebpf::ranges::{Grid, Key, MAX_STEPS, Wide, join};
+use kubecast_ebpf::{
+    IntoBytes,
+    ranges::{Bucket, Key, MAX_STEPS, Ranges, Step, Wide},
+};
 
 /// Values over ranges of keys, painted one on top of another. Zero is the blank value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,8 +23,7 @@ impl Canvas {
         let (first, last) = range.into_inner();
         let (first, last) = (first.into(), last.into());
         if let Some(after) = last.checked_add(1) {
-            let resumed = self.steps.range(..=after).next_back().map_or(0, |(_, value)| *value);
-            self.steps.insert(after, resumed);
+            self.steps.insert(after, self.at(after));
         }
         self.steps.extract_if(first..=last, |_, _| true).for_each(drop);
         self.steps.insert(first, value);
@@ -33,41 +35,58 @@ impl Canvas {
         self
     }
 
-    /// Appends this as a map with 32-bit keys, and returns its offset: zero if it is all blank.
-    pub fn append_narrow(&self, words: &mut Vec<u64>) -> Result<u32, TooManySteps> {
-        self.append(words, |start| u32::try_from(start).ok())
+    /// A copy that is blank outside a range.
+    pub fn crop(&self, range: RangeInclusive<u32>) -> Self {
+        let (first, last) = (u128::from(*range.start()), u128::from(*range.end()));
+        let inside = self.steps.range(first..=last).map(|(start, value)| (*start, *value));
+        let edges = [(first, self.at(first)), (last + 1, 0)];
+        let mut cropped = Self::new();
+        cropped.steps.extend(edges.into_iter().chain(inside));
+        cropped
+    }
+
+    fn at(&self, key: u128) -> u32 {
+        self.steps.range(..=key).next_back().map_or(0, |(_, value)| *value)
+    }
+
+    /// Appends this to a table as a map with 32-bit keys. A blank one takes no room.
+    pub fn append_narrow(&self, table: &mut Vec<u8>) -> Result<Ranges<u32>, TooManySteps> {
+        self.append(table, |start| u32::try_from(start).ok())
     }
 
     /// The same with 128-bit keys.
-    pub fn append_wide(&self, words: &mut Vec<u64>) -> Result<u32, TooManySteps> {
-        self.append(words, |start| Some(Wide::from(start)))
+    pub fn append_wide(&self, table: &mut Vec<u8>) -> Result<Ranges<Wide>, TooManySteps> {
+        self.append(table, |start| Some(Wide::from(start)))
     }
 
-    fn append<K: Key>(&self, words: &mut Vec<u64>, key: fn(u128) -> Option<K>) -> Result<u32, TooManySteps> {
-        let mut steps: Vec<_> =
-            self.steps.iter().map_while(|(start, value)| Some((key(*start)?, *value))).collect();
-        steps.dedup_by_key(|(_, value)| *value);
-        if matches!(steps[..], [(_, 0)]) {
-            return Ok(0);
+    fn append<K: Key>(
+        &self,
+        table: &mut Vec<u8>,
+        key: fn(u128) -> Option<K>,
+    ) -> Result<Ranges<K>, TooManySteps> {
+        let step = |(start, value): (&u128, &u32)| Some(Step { start: key(*start)?, value: *value });
+        let mut steps: Vec<_> = self.steps.iter().map_while(step).collect();
+        steps.dedup_by_key(|step| step.value);
+        if steps.iter().all(|step| step.value == 0) {
+            return Ok(Ranges::default());
         }
         if steps.len() > MAX_STEPS {
             return Err(TooManySteps);
         }
 
-        let map = words.len();
-        let grid = grid(&steps);
-        let buckets = usize::from(grid.last_bucket) + 1;
-        let first_step = map + K::WORDS + buckets;
-        words.extend(grid.store());
+        let ranges = Ranges { directory: table.len() as u32, ..grid(&steps) };
+        let buckets = usize::from(ranges.last_bucket) + 1;
+        let first_step = table.len() + buckets * size_of::<Bucket>();
         // A bucket's keys may fall in the last step that starts before it, or in any that starts inside.
         let mut started = 1;
         for bucket in 0..buckets {
             let first = started - 1;
-            started += steps[started..].iter().take_while(|(start, _)| grid.bucket(*start) == bucket).count();
-            words.push(join((first_step + first * K::WORDS) as u32, (started - first) as u32));
+            started += steps[started..].iter().take_while(|step| ranges.bucket(step.start) == bucket).count();
+            let offset = first_step + first * size_of::<Step<K>>();
+            table.extend(Bucket { first: offset as u32, count: (started - first) as u32 }.as_bytes());
         }
-        words.extend(steps.iter().flat_map(|(start, value)| start.store(*value)));
-        Ok(map as u32)
+        table.extend(steps.as_bytes());
+        Ok(ranges)
     }
 }
 
@@ -75,20 +94,25 @@ impl Canvas {
 #[derive(Debug)]
 pub struct TooManySteps;
 
-/// The finest grid that spans the steps in no more buckets than there are steps. The first step is left
-/// out, since it always starts at zero, however far away the others are.
-fn grid<K: Key>(steps: &[(K, u32)]) -> Grid<K> {
-    let (origin, end) = (steps[1.min(steps.len() - 1)].0, steps[steps.len() - 1].0);
-    let fit = |shift: u8| {
+/// The narrowest buckets that span the steps without outnumbering them. The outermost steps are left
+/// out, since they often mark the ends of all keys, however far away the others are.
+fn grid<K: Key>(steps: &[Step<K>]) -> Ranges<K> {
+    let [_, _, first, .., last, _] = steps else { return Ranges::default() };
+    let (origin, end) = (first.start, last.start);
+    let fit = |shift: u16| {
         let last_bucket = u16::try_from(end.distance(origin, shift.into())).ok()?;
-        (usize::from(last_bucket) < steps.len()).then_some(Grid { origin, shift, last_bucket })
+        (usize::from(last_bucket) < steps.len()).then_some(Ranges {
+            origin,
+            shift,
+            last_bucket,
+            directory: 0,
+        })
     };
-    (0..128).find_map(fit).unwrap_or(Grid { origin, shift: 0, last_bucket: 0 })
+    (0..128).find_map(fit).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
-    use kubecast_ebpf::ranges::find;
     use proptest::prelude::*;
 
     use super::*;
@@ -108,15 +132,15 @@ mod tests {
             for (range, value) in &strokes {
                 canvas.paint(range.clone(), *value);
             }
-            let mut words = vec![0];
-            let (narrow, wide) = (canvas.append_narrow(&mut words).unwrap(), canvas.append_wide(&mut words).unwrap());
+            let mut table = vec![0];
+            let (narrow, wide) = (canvas.append_narrow(&mut table).unwrap(), canvas.append_wide(&mut table).unwrap());
 
             let edges = strokes.iter().flat_map(|(range, _)| [*range.start(), *range.end()]).chain([0]);
             for key in edges.flat_map(|edge| [edge.wrapping_sub(1), edge, edge.wrapping_add(1)]) {
                 let painted = strokes.iter().rfind(|(range, _)| range.contains(&key)).map_or(0, |stroke| stroke.1);
-                prop_assert_eq!(find(&words, wide, Wide::from(key)).unwrap_or(0), painted);
+                prop_assert_eq!(wide.find(&table, Wide::from(key)).map_or(0, u32::from), painted);
                 if let Ok(key) = u32::try_from(key) {
-                    prop_assert_eq!(find(&words, narrow, key).unwrap_or(0), painted);
+                    prop_assert_eq!(narrow.find(&table, key).map_or(0, u32::from), painted);
                 }
             }
         }
@@ -128,11 +152,11 @@ mod tests {
         let last = MAX_STEPS as u32 - 2;
         (1..=last).for_each(|key| canvas.paint(key..=u32::MAX, key));
         canvas.paint(u32::MAX..=u32::MAX, 0);
-        let mut words = vec![0];
-        let map = canvas.append_wide(&mut words).unwrap();
-        assert!((1..=last).all(|key| find(&words, map, Wide::from(u128::from(key))) == Some(key)));
+        let mut table = vec![0];
+        let map = canvas.append_wide(&mut table).unwrap();
+        assert!((1..=last).all(|key| map.find(&table, Wide::from(u128::from(key))) == key.try_into().ok()));
 
         canvas.paint(last + 1..=last + 1, 1);
-        assert!(canvas.append_narrow(&mut words).is_err());
+        assert!(canvas.append_narrow(&mut table).is_err());
     }
 }

@@ -1,1 +1,16 @@
-//! The firewall agent on a real kernel.
+//! The node side of the firewall, on a real kernel.
+
+mod bpf;
+mod frames;
+mod reference;
+mod verdicts;
+
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+
+/// Leaves this thread, and those that it starts, only the capabilities that the DaemonSet grants.
+fn with_agent_capabilities<T>(work: impl FnOnce() -> T) -> T {
+    let granted = CapabilitySet::BPF | CapabilitySet::NET_ADMIN | CapabilitySet::PERFMON;
+    let sets = CapabilitySets { effective: granted, permitted: granted, inheritable: CapabilitySet::empty() };
+    set_capabilities(None, sets).unwrap();
+    work()
+}

@@ -1,0 +1,173 @@
+//! The folder on bpffs that keeps the firewall alive without a process.
+//!
+//! ```text
+//! maps/NAME-vN        N is the version of the map's layout
+//! links/IFINDEX-HOOK  never versioned: any agent can put its own program on any link
+//! detached/           present while `kubecast firewall detach` holds
+//! ```
+
+use std::{
+    fs::{self, File},
+    io,
+    os::fd::BorrowedFd,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Map, MapData};
+use kubecast_ebpf::{report, table};
+
+use super::{links, sys};
+
+/// The maps that are pinned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pinned {
+    Table,
+    RuleCounters,
+    Totals,
+    Events,
+    Manifest,
+}
+
+impl Pinned {
+    /// Those that the programs use.
+    pub const SHARED: [Self; 4] = [Self::Table, Self::RuleCounters, Self::Totals, Self::Events];
+
+    /// The name in the object file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Table => "table",
+            Self::RuleCounters => "rule_counters",
+            Self::Totals => "totals",
+            Self::Events => "events",
+            Self::Manifest => "manifest",
+        }
+    }
+}
+
+/// The pin folder, which need not exist yet.
+#[derive(Clone, Debug)]
+pub struct Pins {
+    root: PathBuf,
+}
+
+impl Pins {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Makes the folder if need be, and keeps out other agents and commands until the file is dropped.
+    pub(super) fn lock(&self) -> Result<File> {
+        let lock = || -> Result<File> {
+            let existing = self.root.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+            ensure!(
+                sys::is_bpffs(existing)?,
+                "it is not on a BPF file system; mount one with `mount -t bpf bpf DIR`"
+            );
+            fs::create_dir_all(self.maps())?;
+            fs::create_dir_all(self.links())?;
+            let folder = File::open(&self.root)?;
+            folder.lock()?;
+            Ok(folder)
+        };
+        lock().with_context(|| self.unusable())
+    }
+
+    /// Waits for any change in progress, and holds off the next. `None` if there is no folder.
+    pub(super) fn lock_to_read(&self) -> Result<Option<File>> {
+        match File::open(&self.root).and_then(|folder| folder.lock_shared().map(|()| folder)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some).with_context(|| self.unusable()),
+        }
+    }
+
+    fn unusable(&self) -> String {
+        format!("cannot use the pin folder {}", self.root.display())
+    }
+
+    fn maps(&self) -> PathBuf {
+        self.root.join("maps")
+    }
+
+    pub(super) fn links(&self) -> PathBuf {
+        self.root.join("links")
+    }
+
+    pub(super) fn map(&self, map: Pinned) -> PathBuf {
+        let layout = if map == Pinned::Table { table::LAYOUT } else { report::LAYOUT };
+        self.maps().join(format!("{}-v{layout}", map.name()))
+    }
+
+    /// Opens a map as one of aya's typed maps.
+    pub(super) fn open<M: TryFrom<Map, Error = aya::maps::MapError>>(&self, map: Pinned) -> Result<M> {
+        let path = self.map(map);
+        (MapData::from_pin(&path).and_then(Map::from_map_data).and_then(M::try_from))
+            .with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    /// Whether every map that the programs use is pinned.
+    pub(super) fn has_maps(&self) -> bool {
+        Pinned::SHARED.iter().all(|map| self.map(*map).exists())
+    }
+
+    /// Unpins the maps of other layouts. A program that still uses one keeps it alive.
+    pub(super) fn prune_maps(&self) -> Result<()> {
+        let current: Vec<_> =
+            Pinned::SHARED.into_iter().chain([Pinned::Manifest]).map(|map| self.map(map)).collect();
+        unpin_all_but(&self.maps(), &current)
+    }
+
+    /// Takes the firewall out of the kernel. The caller has the lock.
+    pub(super) fn clear(&self) -> Result<()> {
+        links::detach_all(self)?;
+        unpin_all_but(&self.maps(), &[])
+    }
+
+    fn marker(&self) -> PathBuf {
+        self.root.join("detached")
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.marker().exists()
+    }
+
+    /// Takes the firewall out of the kernel, and keeps agents from putting it back.
+    pub fn detach(&self) -> Result<()> {
+        let _lock = self.lock()?;
+        fs::create_dir_all(self.marker()).with_context(|| self.unusable())?;
+        self.clear()
+    }
+
+    /// Lets agents enforce again. Says whether they were being held off.
+    pub fn undo_detach(&self) -> Result<bool> {
+        match fs::remove_dir(self.marker()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).with_context(|| self.unusable()),
+        }
+    }
+}
+
+/// Pins an object in place of whatever has that path, in one step.
+pub(super) fn replace(object: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push("-new");
+    // One is left only by a crash, and if it will not go, pinning says so.
+    let _ = fs::remove_file(&draft);
+    sys::pin(object, Path::new(&draft))?;
+    fs::rename(draft, path)
+}
+
+/// The pins in a folder, which may be missing.
+pub(super) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    match fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        listed => listed.with_context(|| format!("cannot list {}", folder.display())),
+    }
+}
+
+pub(super) fn unpin_all_but(folder: &Path, kept: &[PathBuf]) -> Result<()> {
+    for path in list(folder)?.iter().filter(|path| !kept.contains(path)) {
+        fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! Loads the programs onto the pinned maps, and swaps the table that they read.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, ArrayOfMaps, IterableMap, MapData},
+    programs::{Program, ProgramError},
+};
+use kubecast_ebpf::table::SIZE;
+
+use super::{
+    pins::{Pinned, Pins},
+    sys,
+};
+use crate::firewall::api::Hook;
+
+type Table = Array<MapData, [u8; SIZE]>;
+
+/// This version's programs. Dropping them detaches nothing.
+pub struct Programs {
+    object: Ebpf,
+}
+
+impl Programs {
+    /// Opens the pinned maps, creating those that are missing.
+    pub fn new(pins: &Pins) -> Result<Self> {
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        for map in Pinned::SHARED {
+            loader.map_pin_path(map.name(), pins.map(map));
+        }
+        let object = loader.load(aya::include_bytes_aligned!("../../../ebpf/firewall.bpf.o")).context(
+            "cannot create the firewall's maps, which needs the BPF, NET_ADMIN and PERFMON capabilities",
+        )?;
+        Ok(Self { object })
+    }
+
+    /// A hook's program, loaded at first use, so that a kernel that refuses one can still run the other.
+    pub fn get(&mut self, hook: Hook) -> Result<BorrowedFd<'_>> {
+        let name = match hook {
+            Hook::Xdp => "kubecast_xdp",
+            Hook::Tcx => "kubecast_tcx",
+        };
+        let program = self.object.program_mut(name).with_context(|| format!("the object lacks {name}"))?;
+        let loaded = match program {
+            _ if program.fd().is_ok() => Ok(()),
+            Program::Xdp(program) => program.load(),
+            Program::SchedClassifier(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        match loaded {
+            // The log runs to megabytes, which is no message for a status.
+            Err(ProgramError::LoadError { io_error, verifier_log }) => {
+                tracing::debug!(program = name, %verifier_log, "the verifier refused a program");
+                return Err(io_error).context("the kernel refused the program");
+            }
+            loaded => loaded?,
+        }
+        Ok(program.fd()?.as_fd())
+    }
+
+    /// Puts a new table in force on every link at once. The old one goes when its last reader has left.
+    pub fn swap_table(&mut self, bytes: &[u8]) -> Result<()> {
+        let table = Table::create(1, sys::BPF_F_MMAPABLE).context("cannot create a table")?;
+        sys::fill_table(table.map().fd().as_fd(), bytes).context("cannot fill a table")?;
+        let slot = self.object.map_mut(Pinned::Table.name()).context("the object lacks its table")?;
+        ArrayOfMaps::<_, Table>::try_from(slot)?.set(0, &table, 0).context("cannot swap the table")
+    }
+}
