@@ -1,0 +1,79 @@
+//! One version of one cached object.
+
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
+};
+
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::OwnerReference};
+
+use crate::{
+    Key, json,
+    object::{ApiKind, Version},
+};
+
+/// A place in a store's index.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum IndexKey {
+    Declared {
+        index: &'static str,
+        value: Box<str>,
+    },
+    /// By the UID of the controlling owner.
+    Owner(Box<str>),
+    /// Objects whose values could not be worked out. Any lookup might have wanted them.
+    Unindexable,
+}
+
+pub(crate) struct Entry {
+    pub(crate) key: Key,
+    pub(crate) uid: Box<str>,
+    pub(crate) version: Version,
+    pub(crate) deleting: bool,
+    /// Without `resourceVersion` and `managedFields`, so that equal views are equal bytes.
+    pub(crate) json: Box<[u8]>,
+    pub(crate) index_keys: Box<[IndexKey]>,
+    /// The `managedFields` entries of this process's own applies, as a JSON array; usually empty.
+    pub(crate) applied: Box<[u8]>,
+    pub(crate) decoded: OnceLock<Arc<dyn Any + Send + Sync>>,
+    /// Why the object is quarantined. Decoding is lazy, so this can be set late.
+    pub(crate) defect: OnceLock<Box<str>>,
+    pub(crate) defect_announced: AtomicBool,
+}
+
+impl Entry {
+    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+        self.uid == other.uid && self.deleting == other.deleting && self.json == other.json
+    }
+
+    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
+        json::read(&self.json, ["metadata", "labels"])
+    }
+
+    pub(crate) fn finalizers(&self) -> Vec<String> {
+        json::read(&self.json, ["metadata", "finalizers"])
+    }
+
+    pub(crate) fn controller(&self) -> Option<OwnerReference> {
+        let owners: Vec<OwnerReference> = json::read(&self.json, ["metadata", "ownerReferences"]);
+        owners.into_iter().find(|owner| owner.controller == Some(true))
+    }
+
+    pub(crate) fn reference(&self, kind: &ApiKind) -> ObjectReference {
+        kind.reference(&self.key, Some(&self.uid))
+    }
+}
+
+impl ApiKind {
+    pub(crate) fn reference(&self, key: &Key, uid: Option<&str>) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.api_version.clone()),
+            kind: Some(self.kind.clone()),
+            namespace: key.namespace().map(Into::into),
+            name: Some(key.name().into()),
+            uid: uid.map(Into::into),
+            ..ObjectReference::default()
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Shared caches: what an author declares, and the stores and watches behind it.
+
+mod entry;
+mod framing;
+mod scope;
+mod shape;
+mod store;
+mod watch;
+
+use std::{any::TypeId, marker::PhantomData, sync::Arc};
+
+use kube::core::Selector;
+
+#[cfg(feature = "testing")]
+pub(crate) use self::watch::list;
+pub(crate) use self::{
+    entry::{Entry, IndexKey},
+    scope::Scope,
+    shape::Shape,
+    store::{Availability, Change, Listener, Store},
+    watch::Watch,
+};
+use crate::{Object, object::ApiKind};
+
+/// Says whether an update, from the first entry to the second, is worth a run.
+pub(crate) type Filter = Box<dyn Fn(&Store, &Entry, &Entry) -> bool + Send + Sync>;
+
+/// How a controller caches one kind. Pass it to [`Controller::cache`](crate::Controller::cache).
+///
+/// By default a cache holds every object of the kind in the cluster, as JSON without `managedFields`, and a
+/// read decodes it. For metadata alone, make `K` a [`PartialObjectMeta`](kube::core::PartialObjectMeta).
+/// Controllers that declare the same type, scope and trimming share one cache and one watch.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use kubecast_actors::{Cache, Index};
+/// const BY_NODE: Index<Pod> =
+///     Index::new("node", |pod| pod.spec.iter().filter_map(|spec| spec.node_name.clone()).collect());
+///
+/// let pods = Cache::<Pod>::new()
+///     .namespaces(["edge", "core"])
+///     .labels([("app", "router")].into_iter().collect())
+///     .trim(|pod| pod.status = None)
+///     .index(&BY_NODE);
+/// ```
+#[must_use]
+pub struct Cache<K> {
+    pub(crate) declared: Declared,
+    kind: PhantomData<fn() -> K>,
+}
+
+/// A [`Cache`] with its type erased.
+pub(crate) struct Declared {
+    /// Everything but the namespace, of which there may be several.
+    pub(crate) scope: Scope,
+    /// `None` is every namespace.
+    pub(crate) namespaces: Option<Vec<String>>,
+    pub(crate) shape: Shape,
+    pub(crate) optional: bool,
+    pub(crate) filter: Option<Filter>,
+}
+
+impl Declared {
+    pub(crate) fn scopes(&self) -> Vec<Scope> {
+        let within = |namespace: &String| Scope { namespace: Some(namespace.clone()), ..self.scope.clone() };
+        match &self.namespaces {
+            Some(namespaces) if self.scope.kind.namespaced => namespaces.iter().map(within).collect(),
+            _ => vec![self.scope.clone()],
+        }
+    }
+}
+
+impl<K: Object> Cache<K> {
+    /// A cache of every `K` in the cluster.
+    pub fn new() -> Self {
+        let declared = Declared {
+            scope: Scope::all(ApiKind::of::<K>()),
+            namespaces: None,
+            shape: Shape::new(TypeId::of::<K>(), K::metadata_api()),
+            optional: false,
+            filter: None,
+        };
+        Self { declared, kind: PhantomData }
+    }
+
+    /// Caches these namespaces only, and needs permission only there. Reads elsewhere are
+    /// [`Unknown`](crate::Unknown). No effect on a cluster-scoped kind.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let mut namespaces: Vec<String> = namespaces.into_iter().map(Into::into).collect();
+        namespaces.sort();
+        namespaces.dedup();
+        self.declared.namespaces = Some(namespaces);
+        self
+    }
+
+    /// Caches only objects whose labels match. The others read as absent.
+    pub fn labels(mut self, selector: Selector) -> Self {
+        self.declared.scope.labels = selector;
+        self
+    }
+
+    /// Caches only objects whose field at `path`, such as `spec.nodeName`, equals `value`. The others read as
+    /// absent. The API server decides which fields can be selected on.
+    pub fn field(mut self, path: &str, value: &str) -> Self {
+        self.declared.scope.fields.push((path.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Keeps only the fields that `K` has, for a `K` that is a narrow view of a large kind. A change to any
+    /// other field wakes nobody.
+    pub fn trimmed(mut self) -> Self {
+        self.declared.shape.trim::<K>(None);
+        self
+    }
+
+    /// Like [`trimmed`](Self::trimmed), and lets `trim` drop more. Leave the name, namespace, UID, finalizers
+    /// and deletion timestamp in place.
+    pub fn trim(mut self, trim: fn(&mut K)) -> Self {
+        self.declared.shape.trim(Some(trim));
+        self
+    }
+
+    /// Maintains `index` for [`Context::lookup`](crate::Context::lookup).
+    pub fn index(mut self, index: &Index<K>) -> Self {
+        self.declared.shape.index(index);
+        self
+    }
+
+    /// Decodes each object once instead of on every read. Worth the memory when many runs read a few objects.
+    pub fn keep_decoded(mut self) -> Self {
+        self.declared.shape.keep_decoded = true;
+        self
+    }
+
+    /// Lets the controller run without this kind. While its CRD is missing it reads as empty, and while it is
+    /// forbidden or unreachable as [`Unknown`](crate::Unknown). By default the controller is parked until
+    /// the kind can be listed, as it always is for its own kind.
+    pub fn optional(mut self) -> Self {
+        self.declared.optional = true;
+        self
+    }
+
+    /// Ignores an update unless `wakes(old, new)`. The cache still takes it in. Creations, deletions, the start
+    /// of a deletion, timers and resyncs are never filtered.
+    pub fn filter(mut self, wakes: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
+        self.declared.filter = Some(Box::new(move |store, old, new| {
+            let both: (Result<Arc<K>, _>, Result<Arc<K>, _>) = (store.decode(old), store.decode(new));
+            let (Ok(old), Ok(new)) = both else { return true };
+            wakes(&old, &new)
+        }));
+        self
+    }
+}
+
+impl<K: Object> Default for Cache<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A way to find cached objects by something other than their name. See [`Cache`] for an example.
+pub struct Index<K> {
+    pub(crate) name: &'static str,
+    pub(crate) values: fn(&K) -> Vec<String>,
+}
+
+impl<K> Index<K> {
+    /// An index that files each object under all of its `values`. Indexes of one type with the same `name` are
+    /// taken to be the same index.
+    pub const fn new(name: &'static str, values: fn(&K) -> Vec<String>) -> Self {
+        Self { name, values }
+    }
+}

@@ -1,0 +1,372 @@
+//! The objects of one scope, shared by every controller that declared it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    sync::Arc,
+    time::Instant,
+};
+
+use dashmap::DashMap;
+use parking_lot::{Mutex, MutexGuard, RwLock};
+
+use super::{Entry, IndexKey, Scope, Shape};
+use crate::{Key, Object, Unknown, error::contain, json, object::Version};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Availability {
+    /// The first list is under way.
+    Loading,
+    Synced,
+    /// The API server does not serve the kind.
+    Missing,
+    Forbidden(String),
+    /// No list has succeeded yet, for some other reason.
+    Failing(String),
+}
+
+impl fmt::Display for Availability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loading => f.write_str("still loading"),
+            Self::Synced => f.write_str("synced"),
+            Self::Missing => f.write_str("not served; install its CRD"),
+            Self::Forbidden(answer) => write!(f, "forbidden; grant list and watch: {answer}"),
+            Self::Failing(error) => write!(f, "cannot be listed: {error}"),
+        }
+    }
+}
+
+/// A change to the cached view of one object. At least one side is there.
+pub(crate) struct Change<'a> {
+    pub(crate) key: &'a Key,
+    pub(crate) old: Option<&'a Arc<Entry>>,
+    pub(crate) new: Option<&'a Arc<Entry>>,
+    /// Found by a list, so it may stand for any number of writes.
+    pub(crate) listed: bool,
+}
+
+/// Called on the watch's task, after the store has changed. It may read the store.
+pub(crate) trait Listener: Send + Sync {
+    fn changed(&self, store: &Store, change: &Change<'_>);
+    fn availability_changed(&self);
+}
+
+/// A write of ours that the watch has not reported yet. Reads prefer it to the watched entry.
+struct Unconfirmed {
+    entry: Option<Arc<Entry>>,
+    version: u64,
+    /// A deletion returns no version, so it is confirmed when this UID has left the store.
+    deleted_uid: Option<Box<str>>,
+    made: Instant,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// The watch has delivered everything up to this version.
+    reached: u64,
+    unconfirmed: HashMap<Key, Unconfirmed>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Health {
+    pub(crate) availability: Availability,
+    pub(crate) last_contact: Instant,
+    /// Since when and why the watch has been failing. A synced store keeps answering meanwhile.
+    pub(crate) trouble: Option<(Instant, String)>,
+}
+
+pub(crate) struct Store {
+    pub(crate) scope: Scope,
+    pub(crate) shape: Shape,
+    watched: DashMap<Key, Arc<Entry>>,
+    index: RwLock<HashMap<IndexKey, HashSet<Key>>>,
+    progress: Mutex<Progress>,
+    health: RwLock<Health>,
+    /// Keys that have had a defect; some may have been mended since.
+    suspects: Mutex<HashSet<Key>>,
+    listeners: RwLock<Vec<Box<dyn Listener>>>,
+    step: Mutex<()>,
+}
+
+impl Store {
+    pub(crate) fn new(scope: Scope, shape: Shape) -> Self {
+        let health =
+            Health { availability: Availability::Loading, last_contact: Instant::now(), trouble: None };
+        Self {
+            scope,
+            shape,
+            watched: DashMap::new(),
+            index: RwLock::default(),
+            progress: Mutex::default(),
+            health: RwLock::new(health),
+            suspects: Mutex::default(),
+            listeners: RwLock::default(),
+            step: Mutex::default(),
+        }
+    }
+
+    /// Held by the watch while it takes changes in. Any other holder knows that listeners have heard of all that
+    /// the store holds.
+    pub(crate) fn settled(&self) -> MutexGuard<'_, ()> {
+        self.step.lock()
+    }
+
+    pub(crate) fn listen(&self, listener: impl Listener + 'static) {
+        self.listeners.write().push(Box::new(listener));
+    }
+
+    pub(crate) fn availability(&self) -> Availability {
+        self.health.read().availability.clone()
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.health.read().clone()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.watched.len()
+    }
+
+    pub(crate) fn quarantined(&self) -> usize {
+        let mut suspects = self.suspects.lock();
+        suspects.retain(|key| self.get(key).is_some_and(|entry| entry.defect.get().is_some()));
+        suspects.len()
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
+        if let Some(write) = self.progress.lock().unconfirmed.get(key) {
+            return write.entry.clone();
+        }
+        self.watched_entry(key)
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Entry>> {
+        self.with_unconfirmed(|_| true, || self.watched_entries())
+    }
+
+    pub(crate) fn indexed(&self, index_key: &IndexKey) -> Vec<Arc<Entry>> {
+        self.with_unconfirmed(
+            |entry| entry.index_keys.contains(index_key),
+            || {
+                let index = self.index.read();
+                index.get(index_key).into_iter().flatten().filter_map(|key| self.watched_entry(key)).collect()
+            },
+        )
+    }
+
+    pub(crate) fn watched_entries(&self) -> Vec<Arc<Entry>> {
+        self.watched.iter().map(|entry| Arc::clone(&entry)).collect()
+    }
+
+    fn watched_entry(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.watched.get(key).map(|entry| Arc::clone(&entry))
+    }
+
+    fn with_unconfirmed(
+        &self,
+        wanted: impl Fn(&Entry) -> bool,
+        watched: impl FnOnce() -> Vec<Arc<Entry>>,
+    ) -> Vec<Arc<Entry>> {
+        // Taken first: a write confirmed after this point is then still seen on one side or the other.
+        let written: HashMap<Key, Option<Arc<Entry>>> = self
+            .progress
+            .lock()
+            .unconfirmed
+            .iter()
+            .map(|(key, write)| (key.clone(), write.entry.clone()))
+            .collect();
+        let mut entries = watched();
+        entries.retain(|entry| !written.contains_key(&entry.key));
+        entries.extend(written.into_values().flatten());
+        entries.retain(|entry| wanted(entry));
+        entries
+    }
+
+    /// Decodes an entry as this store's type, quarantining it if that fails.
+    pub(crate) fn decode<K: Object>(&self, entry: &Entry) -> Result<Arc<K>, Unknown> {
+        if let Some(kept) = entry.decoded.get().and_then(|kept| Arc::clone(kept).downcast().ok()) {
+            return Ok(kept);
+        }
+        if let Some(defect) = entry.defect.get() {
+            return Err(self.unknown(entry, defect));
+        }
+        match contain(|| json::decode::<K>(&entry.json)).flatten() {
+            Ok(mut object) => {
+                object.meta_mut().resource_version = Some(entry.version.to_string());
+                let object = Arc::new(object);
+                if self.shape.keep_decoded {
+                    let _ = entry.decoded.set(object.clone());
+                }
+                Ok(object)
+            }
+            Err(defect) => {
+                if entry.defect.set(defect.as_str().into()).is_ok() {
+                    self.report_defect(entry);
+                }
+                Err(self.unknown(entry, &defect))
+            }
+        }
+    }
+
+    fn unknown(&self, entry: &Entry, defect: &str) -> Unknown {
+        let reason = format!("{} {} does not decode: {defect}", self.scope.kind.kind, entry.key);
+        Unknown { key: Some(entry.key.clone()), reason }
+    }
+
+    fn report_defect(&self, entry: &Entry) {
+        if let Some(defect) = entry.defect.get() {
+            tracing::warn!("quarantined until it changes: {}", self.unknown(entry, defect));
+            self.suspects.lock().insert(entry.key.clone());
+        }
+    }
+
+    /// Shows readers the result of our own write until the watch catches up with it.
+    pub(crate) fn record_write(&self, object: &[u8]) {
+        let Ok(entry) = self.shape.entry(object) else { return };
+        let Some(version) = entry.version.ordinal() else { return };
+        let key = entry.key.clone();
+        let entry = self.scope.selects(object).then(|| Arc::new(entry));
+        let write = Unconfirmed { entry: entry.clone(), version, deleted_uid: None, made: Instant::now() };
+        if !self.record(&key, write) && entry.is_some() && !self.watched.contains_key(&key) {
+            // Already deleted again, perhaps during a gap in the watch, where no event will ever say so.
+            self.announce(&key, entry.as_ref(), None, true);
+        }
+    }
+
+    pub(crate) fn record_delete(&self, key: &Key, uid: &str, last_version: &Version) {
+        if let Some(version) = last_version.ordinal() {
+            self.record(
+                key,
+                Unconfirmed { entry: None, version, deleted_uid: Some(uid.into()), made: Instant::now() },
+            );
+        }
+    }
+
+    /// Returns false if the watch was there first.
+    fn record(&self, key: &Key, write: Unconfirmed) -> bool {
+        let mut progress = self.progress.lock();
+        if self.is_confirmed(key, &write, progress.reached) {
+            return false;
+        }
+        if progress.unconfirmed.get(key).is_none_or(|other| other.version <= write.version) {
+            progress.unconfirmed.insert(key.clone(), write);
+        }
+        true
+    }
+
+    fn is_confirmed(&self, key: &Key, write: &Unconfirmed, reached: u64) -> bool {
+        let lingers = |uid: &str| self.watched.get(key).is_some_and(|entry| *entry.uid == *uid);
+        reached >= write.version && !write.deleted_uid.as_deref().is_some_and(lingers)
+    }
+
+    /// Takes in an object from a watch event or a list.
+    pub(crate) fn upsert(&self, entry: Entry, listed: bool) {
+        let same = |old: &Entry| old.version == entry.version && old.uid == entry.uid;
+        if listed && self.watched.get(&entry.key).is_some_and(|old| same(&old)) {
+            return;
+        }
+        let new = Arc::new(entry);
+        let old = self.watched.insert(new.key.clone(), Arc::clone(&new));
+        self.reindex(&new.key, old.as_deref(), Some(&new));
+        self.report_defect(&new);
+        if !listed {
+            self.advance(&new.version);
+        }
+        self.announce(&new.key, old.as_ref(), Some(&new), listed);
+    }
+
+    /// Takes in a deletion from a watch event.
+    pub(crate) fn remove(&self, last: &Entry) {
+        let old = self.evict(&last.key);
+        self.advance(&last.version);
+        self.announce(&last.key, old.as_ref(), None, false);
+    }
+
+    fn evict(&self, key: &Key) -> Option<Arc<Entry>> {
+        let old = self.watched.remove(key).map(|(_, old)| old);
+        self.reindex(key, old.as_deref(), None);
+        old
+    }
+
+    pub(crate) fn advance(&self, version: &Version) {
+        let mut progress = self.progress.lock();
+        let reached = version.ordinal().unwrap_or(u64::MAX);
+        progress.reached = reached;
+        progress.unconfirmed.retain(|key, write| !self.is_confirmed(key, write, reached));
+    }
+
+    /// Ends a complete list that was requested at `began`: whatever it lacks is gone.
+    pub(crate) fn finish_list(&self, listed: &HashSet<Key>, version: &Version, began: Instant) {
+        let mut stale = self.watched_entries();
+        stale.retain(|entry| !listed.contains(&entry.key));
+        for entry in &stale {
+            self.evict(&entry.key);
+        }
+        // A write made before the list is settled by it, even if a restored etcd took versions backwards.
+        let settled: Vec<_> = {
+            let mut progress = self.progress.lock();
+            let reached = version.ordinal().unwrap_or(u64::MAX);
+            progress.reached = reached;
+            let is_settled = |key: &Key, write: &mut Unconfirmed| {
+                write.made < began || self.is_confirmed(key, write, reached)
+            };
+            progress.unconfirmed.extract_if(is_settled).collect()
+        };
+        for entry in &stale {
+            self.announce(&entry.key, Some(entry), None, true);
+        }
+        // Readers saw these writes, which the list may have skipped over.
+        for (key, write) in settled {
+            self.announce(&key, write.entry.as_ref(), self.watched_entry(&key).as_ref(), true);
+        }
+        self.set_availability(Availability::Synced);
+    }
+
+    fn reindex(&self, key: &Key, old: Option<&Entry>, new: Option<&Entry>) {
+        let [old, new] = [old, new].map(|entry| entry.map_or(&[][..], |entry| &entry.index_keys));
+        if old == new {
+            return;
+        }
+        let mut index = self.index.write();
+        for index_key in old {
+            if index.get_mut(index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                index.remove(index_key);
+            }
+        }
+        for index_key in new {
+            index.entry(index_key.clone()).or_default().insert(key.clone());
+        }
+    }
+
+    fn announce(&self, key: &Key, old: Option<&Arc<Entry>>, new: Option<&Arc<Entry>>, listed: bool) {
+        let unchanged = match (old, new) {
+            (Some(old), Some(new)) => old.looks_like(new),
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        if !unchanged {
+            let change = Change { key, old, new, listed };
+            self.listeners.read().iter().for_each(|listener| listener.changed(self, &change));
+        }
+    }
+
+    pub(crate) fn set_availability(&self, availability: Availability) {
+        let before = std::mem::replace(&mut self.health.write().availability, availability.clone());
+        if before != availability {
+            self.listeners.read().iter().for_each(|listener| listener.availability_changed());
+        }
+    }
+
+    pub(super) fn note_contact(&self) {
+        self.health.write().last_contact = Instant::now();
+    }
+
+    /// Returns whether this is news.
+    pub(super) fn set_trouble(&self, error: Option<String>) -> bool {
+        let trouble = &mut self.health.write().trouble;
+        let (since, before) = trouble.take().unzip();
+        let is_news = before != error;
+        *trouble = error.map(|error| (since.unwrap_or_else(Instant::now), error));
+        is_news
+    }
+}

@@ -1,0 +1,204 @@
+//! Reads, from the caches and live.
+
+use std::{
+    any::{TypeId, type_name},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use kube::core::{Selector, SelectorExt};
+
+use crate::{
+    Context, Error, Index, Key, Object, Result, Unknown,
+    cache::{Availability, Entry, IndexKey, Store},
+    json,
+    kind::{Labels, Source, Topic},
+    object::ApiKind,
+};
+
+/// The answer to a read of many objects, in order of key. It may have gaps, so say whether they matter.
+#[must_use]
+pub struct Listing<K> {
+    known: Vec<Arc<K>>,
+    unknown: Vec<Unknown>,
+}
+
+impl<K> Listing<K> {
+    /// The objects, provided that no others might belong among them. Use this before acting on an absence.
+    pub fn complete(self) -> Result<Vec<Arc<K>>, Unknown> {
+        self.unknown.into_iter().next().map_or(Ok(self.known), Err)
+    }
+
+    /// The objects that could be read, and the gaps.
+    pub fn partial(self) -> (Vec<Arc<K>>, Vec<Unknown>) {
+        (self.known, self.unknown)
+    }
+}
+
+fn unknown(reason: String) -> Unknown {
+    Unknown { key: None, reason }
+}
+
+/// A mistake in the controller, which would otherwise hide among the quiet retries.
+fn misuse(reason: String) -> Unknown {
+    tracing::error!("{reason}");
+    unknown(reason)
+}
+
+pub(super) fn covering<'a>(source: &'a Source, key: &Key) -> Result<&'a Arc<Store>, Unknown> {
+    source
+        .store_for(key)
+        .ok_or_else(|| unknown(format!("{} {key} is outside the cached namespaces", source.kind.kind)))
+}
+
+/// Whether the store's contents count. Those of an optional kind that is not served read as empty.
+fn is_readable(source: &Source, store: &Store) -> Result<bool, Unknown> {
+    match store.availability() {
+        Availability::Synced => Ok(true),
+        Availability::Missing if source.optional => Ok(false),
+        unavailable => Err(unknown(format!("{}: {unavailable}", store.scope))),
+    }
+}
+
+impl Context {
+    /// The cached object called `name`. A namespaced kind is looked up in this run's object's namespace, or, if
+    /// that has none, in the one namespace that the kind's cache covers.
+    pub fn get<K: Object>(&self, name: &str) -> Result<Option<Arc<K>>, Unknown> {
+        let (index, source) = self.source::<K>()?;
+        self.get_key(index, source, self.locate(&source.kind, None, name)?)
+    }
+
+    /// The cached object called `name` in `namespace`.
+    pub fn get_in<K: Object>(&self, namespace: &str, name: &str) -> Result<Option<Arc<K>>, Unknown> {
+        let (index, source) = self.source::<K>()?;
+        self.get_key(index, source, self.locate(&source.kind, Some(namespace), name)?)
+    }
+
+    /// Every cached object of the kind, in all cached namespaces.
+    pub fn list<K: Object>(&self) -> Listing<K> {
+        self.select(&Selector::default())
+    }
+
+    /// The cached objects whose labels match, in all cached namespaces.
+    pub fn select<K: Object>(&self, selector: &Selector) -> Listing<K> {
+        self.gather(|source, store| {
+            self.subscribe(Topic::Selected { source, labels: Labels(Arc::new(selector.clone())) });
+            let mut entries = store.all();
+            entries.retain(|entry| selector.selects_all() || selector.matches(&entry.labels()));
+            Ok(entries)
+        })
+    }
+
+    /// The cached objects that `index` files under `value`.
+    pub fn lookup<K: Object>(&self, index: &Index<K>, value: &str) -> Listing<K> {
+        self.gather(|source, store| {
+            if !store.shape.has_index(index.name) {
+                return Err(misuse(format!(
+                    "index {:?} is not declared; add it with Cache::index",
+                    index.name
+                )));
+            }
+            let index_keys =
+                [IndexKey::Declared { index: index.name, value: value.into() }, IndexKey::Unindexable];
+            Ok(index_keys.into_iter().flat_map(|index_key| self.indexed(source, store, index_key)).collect())
+        })
+    }
+
+    /// The cached children that this run's object controls. The kind must be declared with
+    /// [`Controller::owns`](crate::Controller::owns).
+    pub fn owned<K: Object>(&self) -> Listing<K> {
+        self.gather(|source, store| {
+            if !self.wiring.sources[source].owned {
+                return Err(misuse(format!("{} is not declared with Controller::owns", type_name::<K>())));
+            }
+            let owner = self.subject.as_ref().map(|subject| IndexKey::Owner(subject.uid.clone()));
+            Ok(owner.map(|owner| store.indexed(&owner)).unwrap_or_default())
+        })
+    }
+
+    /// Whether the API server serves an [optional](crate::Cache::optional) kind at all.
+    pub fn is_served<K: Object>(&self) -> Result<bool, Unknown> {
+        let (index, source) = self.source::<K>()?;
+        self.subscribe(Topic::Availability { source: index });
+        source.stores.iter().try_fold(true, |served, store| Ok(served && is_readable(source, store)?))
+    }
+
+    /// Reads one object from the API server. This needs no cache and subscribes to nothing.
+    pub async fn fetch<K: Object>(&self, key: &Key) -> Result<Option<K>> {
+        let kind = ApiKind::of::<K>();
+        let decode = |object: Bytes| {
+            json::decode(&object)
+                .map_err(|defect| Error::msg(format!("{} {key} does not decode: {defect}", kind.kind)))
+        };
+        self.fetch_json(&kind, key).await?.map(decode).transpose()
+    }
+
+    pub(super) async fn fetch_json(&self, kind: &ApiKind, key: &Key) -> Result<Option<Bytes>> {
+        match self.wiring.rest.get(&kind.path(key)?).await {
+            Err(error) if error.has_code(404) => Ok(None),
+            answer => answer.map(Some).map_err(|error| error.context(format!("reading {} {key}", kind.kind))),
+        }
+    }
+
+    /// The key that a name stands for in this run.
+    pub(super) fn locate(&self, kind: &ApiKind, namespace: Option<&str>, name: &str) -> Result<Key, Unknown> {
+        if !kind.namespaced {
+            return Ok(Key::new(name));
+        }
+        let only_cached =
+            || match &self.wiring.sources.iter().find(|source| source.kind.id == kind.id)?.stores[..] {
+                [store] => store.scope.namespace.as_deref(),
+                _ => None,
+            };
+        let namespace = namespace.or(self.key.namespace()).or_else(only_cached);
+        let namespace = namespace.ok_or_else(|| misuse(format!("{} {name} needs a namespace", kind.kind)))?;
+        Ok(Key::namespaced(namespace, name))
+    }
+
+    fn source<K: Object>(&self) -> Result<(usize, &Source), Unknown> {
+        let found =
+            self.wiring.sources.iter().enumerate().find(|(_, source)| source.rust_type == TypeId::of::<K>());
+        found.ok_or_else(|| {
+            misuse(format!("{} is not cached; declare it with Controller::reads", type_name::<K>()))
+        })
+    }
+
+    fn get_key<K: Object>(&self, index: usize, source: &Source, key: Key) -> Result<Option<Arc<K>>, Unknown> {
+        let store = covering(source, &key)?;
+        self.subscribe(Topic::Object { source: index, key: key.clone() });
+        let entry = if is_readable(source, store)? { store.get(&key) } else { None };
+        entry.map(|entry| self.decode(store, &entry)).transpose()
+    }
+
+    fn indexed(&self, source: usize, store: &Store, index_key: IndexKey) -> Vec<Arc<Entry>> {
+        self.subscribe(Topic::Indexed { source, index_key: index_key.clone() });
+        store.indexed(&index_key)
+    }
+
+    fn gather<K: Object>(
+        &self,
+        read: impl Fn(usize, &Store) -> Result<Vec<Arc<Entry>>, Unknown>,
+    ) -> Listing<K> {
+        let (index, source) = match self.source::<K>() {
+            Ok(found) => found,
+            Err(undeclared) => return Listing { known: Vec::new(), unknown: vec![undeclared] },
+        };
+        let (mut entries, mut unknown) = (Vec::new(), Vec::new());
+        self.subscribe(Topic::Availability { source: index });
+        for store in &source.stores {
+            match is_readable(source, store)
+                .and_then(|readable| readable.then(|| read(index, store)).transpose())
+            {
+                Ok(found) => entries.extend(found.into_iter().flatten().map(|entry| (store, entry))),
+                Err(gap) => unknown.push(gap),
+            }
+        }
+        entries.sort_unstable_by(|(_, a), (_, b)| {
+            (a.key.namespace(), a.key.name()).cmp(&(b.key.namespace(), b.key.name()))
+        });
+        let decode = |(store, entry): (&Arc<Store>, Arc<Entry>)| {
+            self.decode(store, &entry).map_err(|gap| unknown.push(gap)).ok()
+        };
+        Listing { known: entries.into_iter().filter_map(decode).collect(), unknown }
+    }
+}

@@ -1,0 +1,176 @@
+//! Finds things in JSON text without parsing it.
+//!
+//! Caches hold bytes and decode them only for a run, so ingest needs no more than the edges of a few values.
+//! Nothing here validates: malformed text gives a wrong or missing slice, which then fails to decode.
+
+use std::{borrow::Cow, ops::Range};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// One member of an object, as ranges of the object's text.
+pub(crate) struct Member<'a> {
+    pub(crate) name: &'a [u8],
+    pub(crate) value: Range<usize>,
+    /// From the name's opening quote to the end of the value.
+    pub(crate) whole: Range<usize>,
+}
+
+pub(crate) fn members(object: &[u8]) -> impl Iterator<Item = Member<'_>> {
+    let mut at = skip_space(object, 0);
+    let mut opener = b'{';
+    std::iter::from_fn(move || {
+        let start = after(object, at, opener)?;
+        let name_end = string_end(object, after(object, start, b'"').and(Some(start + 1))?)?;
+        let value_start = after(object, skip_space(object, name_end), b':')?;
+        let value_end = value_end(object, value_start)?;
+        (at, opener) = (skip_space(object, value_end), b',');
+        Some(Member {
+            name: &object[start + 1..name_end - 1],
+            value: value_start..value_end,
+            whole: start..value_end,
+        })
+    })
+}
+
+/// The text of the value that `path` leads to.
+pub(crate) fn find<'a, 'p>(json: &'a [u8], path: impl IntoIterator<Item = &'p str>) -> Option<&'a [u8]> {
+    path.into_iter().try_fold(json, |object, name| {
+        members(object).find(|member| member.name == name.as_bytes()).map(|member| &object[member.value])
+    })
+}
+
+/// The value that `path` leads to, or the default if it is missing or of another type.
+pub(crate) fn read<'p, T: DeserializeOwned + Default>(
+    json: &[u8],
+    path: impl IntoIterator<Item = &'p str>,
+) -> T {
+    find(json, path).and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default()
+}
+
+pub(crate) fn string(value: &[u8]) -> Option<Cow<'_, str>> {
+    let inner = value.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+    if inner.contains(&b'\\') {
+        serde_json::from_slice(value).ok().map(Cow::Owned)
+    } else {
+        str::from_utf8(inner).ok().map(Cow::Borrowed)
+    }
+}
+
+/// Decodes `json`. The error names the field but never quotes a value, which may be a secret.
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    serde_json::from_slice(json).map_err(|_| {
+        // Tracking the path is slow, so it is done only on this second pass.
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)) {
+            Err(error) => format!("{}: {}", error.path(), without_values(&error.inner().to_string())),
+            Ok(_) => "trailing characters".to_owned(),
+        }
+    })
+}
+
+fn without_values(message: &str) -> &str {
+    let message = message.rsplit_once(" at line ").map_or(message, |(message, _)| message);
+    match message.rfind(", expected ") {
+        Some(at) => &message[at + 2..],
+        None if message.starts_with("missing field") => message,
+        None => "not a valid value",
+    }
+}
+
+/// Removes the nulls that serde writes for `None`, which in a patch would mean "delete".
+pub(crate) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn skip_space(text: &[u8], from: usize) -> usize {
+    from + text[from..].iter().take_while(|byte| byte.is_ascii_whitespace()).count()
+}
+
+/// Where the next token starts, if `expected` is at `at`.
+fn after(text: &[u8], at: usize, expected: u8) -> Option<usize> {
+    (text.get(at) == Some(&expected)).then(|| skip_space(text, at + 1))
+}
+
+/// Just past the closing quote of the string whose contents start at `at`.
+pub(crate) fn string_end(text: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        at += text.get(at..)?.iter().position(|byte| matches!(byte, b'"' | b'\\'))?;
+        if text[at] == b'"' {
+            return Some(at + 1);
+        }
+        at += 2;
+    }
+}
+
+fn value_end(text: &[u8], mut at: usize) -> Option<usize> {
+    let mut depth = 0_usize;
+    loop {
+        match *text.get(at)? {
+            b'"' => at = string_end(text, at + 1)?,
+            b'{' | b'[' => (depth, at) = (depth + 1, at + 1),
+            b'}' | b']' if depth > 0 => (depth, at) = (depth - 1, at + 1),
+            _ if depth > 0 => at += 1,
+            _ => return text[at..].iter().position(|byte| b",} \t\r\n".contains(byte)).map(|end| at + end),
+        }
+        if depth == 0 {
+            return Some(at);
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+    use serde_json::Map;
+
+    use super::*;
+
+    pub(crate) fn any_object() -> impl Strategy<Value = Map<String, Value>> {
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<i32>().prop_map(Value::from),
+            r#"[a"\\{}\[\],: é\n]{0,8}"#.prop_map(Value::from)
+        ];
+        let object = |value| prop::collection::btree_map("[a-c ]{1,2}", value, 0..4).prop_map(Map::from_iter);
+        object(
+            leaf.prop_recursive(3, 24, 4, move |inner| {
+                prop_oneof![
+                    prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                    object(inner).prop_map(Value::from)
+                ]
+            })
+            .boxed(),
+        )
+    }
+
+    proptest! {
+        #[test]
+        fn members_agree_with_a_real_parser(object in any_object(), pretty: bool) {
+            let text = if pretty { serde_json::to_vec_pretty(&object) } else { serde_json::to_vec(&object) }.unwrap();
+            let found: Map<String, Value> = members(&text)
+                .map(|m| (String::from_utf8(m.name.into()).unwrap(), serde_json::from_slice(&text[m.value]).unwrap()))
+                .collect();
+            prop_assert_eq!(found, object);
+        }
+
+        #[test]
+        fn members_of_noise_stay_inside_it(noise in r#"\{["\\{}\[\],: a1]{0,24}"#) {
+            for member in members(noise.as_bytes()) {
+                prop_assert!(noise.get(member.whole).is_some() && noise.get(member.value).is_some());
+            }
+        }
+    }
+
+    #[test]
+    fn a_decoding_error_names_the_field_and_hides_the_value() {
+        let error = decode::<std::collections::BTreeMap<String, u8>>(br#"{"pin":"hunter2, expected x"}"#);
+        assert_eq!(error.unwrap_err(), "pin: expected u8");
+    }
+}

@@ -1,0 +1,72 @@
+//! The object actors that a kind actor keeps alive, and which object each one serves.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ractor::{ActorId, ActorRef};
+
+use super::object::Job;
+use crate::Key;
+
+struct Resident {
+    actor: ActorRef<Job>,
+    /// Its place in `idle`, unless it is running.
+    idle_rank: Option<u64>,
+}
+
+pub(super) struct Residents {
+    limit: usize,
+    by_key: HashMap<Key, Resident>,
+    busy: HashMap<ActorId, Key>,
+    /// Longest idle first.
+    idle: BTreeMap<u64, Key>,
+    ranks: u64,
+}
+
+impl Residents {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, by_key: HashMap::new(), busy: HashMap::new(), idle: BTreeMap::new(), ranks: 0 }
+    }
+
+    /// An idle actor for `key`: its own, or at the limit the longest idle one, which is far cheaper to
+    /// reassign than to replace. `None` means that there is room for a new one.
+    pub(super) fn take_for(&mut self, key: &Key) -> Option<ActorRef<Job>> {
+        self.remove(key).or_else(|| {
+            let (_, evicted) = self.idle.first_key_value().filter(|_| self.by_key.len() >= self.limit)?;
+            self.remove(&evicted.clone())
+        })
+    }
+
+    pub(super) fn set_busy(&mut self, key: Key, actor: ActorRef<Job>) {
+        self.busy.insert(actor.get_id(), key.clone());
+        self.by_key.insert(key, Resident { actor, idle_rank: None });
+    }
+
+    /// Returns the object that the actor was running, if it was.
+    pub(super) fn set_idle(&mut self, actor: ActorId) -> Option<Key> {
+        let key = self.busy.remove(&actor)?;
+        self.ranks += 1;
+        self.by_key.get_mut(&key)?.idle_rank = Some(self.ranks);
+        self.idle.insert(self.ranks, key.clone());
+        Some(key)
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) -> Option<ActorRef<Job>> {
+        let resident = self.by_key.remove(key)?;
+        if let Some(rank) = resident.idle_rank {
+            self.idle.remove(&rank);
+        }
+        Some(resident.actor)
+    }
+
+    pub(super) fn busy(&self) -> impl Iterator<Item = &Key> {
+        self.busy.values()
+    }
+
+    pub(super) fn contains(&self, key: &Key) -> bool {
+        self.by_key.contains_key(key)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.by_key.len()
+    }
+}

@@ -1,0 +1,110 @@
+//! Reasons to run an object, and how they merge.
+
+use std::{fmt, sync::Arc};
+
+use crate::{Key, cache::Entry, object::KindId};
+
+/// For diagnosis only: a reconciler that branched on it would stop being level-triggered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Startup,
+    Changed,
+    Deleted,
+    Owned,
+    Mapped,
+    Read,
+    Trigger,
+    Backend,
+    Requeue,
+    Retry,
+    Resync,
+}
+
+impl Cause {
+    pub(crate) const NAMES: [&str; 11] = [
+        "startup", "changed", "deleted", "owned", "mapped", "read", "trigger", "backend", "requeue", "retry",
+        "resync",
+    ];
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Causes {
+    bits: u16,
+    /// The latest other object involved: its place among the controller's sources, and its key.
+    pub(crate) origin: Option<(usize, Key)>,
+}
+
+impl Causes {
+    pub(crate) fn indices(&self) -> impl Iterator<Item = usize> {
+        (0..Cause::NAMES.len()).filter(|index| self.bits & (1 << index) != 0)
+    }
+
+    pub(crate) fn names(&self) -> Vec<&'static str> {
+        self.indices().map(|index| Cause::NAMES[index]).collect()
+    }
+}
+
+impl fmt::Display for Causes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names().join(","))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    /// Start-up and resync: work that probably changes nothing.
+    Backlog,
+    Live,
+}
+
+/// One version of one object, as a watch event or a write's response showed it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Sighting {
+    pub(crate) kind: KindId,
+    pub(crate) key: Key,
+    pub(crate) version: u64,
+}
+
+/// Past this many events a wake-up stops listing them and simply stands, which bounds its size.
+const MAX_SIGHTINGS: usize = 64;
+
+#[derive(Clone)]
+pub(crate) struct Wake {
+    pub(crate) causes: Causes,
+    pub(crate) lane: Lane,
+    /// The events behind this wake-up, which is void if a run turns out to have known of them all. `None` if it
+    /// stands regardless.
+    pub(crate) sightings: Option<Vec<Sighting>>,
+    /// The object as it was when it was deleted or replaced.
+    pub(crate) departed: Option<Arc<Entry>>,
+}
+
+impl Wake {
+    pub(crate) fn new(cause: Cause, lane: Lane) -> Self {
+        Self {
+            causes: Causes { bits: 1 << cause as u16, origin: None },
+            lane,
+            sightings: None,
+            departed: None,
+        }
+    }
+
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.causes.bits |= later.causes.bits;
+        self.causes.origin = later.causes.origin.or(self.causes.origin.take());
+        self.lane = self.lane.max(later.lane);
+        self.departed = self.departed.take().or(later.departed);
+        match (&mut self.sightings, later.sightings) {
+            (Some(ours), Some(theirs)) if ours.len() + theirs.len() <= MAX_SIGHTINGS => ours.extend(theirs),
+            _ => self.sightings = None,
+        }
+    }
+
+    /// Drops the events that `is_known`, and says whether there is still a reason to run.
+    pub(crate) fn stands(&mut self, is_known: impl Fn(&Sighting) -> bool) -> bool {
+        self.sightings.as_mut().is_none_or(|sightings| {
+            sightings.retain(|sighting| !is_known(sighting));
+            !sightings.is_empty()
+        })
+    }
+}

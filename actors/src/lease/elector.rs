@@ -1,0 +1,365 @@
+//! The lease actor. Each round lists the Leases, plans, and then renews, takes or frees them by compare-and-swap.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::{BoxFuture, join, join_all};
+use http::Method;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{ResourceExt, core::ObjectList};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{sync::Notify, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Election, Grant, Shards,
+    plan::{Claim, Plan, Survey, plan},
+    record::{self, Role},
+};
+use crate::{
+    Error, Key, Result,
+    cache::{Change, Listener, Store},
+    json,
+    object::ApiKind,
+    rest::{JSON, Rest},
+    supervisor::Service,
+};
+
+const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Elector {
+    election: Election,
+    rest: Rest,
+    groups: Vec<Group>,
+    /// Each Lease's version and when we first saw it. Expiry is judged from that, never from another's clock.
+    sightings: Mutex<HashMap<String, (Option<String>, Instant)>>,
+    holder_changed: Arc<Notify>,
+    /// Held by a round, so that resigning starts only after the last one is over.
+    turn: tokio::sync::Mutex<()>,
+    resigning: CancellationToken,
+    trouble: Mutex<Option<String>>,
+}
+
+/// The Leases of one name.
+struct Group {
+    name: String,
+    shards: Arc<Shards>,
+    settling_since: Mutex<Option<Instant>>,
+    refusal: Mutex<Option<String>>,
+}
+
+type Leases = BTreeMap<String, Lease>;
+
+impl Elector {
+    /// `watched` is a store of the namespace's Leases. It only prompts a round, which makes handover quick.
+    pub(crate) fn new(
+        election: Election,
+        rest: Rest,
+        groups: BTreeMap<String, Arc<Shards>>,
+        watched: &Store,
+    ) -> Self {
+        let holder_changed = Arc::new(Notify::new());
+        watched.listen(Prompter {
+            names: groups.keys().cloned().collect(),
+            prompt: Arc::clone(&holder_changed),
+        });
+        let group = |(name, shards)| Group {
+            name,
+            shards,
+            settling_since: Mutex::default(),
+            refusal: Mutex::default(),
+        };
+        Self {
+            election,
+            rest,
+            groups: groups.into_iter().map(group).collect(),
+            sightings: Mutex::default(),
+            holder_changed,
+            turn: tokio::sync::Mutex::default(),
+            resigning: CancellationToken::new(),
+            trouble: Mutex::default(),
+        }
+    }
+
+    /// Ends all runs, and then frees every Lease so that a standby need not wait for it to expire.
+    pub(crate) async fn resign(&self) {
+        self.resigning.cancel();
+        let _turn = self.turn.lock().await;
+        let drains = self
+            .groups
+            .iter()
+            .flat_map(|group| (0..group.shards.count()).map(|shard| self.stop(group, shard)));
+        if join_all(drains).await.contains(&false) {
+            return tracing::warn!("a run is blocking its thread, so the Leases are left to expire");
+        }
+        let free_all = async {
+            // A renewal that was cut off can still land, and make the first attempt conflict.
+            for _ in 0..3 {
+                let leases = self.list().await?;
+                let roles = leases.values().filter(|lease| self.is_mine(lease)).filter_map(|lease| {
+                    Some((
+                        lease,
+                        self.groups.iter().find_map(|group| record::role(&group.name, &lease.name_any()))?,
+                    ))
+                });
+                if join_all(roles.map(|(lease, role)| self.free(lease, role))).await.iter().all(Result::is_ok)
+                {
+                    return Ok(());
+                }
+            }
+            Err(Error::msg("the API server refused"))
+        };
+        if let Err(error) = timeout(RESIGN_TIMEOUT, free_all).await.unwrap_or_else(|late| Err(late.into())) {
+            tracing::warn!("the Leases could not be freed and are left to expire: {error}");
+        }
+    }
+
+    async fn round(&self) -> Result<()> {
+        // Counted from before anything is read or sent, so no delay can stretch a tenure.
+        let deadline = Instant::now() + self.election.renew_deadline();
+        let leases = self.list().await?;
+        join_all(self.groups.iter().map(|group| self.converge(group, &leases, deadline)))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    async fn list(&self) -> Result<Leases> {
+        let path = ApiKind::of::<Lease>().collection_path(Some(&self.election.namespace));
+        let list: ObjectList<Lease> = json::decode(&self.rest.get(&path).await?).map_err(Error::msg)?;
+        let leases: Leases = list.items.into_iter().map(|lease| (lease.name_any(), lease)).collect();
+        let mut sightings = self.sightings.lock();
+        sightings.retain(|name, (version, _)| {
+            leases.get(name).is_some_and(|lease| lease.resource_version() == *version)
+        });
+        for (name, lease) in &leases {
+            sightings.entry(name.clone()).or_insert_with(|| (lease.resource_version(), Instant::now()));
+        }
+        Ok(leases)
+    }
+
+    fn is_mine(&self, lease: &Lease) -> bool {
+        record::holder(lease) == Some(&self.election.identity)
+    }
+
+    fn claim_on<'a>(&self, lease: &'a Lease) -> Option<Claim<'a>> {
+        let seconds = lease.spec.as_ref()?.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
+        let duration = seconds.map_or(self.election.lease_duration, Duration::from_secs);
+        let is_live =
+            self.sightings.lock().get(&lease.name_any()).is_none_or(|(_, seen)| seen.elapsed() < duration);
+        let count = record::is_vouched(lease).then(|| record::shard_count(lease));
+        record::holder(lease).filter(|_| is_live).map(|holder| Claim { holder, count })
+    }
+
+    async fn converge(&self, group: &Group, leases: &Leases, deadline: Instant) -> Result<()> {
+        let count = group.shards.count();
+        let recorded_count = leases.get(&group.name).map_or(count, record::shard_count);
+        let (mut survey, mut departed) =
+            (Survey { shards: BTreeMap::new(), members: Vec::new(), recorded_count }, Vec::new());
+        for (name, lease) in leases {
+            match (record::role(&group.name, name), self.claim_on(lease)) {
+                (Some(Role::Shard(shard)), Some(claim)) => drop(survey.shards.insert(shard, claim)),
+                (Some(Role::Member), Some(claim)) => survey.members.push(claim),
+                (Some(Role::Member), None) if !self.is_mine(lease) => departed.push(lease),
+                _ => {}
+            }
+        }
+        let has_settled = {
+            let mut since = group.settling_since.lock();
+            let is_settling = survey
+                .shards
+                .get(&0)
+                .is_some_and(|it| it.holder == self.election.identity && it.count.is_none());
+            *since = is_settling.then(|| since.unwrap_or_else(Instant::now));
+            since.is_some_and(|since| since.elapsed() >= self.election.lease_duration)
+        };
+        let plan = plan(&survey, &self.election.identity, count, has_settled);
+        group.note_refusal(&plan);
+
+        let lease_for = |role| {
+            let name = record::name(&group.name, role, &self.election.identity);
+            leases.get(&name).cloned().unwrap_or_else(|| {
+                let mut lease = Lease::default();
+                lease.metadata.name = Some(name);
+                lease
+            })
+        };
+        let (plan, lease_for) = (&plan, &lease_for);
+        let shards = join_all((0..count).map(|shard| async move {
+            let lease = lease_for(Role::Shard(shard));
+            match plan {
+                Plan::Hold(wanted) if wanted.contains(&shard) => {
+                    self.hold(group, shard, lease, deadline).await
+                }
+                Plan::Settle if shard == 0 => self.put(&record::claim(lease, &self.election, None)).await,
+                _ => self.leave(group, shard, &lease).await,
+            }
+        }));
+        let members = async {
+            join_all(departed.iter().map(|lease| self.free(lease, Role::Member))).await;
+            let me = record::claim(lease_for(Role::Member), &self.election, Some(count));
+            if count > 1 { self.put(&me).await } else { Ok(()) }
+        };
+        let (shards, member) = join(shards, members).await;
+        // Losing a race for a Lease is how an election works.
+        shards
+            .into_iter()
+            .chain([member])
+            .filter(|result| !result.as_ref().is_err_and(Error::is_conflict))
+            .collect()
+    }
+
+    async fn hold(&self, group: &Group, shard: usize, lease: Lease, deadline: Instant) -> Result<()> {
+        let current = group.shards.grants().swap_remove(shard);
+        if let Some(grant) = current.as_ref().filter(|_| !self.is_mine(&lease)) {
+            grant.end(); // somebody deleted or overwrote the Lease, and may have run meanwhile
+        }
+        self.put(&record::claim(lease, &self.election, Some(group.shards.count()))).await?;
+        if !current.is_some_and(|grant| grant.extend(Some(deadline))) {
+            group.set(shard, Some(Grant::until(Some(deadline))));
+        }
+        Ok(())
+    }
+
+    async fn leave(&self, group: &Group, shard: usize, lease: &Lease) -> Result<()> {
+        if !self.is_mine(lease) {
+            group.shards.grants()[shard].iter().for_each(|grant| grant.end());
+        }
+        if self.stop(group, shard).await && self.is_mine(lease) {
+            self.free(lease, Role::Shard(shard)).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the shard's runs are all over.
+    async fn stop(&self, group: &Group, shard: usize) -> bool {
+        let Some(grant) = group.shards.grants().swap_remove(shard) else { return true };
+        let drained = grant.drain(self.election.handover_grace).await;
+        group.set(shard, None);
+        drained
+    }
+
+    async fn free(&self, lease: &Lease, role: Role) -> Result<()> {
+        if role != Role::Member {
+            return self.put(&record::release(lease.clone())).await;
+        }
+        let options = json!({"preconditions": {"resourceVersion": lease.resource_version()}});
+        self.rest.send(Method::DELETE, &self.path(lease)?, JSON, &options).await.map(drop)
+    }
+
+    async fn put(&self, lease: &Lease) -> Result<()> {
+        let (method, path) = match lease.metadata.resource_version {
+            Some(_) => (Method::PUT, self.path(lease)?),
+            None => (Method::POST, ApiKind::of::<Lease>().collection_path(Some(&self.election.namespace))),
+        };
+        self.rest.send(method, &path, JSON, lease).await.map(drop)
+    }
+
+    fn path(&self, lease: &Lease) -> Result<String> {
+        ApiKind::of::<Lease>().path(&Key::namespaced(&self.election.namespace, &lease.name_any()))
+    }
+}
+
+impl Service for Elector {
+    fn serve(&self) -> BoxFuture<'_, Result<()>> {
+        let rounds = async {
+            self.groups.iter().for_each(Group::publish);
+            loop {
+                let turn = self.turn.lock().await;
+                let limit = self.election.retry_period() * 2 + self.election.handover_grace;
+                let trouble =
+                    timeout(limit, self.round()).await.unwrap_or_else(|late| Err(late.into())).err();
+                let trouble = trouble.map(|error| error.to_string());
+                if std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble {
+                    trouble.inspect(|error| tracing::warn!("Leases cannot be renewed or taken: {error}"));
+                }
+                self.groups.iter().for_each(Group::drop_lapsed);
+                drop(turn);
+                let pause = self.election.retry_period().mul_f64(0.9 + fastrand::f64() / 5.0);
+                let _ = timeout(pause, self.holder_changed.notified()).await;
+            }
+        };
+        Box::pin(async {
+            self.resigning.run_until_cancelled(rounds).await;
+            std::future::pending().await
+        })
+    }
+
+    fn status(&self) -> String {
+        let trouble = self.trouble.lock().clone().map(|error| format!("failing: {error}"));
+        self.groups.iter().map(Group::status).chain(trouble).collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl Group {
+    fn set(&self, shard: usize, grant: Option<Arc<Grant>>) {
+        let name = record::name(&self.name, Role::Shard(shard), "");
+        tracing::info!(
+            "{} Lease {name}",
+            if grant.is_some() { "now running under" } else { "no longer running under" }
+        );
+        self.shards.set(shard, grant);
+        self.publish();
+    }
+
+    fn publish(&self) {
+        for (shard, grant) in self.shards.grants().iter().enumerate() {
+            let name = record::name(&self.name, Role::Shard(shard), "");
+            metrics::gauge!("leader_election_master_status", "name" => name).set(u8::from(grant.is_some()));
+        }
+    }
+
+    fn drop_lapsed(&self) {
+        for (shard, grant) in self.shards.grants().iter().enumerate() {
+            if grant.as_ref().is_some_and(|grant| !grant.holds()) {
+                self.set(shard, None);
+            }
+        }
+    }
+
+    fn note_refusal(&self, plan: &Plan) {
+        let refusal = match plan {
+            Plan::Refused { holder, count } => Some(format!(
+                "refused: {holder} runs {count} shard(s) and this replica wants {}; give all replicas the same count",
+                self.shards.count()
+            )),
+            Plan::Hold(_) | Plan::Settle => None,
+        };
+        if std::mem::replace(&mut *self.refusal.lock(), refusal.clone()) != refusal {
+            refusal.inspect(|refusal| tracing::error!("Lease {}: {refusal}", self.name));
+        }
+    }
+
+    fn status(&self) -> String {
+        let grants = self.shards.grants();
+        let held: BTreeSet<usize> = (0..grants.len()).filter(|shard| grants[*shard].is_some()).collect();
+        let state = match (self.refusal.lock().clone(), held.len(), grants.len()) {
+            (Some(refusal), ..) => refusal,
+            (None, 0, _) => "standby".into(),
+            (None, _, 1) => "leader".into(),
+            (None, _, count) => format!("shards {held:?} of {count}"),
+        };
+        format!("{} {state}", self.name)
+    }
+}
+
+struct Prompter {
+    names: Vec<String>,
+    prompt: Arc<Notify>,
+}
+
+impl Listener for Prompter {
+    fn changed(&self, _: &Store, change: &Change<'_>) {
+        let [old, new] =
+            [change.old, change.new].map(|side| json::find(&side?.json, ["spec", "holderIdentity"]));
+        if old != new && self.names.iter().any(|base| record::role(base, change.key.name()).is_some()) {
+            self.prompt.notify_one();
+        }
+    }
+
+    fn availability_changed(&self) {}
+}

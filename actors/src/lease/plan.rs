@@ -1,0 +1,104 @@
+//! Decides which shards a replica should hold, from the Leases alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A Lease that is held and has not expired.
+pub(super) struct Claim<'a> {
+    pub(super) holder: &'a str,
+    /// `None` if the holder is another program, or is waiting for an old shard count to die out.
+    pub(super) count: Option<usize>,
+}
+
+pub(super) struct Survey<'a> {
+    pub(super) shards: BTreeMap<usize, Claim<'a>>,
+    pub(super) members: Vec<Claim<'a>>,
+    /// The count that shard 0 was last run with, whoever holds it now.
+    pub(super) recorded_count: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Plan {
+    Hold(BTreeSet<usize>),
+    /// Hold shard 0's Lease but run nothing until every shard of the old count has surely stopped.
+    Settle,
+    /// Hold nothing: this holder works with this other count.
+    Refused {
+        holder: String,
+        count: usize,
+    },
+}
+
+pub(super) fn plan(survey: &Survey<'_>, me: &str, count: usize, has_settled: bool) -> Plan {
+    let is_mine = |shard: &usize| survey.shards.get(shard).is_some_and(|claim| claim.holder == me);
+    let is_free = |shard: &usize| !survey.shards.contains_key(shard);
+    let first = survey.shards.get(&0);
+
+    let disagrees = |claim: &&Claim<'_>| claim.count.is_some_and(|theirs| theirs != count);
+    if !is_mine(&0) {
+        if let Some(Claim { holder, count: Some(count) }) = survey.shards.values().find(disagrees) {
+            return Plan::Refused { holder: (*holder).to_owned(), count: *count };
+        }
+        // Shard 0's holder is of unknown mind and may be running every object.
+        if first.is_some_and(|claim| claim.count.is_none()) {
+            return Plan::Hold(BTreeSet::new());
+        }
+    }
+    if survey.recorded_count != count && survey.recorded_count > 1 && !has_settled {
+        return Plan::Settle;
+    }
+
+    let agreeing = survey.members.iter().filter(|member| member.count == Some(count));
+    let members: BTreeSet<&str> = agreeing.map(|member| member.holder).chain([me]).collect();
+    let rank = members.range(..me).count();
+    let quota = count / members.len() + usize::from(rank < count % members.len());
+    // The other shards open only once shard 0 says which count is in force.
+    let is_open = |shard: &usize| *shard == 0 || first.is_some_and(|claim| claim.count == Some(count));
+    let (mine, free) = ((0..count).filter(is_mine), (0..count).filter(is_free).filter(is_open));
+    Plan::Hold(mine.chain(free).take(quota).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn survey<'a>(count: usize, shards: &[(usize, &'a str)], members: &[&'a str]) -> Survey<'a> {
+        let claim = |holder| Claim { holder, count: Some(count) };
+        Survey {
+            shards: shards.iter().map(|(shard, holder)| (*shard, claim(holder))).collect(),
+            members: members.iter().copied().map(claim).collect(),
+            recorded_count: count,
+        }
+    }
+
+    fn hold<const N: usize>(shards: [usize; N]) -> Plan {
+        Plan::Hold(shards.into())
+    }
+
+    #[test]
+    fn a_newcomer_gets_its_share_once_the_holder_sheds_it() {
+        let crowded = survey(3, &[(0, "a"), (1, "a"), (2, "a")], &["a", "b"]);
+        assert_eq!((plan(&crowded, "a", 3, false), plan(&crowded, "b", 3, false)), (hold([0, 1]), hold([])));
+        assert_eq!(plan(&survey(3, &[(0, "a"), (1, "a")], &["a", "b"]), "b", 3, false), hold([2]));
+    }
+
+    #[test]
+    fn shard_zero_comes_first() {
+        assert_eq!(plan(&survey(2, &[], &[]), "a", 2, false), hold([0]));
+        assert_eq!(plan(&survey(2, &[(0, "a")], &[]), "a", 2, false), hold([0, 1]));
+    }
+
+    #[test]
+    fn a_stranger_on_shard_zero_takes_every_shard() {
+        let mut survey = survey(2, &[(1, "a")], &["a"]);
+        survey.shards.insert(0, Claim { holder: "go", count: None });
+        assert_eq!(plan(&survey, "a", 2, false), hold([]));
+    }
+
+    #[test]
+    fn another_count_is_refused_while_held_and_waited_out_afterwards() {
+        let refused = Plan::Refused { holder: "a".into(), count: 2 };
+        assert_eq!(plan(&survey(2, &[(1, "a")], &["a"]), "b", 3, false), refused);
+        assert_eq!(plan(&survey(2, &[], &[]), "b", 3, false), Plan::Settle);
+        assert_eq!(plan(&survey(2, &[], &[]), "b", 3, true), hold([0]));
+    }
+}

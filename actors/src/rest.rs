@@ -1,0 +1,98 @@
+//! Requests to the API server, as bytes.
+//!
+//! kube's typed calls decode every response in full and log the body when that fails, Secrets included.
+
+use std::{fmt::Write, sync::Arc};
+
+use bytes::Bytes;
+use http::{Method, Request, header};
+use http_body_util::{BodyExt, Limited};
+use kube::{Client, Config, client::Body, core::Status};
+use serde::Serialize;
+
+use crate::{Error, Result};
+
+/// The largest object accepted from the API server, which by default stores none above 1.5 MiB.
+pub(crate) const MAX_OBJECT_BYTES: usize = 32 << 20;
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(crate) const JSON_PATCH: &str = "application/json-patch+json";
+pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
+
+#[derive(Clone)]
+pub(crate) struct Rest {
+    pub(crate) client: Client,
+    pub(crate) host: Arc<str>,
+}
+
+impl Rest {
+    pub(crate) fn connect(mut config: Config) -> Result<Self> {
+        // Retries belong to the scheduler: the client's own would hold a worker and could outlast a lease.
+        config.default_retry = false;
+        let host = config.cluster_url.authority().map_or("", |authority| authority.as_str()).into();
+        let client =
+            Client::try_from(config).map_err(|error| Error::from(error).context("unusable kubeconfig"))?;
+        Ok(Self { client, host })
+    }
+
+    /// Starts a GET and returns its body while that is still arriving.
+    pub(crate) async fn stream(&self, path: &str, accept: &str) -> Result<Body> {
+        self.open(Request::get(path).header(header::ACCEPT, accept).body(Vec::new())?).await
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Result<Bytes> {
+        collect(self.stream(path, JSON).await?).await
+    }
+
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        collect(self.open(request.body(serde_json::to_vec(body)?)?).await?).await
+    }
+
+    async fn open(&self, request: Request<Vec<u8>>) -> Result<Body> {
+        let method = request.method().to_string();
+        let response = self.client.send(request.map(Body::from)).await;
+        let code =
+            response.as_ref().map_or("<error>".into(), |response| response.status().as_u16().to_string());
+        let host = Arc::clone(&self.host);
+        metrics::counter!("rest_client_requests_total", "code" => code, "method" => method, "host" => host)
+            .increment(1);
+
+        let unreachable = |error| Error::from(error).context(format!("cannot reach {}", self.host));
+        let (head, body) = response.map_err(unreachable)?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let text = collect(body).await?;
+        // A kind that is not served, or a proxy, answers in plain text.
+        let status = serde_json::from_slice(&text).unwrap_or_else(|_| {
+            Status::failure(String::from_utf8_lossy(&text[..text.len().min(200)]).trim(), "")
+        });
+        Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()).into())
+    }
+}
+
+async fn collect(body: Body) -> Result<Bytes> {
+    let collected = Limited::new(body, MAX_OBJECT_BYTES).collect().await;
+    Ok(collected.map_err(|error| Error::msg(error).context("reading the API server's answer"))?.to_bytes())
+}
+
+/// Makes `text` one path segment or query value.
+pub(crate) fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for byte in text.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+    }
+    escaped
+}

@@ -1,0 +1,65 @@
+//! `/healthz` and `/readyz`.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Router, extract::State, routing::get};
+use futures::future::join_all;
+use http::StatusCode;
+
+use super::Overview;
+use crate::{cache::Availability, kind::Message, supervisor::Body};
+
+/// A kind actor never waits for anything, so one that takes this long to answer is wedged.
+const LIVENESS_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) fn routes(overview: &Arc<Overview>) -> Router {
+    Router::new()
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz))
+        .with_state(Arc::clone(overview))
+}
+
+async fn healthz(State(overview): State<Arc<Overview>>) -> (StatusCode, &'static str) {
+    let answers = join_all(overview.controllers.iter().map(|wiring| wiring.ask(Message::Report)));
+    match tokio::time::timeout(LIVENESS_TIMEOUT, answers).await {
+        Ok(_) => (StatusCode::OK, "ok\n"),
+        Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "a controller does not answer\n"),
+    }
+}
+
+async fn readyz(State(overview): State<Arc<Overview>>) -> (StatusCode, String) {
+    let (code, mut body) = match overview.unready() {
+        None => (StatusCode::OK, "ready\n".to_owned()),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+    };
+    for child in overview.children().iter().filter(|child| !matches!(child.role, "server" | "runtime")) {
+        let status = match &child.body {
+            Body::Kind(wiring) => wiring.parked().map_or("synced".into(), |why| format!("parked: {why}")),
+            Body::Service(service) => service.status(),
+        };
+        body += &format!("{} {}: {status}\n", child.role, child.name);
+    }
+    (code, body)
+}
+
+impl Overview {
+    pub(crate) fn unready(&self) -> Option<String> {
+        let sources = self.controllers.iter().flat_map(|wiring| &wiring.sources);
+        let stores = sources.flat_map(|source| source.stores.iter().map(|store| (store, source.optional)));
+        let unanswered = stores.into_iter().find_map(|(store, optional)| {
+            let health = store.health();
+            match (health.availability, health.trouble) {
+                (loading @ Availability::Loading, _) => Some(format!("{}: {loading}", store.scope)),
+                _ if optional => None,
+                (failing @ Availability::Failing(_), _) => Some(format!("{}: {failing}", store.scope)),
+                (Availability::Synced, Some((since, error))) if since.elapsed() > self.stall_timeout => {
+                    Some(format!("the watch of {} keeps failing: {error}", store.scope))
+                }
+                _ => None,
+            }
+        });
+        let all_parked =
+            || self.controllers.iter().map(|wiring| wiring.parked()).collect::<Option<Vec<_>>>()?.pop();
+        unanswered.or_else(all_parked)
+    }
+}

@@ -1,0 +1,250 @@
+//! A proxy in front of the API server that logs requests and injects faults.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{Router, body::Body, extract::State, response::Response};
+use futures::StreamExt;
+use http::{StatusCode, header};
+use http_body_util::BodyExt;
+use kube::{Client, Config};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{rest::MAX_OBJECT_BYTES, serve::Server, supervisor::Service};
+
+/// Marks the lists of [`Running::idle`](super::Running::idle), which are not the controller's own.
+pub(super) const UNLOGGED: &str = "&kubecast-idle-check";
+
+/// One request to the API server.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// `GET`, `PATCH` and so on.
+    pub method: String,
+    /// Without the query.
+    pub path: String,
+    /// Without the `?`.
+    pub query: String,
+    /// Null if there is none, or it is not JSON.
+    pub body: Value,
+    /// The status of the answer, once there is one.
+    pub code: Option<u16>,
+}
+
+impl Request {
+    pub(super) fn new(head: &http::request::Parts, body: &[u8]) -> Self {
+        Self {
+            method: head.method.to_string(),
+            path: head.uri.path().to_owned(),
+            query: head.uri.query().unwrap_or_default().to_owned(),
+            body: serde_json::from_slice(body).unwrap_or_default(),
+            code: None,
+        }
+    }
+
+    /// Whether it could change anything.
+    pub fn is_write(&self) -> bool {
+        self.method != "GET"
+    }
+
+    /// Whether it opens a watch.
+    pub fn is_watch(&self) -> bool {
+        self.query.split('&').any(|parameter| parameter == "watch=true")
+    }
+}
+
+/// What happens to a request.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Fault {
+    /// It is answered with this status, such as 410, 429 or 500, and never reaches the server.
+    Status(u16),
+    /// Its answer breaks off with no data, as does a watch that is already open.
+    Cut,
+    /// It reaches the server at once, and its answer waits this long.
+    Delay(Duration),
+    /// It reaches the server, and its answer waits until the fault is lifted. An open watch falls silent.
+    Stall,
+}
+
+struct Rule {
+    id: u64,
+    fault: Fault,
+    applies: Box<dyn Fn(&Request) -> bool + Send + Sync>,
+}
+
+struct Shared {
+    upstream: Client,
+    log: Mutex<Vec<Arc<Mutex<Request>>>>,
+    rules: watch::Sender<Vec<Rule>>,
+    cuts: watch::Sender<()>,
+}
+
+/// Plain HTTP on loopback, forwarding with the credentials it was started with.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    url: String,
+    kubeconfig: NamedTempFile,
+    _server: AbortOnDropHandle<()>,
+}
+
+/// A fault in force. Dropping it lifts the fault.
+#[must_use = "dropping this lifts the fault"]
+pub struct Injection {
+    shared: Arc<Shared>,
+    id: u64,
+}
+
+impl Proxy {
+    /// Starts a proxy to the server in `config`.
+    pub fn start(mut config: Config) -> Self {
+        config.default_retry = false;
+        let upstream = Client::try_from(config).expect("a usable configuration");
+        let shared = Arc::new(Shared {
+            upstream,
+            log: Mutex::default(),
+            rules: watch::Sender::default(),
+            cuts: watch::Sender::default(),
+        });
+        let routes = Router::new().fallback(forward).with_state(Arc::clone(&shared));
+        let server = Server::bind("proxy", ([127, 0, 0, 1], 0).into(), routes, None).expect("a free port");
+        let url = format!("http://{}", server.address);
+        let kubeconfig = NamedTempFile::new().expect("a temporary file");
+        let contents = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
+            "clusters": [{"name": "proxy", "cluster": {"server": url}}],
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
+            "users": [{"name": "proxy", "user": {}}],
+        });
+        std::fs::write(&kubeconfig, contents.to_string()).expect("a writable temporary file");
+        let server = tokio::spawn(async move { drop(server.serve().await) });
+        Self { shared, url, kubeconfig, _server: AbortOnDropHandle::new(server) }
+    }
+
+    /// Starts a proxy to the server in a kubeconfig file, such as an [account](super::ApiServer::account)'s.
+    pub async fn for_kubeconfig(file: &Path) -> Self {
+        Self::start(super::api_server::load(file).await)
+    }
+
+    /// How to reach the API server through this proxy.
+    pub fn config(&self) -> Config {
+        Config::new(self.url.parse().expect("a valid URL"))
+    }
+
+    /// The same as a kubeconfig file, for another process.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.kubeconfig.path().to_owned()
+    }
+
+    /// The requests since the last call, in order of arrival.
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut *self.shared.log.lock()).iter().map(|request| request.lock().clone()).collect()
+    }
+
+    /// Makes `fault` happen to every request for which `applies` holds, until the result is dropped. Where
+    /// several apply, the earliest wins.
+    pub fn inject(
+        &self,
+        fault: Fault,
+        applies: impl Fn(&Request) -> bool + Send + Sync + 'static,
+    ) -> Injection {
+        let id = fastrand::u64(..);
+        self.shared.rules.send_modify(|rules| rules.push(Rule { id, fault, applies: Box::new(applies) }));
+        Injection { shared: Arc::clone(&self.shared), id }
+    }
+
+    /// Breaks every open watch, once.
+    pub fn cut_watches(&self) {
+        self.shared.cuts.send_replace(());
+    }
+}
+
+impl Drop for Injection {
+    fn drop(&mut self) {
+        self.shared.rules.send_modify(|rules| rules.retain(|rule| rule.id != self.id));
+    }
+}
+
+fn fault_for(rules: &[Rule], request: &Request) -> Option<Fault> {
+    rules.iter().find(|rule| (rule.applies)(request)).map(|rule| rule.fault)
+}
+
+impl Shared {
+    async fn wait_until(&self, request: &Request, done: impl Fn(Option<Fault>) -> bool) {
+        let _ = self.rules.subscribe().wait_for(|rules| done(fault_for(rules, request))).await;
+    }
+
+    async fn while_stalled(&self, request: &Request) {
+        self.wait_until(request, |fault| !matches!(fault, Some(Fault::Stall))).await;
+    }
+}
+
+async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Request) -> Response {
+    let (mut head, body) = request.into_parts();
+    let body = axum::body::to_bytes(body, MAX_OBJECT_BYTES).await.unwrap_or_default();
+    let request = Request::new(&head, &body);
+    let logged = Arc::new(Mutex::new(request.clone()));
+    if !request.query.ends_with(UNLOGGED) {
+        shared.log.lock().push(Arc::clone(&logged));
+    }
+    let cuts = shared.cuts.subscribe();
+    let fault = fault_for(&shared.rules.borrow(), &request);
+    head.headers.remove(header::HOST);
+    let answer = match fault {
+        Some(Fault::Cut) => {
+            return Response::new(Body::from_stream(futures::stream::iter([cut::<Vec<u8>>()])));
+        }
+        Some(Fault::Status(code)) => Err(code),
+        _ => shared.upstream.send(http::Request::from_parts(head, body.into())).await.map_err(|_| 502),
+    };
+    logged.lock().code = Some(answer.as_ref().map_or_else(|code| *code, |answer| answer.status().as_u16()));
+    let (head, body) = match answer {
+        Ok(answer) => answer.into_parts(),
+        Err(code) => return refusal(code),
+    };
+    if let Some(Fault::Delay(delay)) = fault {
+        tokio::time::sleep(delay).await;
+    }
+    shared.while_stalled(&request).await;
+
+    let is_watch = request.is_watch();
+    let chunks = futures::stream::unfold((body.into_data_stream(), cuts), move |(mut chunks, mut cuts)| {
+        let (shared, request) = (Arc::clone(&shared), request.clone());
+        async move {
+            let next = async {
+                let chunk = chunks.next().await?;
+                shared.while_stalled(&request).await;
+                Some(chunk.map_err(std::io::Error::other))
+            };
+            let chunk = tokio::select! {
+                biased;
+                () = shared.wait_until(&request, |fault| matches!(fault, Some(Fault::Cut))) => cut(),
+                _ = cuts.changed(), if is_watch => cut(),
+                chunk = next => chunk?,
+            };
+            Some((chunk, (chunks, cuts)))
+        }
+    });
+    Response::from_parts(head, Body::from_stream(chunks))
+}
+
+fn cut<T>() -> std::io::Result<T> {
+    Err(std::io::ErrorKind::ConnectionReset.into())
+}
+
+fn refusal(code: u16) -> Response {
+    let status = StatusCode::from_u16(code).expect("a valid status code");
+    let body = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code,
+        "reason": status.canonical_reason().unwrap_or_default().replace(' ', ""), "message": "injected by the proxy",
+        "details": {"retryAfterSeconds": u8::from(code == 429)},
+    });
+    axum::response::IntoResponse::into_response((status, axum::Json(body)))
+}

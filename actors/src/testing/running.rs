@@ -1,0 +1,91 @@
+//! A manager under test.
+
+use std::{collections::HashMap, net::SocketAddr};
+
+use super::{PATIENCE, until};
+use crate::{
+    Manager,
+    cache::{self, Availability, Store},
+    kind::Message,
+    rest::Rest,
+    system::System,
+};
+
+/// A started [`Manager`]. Dropping it is a crash: nothing is drained and no Lease is freed.
+pub struct Running(System);
+
+impl Running {
+    /// Starts `manager`. It must have been given a [`config`](Manager::config), so that a test can never reach
+    /// your own cluster by accident.
+    pub async fn start(manager: Manager) -> Self {
+        assert!(manager.config.is_some(), "give the manager the test server's config");
+        Self(
+            System::start(manager).await.unwrap_or_else(|error| panic!("the manager did not start: {error}")),
+        )
+    }
+
+    /// Waits until the caches equal the API server's state and no controller has anything queued or running.
+    /// Timers that are not yet due, retries among them, do not count as work. Parked controllers are idle.
+    pub async fn idle(&self) {
+        until("the controllers are idle", async || {
+            let Some(before) = self.runs_if_quiet().await else { return false };
+            for wiring in self.0.overview.controllers.iter().take(1) {
+                for store in &self.0.overview.stores {
+                    if !is_current(store, &wiring.rest).await {
+                        return false;
+                    }
+                }
+            }
+            self.runs_if_quiet().await == Some(before)
+        })
+        .await;
+    }
+
+    async fn runs_if_quiet(&self) -> Option<u64> {
+        let mut runs = 0;
+        for wiring in &self.0.overview.controllers {
+            let report = wiring.ask(Message::Report).await?;
+            let is_busy = !report.running.is_empty() || (report.queued > 0 && wiring.parked().is_none());
+            if is_busy || !wiring.recorder.is_empty() {
+                return None;
+            }
+            runs += report.runs;
+        }
+        Some(runs)
+    }
+
+    /// Where the `metrics`, `health`, `debug` or `webhook` server listens, for one that was given port 0.
+    pub fn address(&self, server: &str) -> SocketAddr {
+        let found = self.0.addresses.iter().find(|(name, _)| *name == server);
+        found.unwrap_or_else(|| panic!("the manager has no {server} server")).1
+    }
+
+    /// Stops gracefully, as SIGTERM would.
+    pub async fn stop(self) {
+        self.0.stop().await;
+    }
+}
+
+/// A quiet watch says nothing, so the only way to know that it has caught up is to compare it with a list.
+async fn is_current(store: &Store, rest: &Rest) -> bool {
+    let mut listed = HashMap::new();
+    let listing = cache::list(rest, store, PATIENCE, super::proxy::UNLOGGED, |object| {
+        let entry = store.shape.entry(object)?;
+        listed.insert(entry.key, entry.version);
+        Ok(())
+    });
+    match (listing.await, store.availability()) {
+        (Ok(_), Availability::Synced) => {
+            let _routed = store.settled();
+            listed
+                == store
+                    .watched_entries()
+                    .iter()
+                    .map(|entry| (entry.key.clone(), entry.version.clone()))
+                    .collect()
+        }
+        (Err(error), Availability::Missing) => error.has_code(404),
+        (Err(error), Availability::Forbidden(_)) => error.has_code(403),
+        _ => false,
+    }
+}

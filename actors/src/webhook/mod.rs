@@ -1,0 +1,158 @@
+//! A server for validating admission webhooks.
+
+mod certificate;
+mod verdict;
+
+use std::{net::SocketAddr, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+
+use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use http::StatusCode;
+use kube::Client;
+use serde_json::{Value, json};
+
+pub use self::{certificate::Certificate, verdict::Verdict};
+use crate::{Error, Object, Result, error::panic_message, json, serve::Server};
+
+/// A review holds the old and the new object, and the API server takes neither above 3 MiB.
+const MAX_REVIEW_BYTES: usize = 7 << 20;
+
+/// Takes the `request` of an AdmissionReview.
+type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;
+
+/// Serves validators over TLS. Register it with the API server in a `ValidatingWebhookConfiguration`.
+///
+/// ```
+/// # use k8s_openapi::api::apps::v1::Deployment;
+/// # use kubecast_actors::{Certificate, Review, Verdict, Webhook};
+/// let webhook = Webhook::new(([0, 0, 0, 0], 9443).into(), Certificate::from_directory("/etc/tls"))
+///     .validate("/deployments", async |review: Review<Deployment>| {
+///         Ok(match review.object.spec.and_then(|spec| spec.replicas) {
+///             Some(100..) => Verdict::allow().forbidden("spec.replicas", "must be under 100"),
+///             _ => Verdict::allow(),
+///         })
+///     });
+/// ```
+#[must_use]
+pub struct Webhook {
+    address: SocketAddr,
+    certificate: Certificate,
+    validators: Vec<(String, Validator)>,
+}
+
+/// An object on its way into the cluster.
+#[non_exhaustive]
+pub struct Review<K> {
+    /// The object as it would be stored, or, for a deletion, as it is.
+    pub object: K,
+    /// For an update, the object before it, unless that does not decode: a broken object can always be mended.
+    pub old: Option<K>,
+    /// Whether this is a deletion.
+    pub is_deletion: bool,
+    /// For live reads. Caches can lag behind the request before this one.
+    pub client: Client,
+}
+
+impl Webhook {
+    /// A server on `address` with no validators yet.
+    pub fn new(address: SocketAddr, certificate: Certificate) -> Self {
+        Self { address, certificate, validators: Vec::new() }
+    }
+
+    /// Answers reviews of `K` that are posted to `path`. An object that does not decode is refused, with its
+    /// field named. So is any object for which `validator` fails or panics.
+    pub fn validate<K: Object, F>(
+        mut self,
+        path: &str,
+        validator: impl Fn(Review<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Verdict>> + Send + 'static,
+    {
+        let validator = Arc::new(validator);
+        let erased = move |request: &[u8], client| -> BoxFuture<'static, Result<Verdict>> {
+            let is_deletion = json::read::<String>(request, ["operation"]) == "DELETE";
+            let decode = |member| json::decode::<K>(json::find(request, [member]).unwrap_or_default());
+            let object = decode(if is_deletion { "oldObject" } else { "object" });
+            let old = (!is_deletion).then(|| decode("oldObject").ok()).flatten();
+            let validator = Arc::clone(&validator);
+            Box::pin(async move {
+                match object {
+                    Ok(object) => validator(Review { object, old, is_deletion, client }).await,
+                    Err(_) if is_deletion => Ok(Verdict::allow()),
+                    Err(defect) => {
+                        let (field, problem) = defect.split_once(": ").unwrap_or((".", &defect));
+                        Ok(Verdict::allow().invalid(field, problem))
+                    }
+                }
+            })
+        };
+        self.validators.push((path.to_owned(), Arc::new(erased)));
+        self
+    }
+
+    pub(crate) fn bind(self, client: &Client) -> Result<Server> {
+        let mut routes = Router::new();
+        for (index, (path, validator)) in self.validators.iter().enumerate() {
+            let is_plain = path.chars().all(|it| it.is_ascii_alphanumeric() || "/-._".contains(it));
+            if !path.starts_with('/')
+                || !is_plain
+                || self.validators[..index].iter().any(|(other, _)| other == path)
+            {
+                return Err(Error::terminal(format!(
+                    "webhook path {path:?} must be a plain absolute path, used once"
+                )));
+            }
+            let (label, validator, client) = (path.clone(), Arc::clone(validator), client.clone());
+            routes =
+                routes.route(path, post(move |body: Bytes| measured(label, answer(body, validator, client))));
+        }
+        let routes = routes.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
+        Server::bind("webhook", self.address, routes, Some(self.certificate.server_config()?))
+    }
+}
+
+type Answer = Result<Json<Value>, (StatusCode, &'static str)>;
+
+async fn answer(body: Bytes, validator: Validator, client: Client) -> Answer {
+    let request = json::find(&body, ["request"]).unwrap_or_default();
+    let text = |path: &[&str]| json::read::<String>(request, path.iter().copied());
+    let uid = text(&["uid"]);
+    if uid.is_empty() {
+        return Err((StatusCode::BAD_REQUEST, "expected an AdmissionReview with a request\n"));
+    }
+    let verdict = AssertUnwindSafe(async { validator(request, client).await }).catch_unwind().await;
+    let mut response = match verdict.unwrap_or_else(|panic| Err(Error::msg(panic_message(&*panic)))) {
+        Ok(verdict) => {
+            verdict.into_response(&text(&["kind", "group"]), &text(&["kind", "kind"]), &text(&["name"]))
+        }
+        Err(error) => {
+            tracing::error!("a validator failed: {error}");
+            json!({"allowed": false, "status": {"code": 500, "message": format!("could not be checked: {error}")}})
+        }
+    };
+    response["uid"] = uid.into();
+    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+}
+
+async fn measured(path: String, answer: impl Future<Output = Answer>) -> Answer {
+    /// Counts down even when the API server hangs up and the request is dropped.
+    struct InFlight(metrics::Gauge);
+    impl Drop for InFlight {
+        fn drop(&mut self) {
+            self.0.decrement(1);
+        }
+    }
+    let in_flight =
+        InFlight(metrics::gauge!("controller_runtime_webhook_requests_in_flight", "webhook" => path.clone()));
+    in_flight.0.increment(1);
+    let began = Instant::now();
+    let answer = answer.await;
+    let code = if answer.is_ok() { "200" } else { "400" };
+    metrics::histogram!("controller_runtime_webhook_latency_seconds", "webhook" => path.clone())
+        .record(began.elapsed());
+    metrics::counter!("controller_runtime_webhook_requests_total", "webhook" => path, "code" => code)
+        .increment(1);
+    answer
+}
