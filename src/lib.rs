@@ -1,8 +1,10 @@
 //! The inside of the `kubecast` binary, as a library so that its tests and benchmarks can reach it.
 //!
 //! None of this is a stable API. To write a controller, use `kubecast-actors`.
+#![doc(hidden)]
 
-#[doc(hidden)]
+pub mod bgp;
 pub mod firewall;
-#[doc(hidden)]
 pub mod ovn;
+pub mod rmd;
+pub mod upf;

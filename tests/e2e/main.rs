@@ -2,6 +2,9 @@
 #![allow(clippy::unwrap_used, reason = "a failed step should fail the test")]
 
 mod agent;
+mod bgp;
 mod operator;
 mod ovn;
+mod rmd;
 mod support;
+mod upf;

@@ -1,3 +1,27 @@
 //! What every end-to-end test shares.
 
+mod commands;
+mod daemon;
 pub mod netns;
+
+use std::path::PathBuf;
+
+pub use self::{
+    commands::{KUBECAST, Kubectl, Output, kubecast, run},
+    daemon::{Daemon, http_get},
+};
+
+/// A path inside the upstream projects' CRDs and samples, or `None`, with the skip printed, if they are not here.
+pub fn upstream(path: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("KUBECAST_UPSTREAM").map(PathBuf::from).filter(|folder| folder.is_dir());
+    if folder.is_none() {
+        announce("skipped: KUBECAST_UPSTREAM does not name a folder of upstream CRDs and samples");
+    }
+    folder.map(|folder| folder.join(path))
+}
+
+/// Prints past the test harness, which would hide the output of a test that passes.
+fn announce(message: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{test} {message}\n").as_bytes());
+}

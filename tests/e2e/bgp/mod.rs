@@ -1,0 +1,1 @@
+//! The `bgp` controller on a real API server.

@@ -1,0 +1,1 @@
+//! The `rmd` controller on a real API server.

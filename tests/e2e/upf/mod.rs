@@ -1,0 +1,1 @@
+//! The `upf` controller on a real API server.
