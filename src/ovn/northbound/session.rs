@@ -84,9 +84,9 @@ impl<T> Session<T> {
         self.unplanned.len() + self.in_flight.len() < MAX_IN_FLIGHT
     }
 
-    /// Wakes every object that has rows, so that the rows of those that are gone get removed.
-    pub fn sweep(&mut self) {
-        self.outputs.extend(self.database.replica().subjects().into_iter().map(Output::Wake));
+    /// Every object that has rows, whether or not it still exists.
+    pub fn subjects(&self) -> HashSet<Subject> {
+        self.database.replica().subjects()
     }
 
     /// Works until there is something to tell. Dropping the future loses nothing; an error ends the session.

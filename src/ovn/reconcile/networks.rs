@@ -1,0 +1,139 @@
+//! The rows and the status of each Network and ProviderNetwork.
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+
+use kubecast_actors::{Cleanup, Context, Controller, Key, Next, Object, Reconciler, Result, Trigger};
+
+use super::{LEASE, name_of, report};
+use crate::ovn::api::{Network, NetworkSpec, NetworkStatus, ProviderNetwork};
+use crate::ovn::backend::{Northbound, Triggers};
+use crate::ovn::names::Subject;
+use crate::ovn::plan::{Goal, Kind, Obstacle, Outcome, Reason};
+use crate::ovn::subnet::Subnet;
+
+const CREATED: &str = "Created";
+const CREATE_FAILED: &str = "CreateInternalError";
+const DELETE_FAILED: &str = "DeleteInternalError";
+
+/// What differs between the two kinds.
+pub trait NetworkObject: Object {
+    const KIND: Kind;
+    const CONTROLLER: &str;
+    const FINALIZER: &str;
+
+    fn trigger(triggers: &Triggers) -> &Trigger;
+    fn parts(&self) -> (&NetworkSpec, Option<&NetworkStatus>);
+}
+
+impl NetworkObject for Network {
+    const KIND: Kind = Kind::Routed;
+    const CONTROLLER: &str = "ovn-networks";
+    const FINALIZER: &str = "nfnCleanUpNetwork";
+
+    fn trigger(triggers: &Triggers) -> &Trigger {
+        &triggers.networks
+    }
+
+    fn parts(&self) -> (&NetworkSpec, Option<&NetworkStatus>) {
+        (&self.spec, self.status.as_ref())
+    }
+}
+
+impl NetworkObject for ProviderNetwork {
+    const KIND: Kind = Kind::Provider;
+    const CONTROLLER: &str = "ovn-provider-networks";
+    const FINALIZER: &str = "nfnCleanUpProviderNetwork";
+
+    fn trigger(triggers: &Triggers) -> &Trigger {
+        &triggers.provider_networks
+    }
+
+    fn parts(&self) -> (&NetworkSpec, Option<&NetworkStatus>) {
+        (&self.spec.network, self.status.as_ref())
+    }
+}
+
+pub fn networks<K: NetworkObject>(northbound: &Northbound) -> Controller<Networks<K>> {
+    Controller::new(K::CONTROLLER, Networks { northbound: northbound.clone(), kind: PhantomData })
+        .expects([Northbound::sweep_key()])
+        .triggered_by(K::trigger(&northbound.triggers))
+        .lease(LEASE)
+}
+
+pub struct Networks<K> {
+    northbound: Northbound,
+    kind: PhantomData<K>,
+}
+
+impl<K: NetworkObject> Reconciler for Networks<K> {
+    type Resource = K;
+
+    const FINALIZER: Option<&'static str> = Some(K::FINALIZER);
+
+    async fn reconcile(&self, network: &K, cx: &mut Context) -> Result<Next> {
+        let (spec, status) = network.parts();
+        let attempt = match Subnet::of(spec) {
+            Ok(subnet) => {
+                self.northbound
+                    .pursue(cx, Goal::Network { kind: K::KIND, name: name_of(cx.key()), subnet })
+                    .await
+            }
+            Err(invalid) => {
+                Ok(Outcome::Blocked(Obstacle { reason: Reason::InvalidSpec, note: invalid.to_string() }))
+            }
+        };
+        match &attempt {
+            Ok(Outcome::Reached(_)) => set_state(cx, CREATED, CREATED, "").await?,
+            // A network keeps working while its database is away.
+            Err(_) if status.is_some_and(|status| status.state == CREATED) => {}
+            failure => set_failure(cx, CREATE_FAILED, failure).await?,
+        }
+        Ok(report(cx, &attempt?))
+    }
+
+    async fn finalize(&self, network: &K, cx: &mut Context) -> Result<Cleanup> {
+        let subnet = Subnet::of(network.parts().0).ok();
+        let attempt = self
+            .northbound
+            .pursue(cx, Goal::NoNetwork { kind: K::KIND, name: name_of(cx.key()), subnet })
+            .await;
+        if let Ok(Outcome::Reached(_)) = attempt {
+            return Ok(Cleanup::Done);
+        }
+        set_failure(cx, DELETE_FAILED, &attempt).await?;
+        Ok(Cleanup::Pending(report(cx, &attempt?)))
+    }
+
+    /// There are rows left only if somebody removed the finalizer.
+    async fn gone(&self, key: &Key, _: Option<&K>, cx: &mut Context) -> Result<Next> {
+        if *key == Northbound::sweep_key() {
+            let is_ours = |subject: &Subject| {
+                matches!(
+                    (subject, K::KIND),
+                    (Subject::Network(_), Kind::Routed) | (Subject::ProviderNetwork(_), Kind::Provider)
+                )
+            };
+            return self.northbound.sweep(cx, is_ours).await;
+        }
+        self.northbound
+            .pursue(cx, Goal::NoNetwork { kind: K::KIND, name: name_of(key), subnet: None })
+            .await?;
+        Ok(Next::Idle)
+    }
+}
+
+async fn set_failure(cx: &Context, state: &str, attempt: &Result<Outcome>) -> Result<()> {
+    match attempt {
+        Ok(Outcome::Blocked(obstacle)) => {
+            set_state(cx, state, obstacle.reason.as_str(), &obstacle.note).await
+        }
+        Ok(Outcome::Reached(_) | Outcome::Pending(_)) => Ok(()),
+        Err(error) => set_state(cx, state, "DatabaseError", error).await,
+    }
+}
+
+async fn set_state(cx: &Context, state: &str, reason: &str, message: impl Display) -> Result<()> {
+    let ready = cx.condition("Ready", state == CREATED, reason, message);
+    cx.set_status(&NetworkStatus { state: state.to_owned(), conditions: vec![ready] }).await.map(drop)
+}

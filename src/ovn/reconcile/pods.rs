@@ -1,0 +1,69 @@
+//! Ports for each pod, and the reply that tells the CNI plugin about them.
+
+use kube::ResourceExt;
+use kubecast_actors::{Cache, Context, Controller, Key, Next, Reconciler, Result, Verb};
+use serde_json::json;
+
+use super::{LEASE, name_of, report};
+use crate::ovn::backend::Northbound;
+use crate::ovn::names::Subject;
+use crate::ovn::plan::{Goal, Obstacle, Outcome, Ports};
+use crate::ovn::pod::{Need, Pod};
+use crate::ovn::reply;
+use crate::ovn::request::Mode;
+
+pub fn pods(northbound: &Northbound, mode: Mode) -> Controller<Pods> {
+    Controller::new("ovn-pods", Pods { northbound: northbound.clone(), mode })
+        .cache(Cache::new().trim(Pod::trim))
+        .only(move |pod| pod.need(mode) != Need::Nothing)
+        .expects([Northbound::sweep_key()])
+        .triggered_by(&northbound.triggers.pods)
+        .permits::<Pod>([Verb::Get, Verb::Patch])
+        .concurrency(64)
+        .lease(LEASE)
+}
+
+pub struct Pods {
+    northbound: Northbound,
+    mode: Mode,
+}
+
+impl Reconciler for Pods {
+    type Resource = Pod;
+
+    async fn reconcile(&self, pod: &Pod, cx: &mut Context) -> Result<Next> {
+        let name = name_of(cx.key());
+        let with = |ports| Goal::Pod { name: name.clone(), uid: pod.uid().unwrap_or_default(), ports };
+        let (goal, fault) = match pod.need(self.mode) {
+            Need::Ports(ports) => (with(ports), None),
+            Need::BadReply(invalid) => (with(Ports::Unchanged), Some(Obstacle::bad_reply(&invalid))),
+            Need::BadRequest(invalid) => (Goal::NoPod(name), Some(Obstacle::bad_request(&invalid))),
+            Need::Nothing => (Goal::NoPod(name), None),
+        };
+        if let Some(fault) = fault {
+            report(cx, &Outcome::Blocked(fault));
+        }
+        let outcome = self.northbound.pursue(cx, goal).await?;
+        if let Outcome::Reached(interfaces) = &outcome
+            && !interfaces.is_empty()
+        {
+            let annotations = json!({reply::ANNOTATION: reply::encode(interfaces)});
+            cx.merge_patch(pod, &json!({"metadata": {"annotations": annotations}})).await?;
+        }
+        Ok(report(cx, &outcome))
+    }
+
+    async fn gone(&self, key: &Key, last: Option<&Pod>, cx: &mut Context) -> Result<Next> {
+        if *key == Northbound::sweep_key() {
+            return self.northbound.sweep(cx, |subject| matches!(subject, Subject::Pod(_))).await;
+        }
+        // Another replica may have wired a pod that our cache has yet to show, so absence there is no proof.
+        if last.is_none()
+            && cx.fetch::<Pod>(key).await?.is_some_and(|pod| pod.need(self.mode) != Need::Nothing)
+        {
+            return Ok(Next::Idle);
+        }
+        self.northbound.pursue(cx, Goal::NoPod(name_of(key))).await?;
+        Ok(Next::Idle)
+    }
+}
