@@ -39,14 +39,14 @@ impl Command {
 
 /// The form of a report.
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
-enum Output {
+pub(super) enum Output {
     #[default]
     Text,
     Json,
 }
 
 impl Output {
-    fn print(self, report: &(impl Display + Serialize)) -> anyhow::Result<()> {
+    pub(super) fn print(self, report: &(impl Display + Serialize)) -> anyhow::Result<()> {
         let text = match self {
             Self::Text => report.to_string(),
             Self::Json => serde_json::to_string_pretty(report)? + "\n",

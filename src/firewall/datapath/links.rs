@@ -107,9 +107,10 @@ impl Link {
     }
 }
 
-pub fn detach_all(pins: &Pins) -> Result<()> {
-    Link::all(pins)?.iter().try_for_each(Link::detach)?;
-    pins::unpin_all_but(&pins.links(), &[])
+pub fn detach_all(pins: &Pins) -> Result<usize> {
+    let links = Link::all(pins)?;
+    links.iter().try_for_each(Link::detach)?;
+    pins::unpin_all_but(&pins.links(), &[]).map(|()| links.len())
 }
 
 /// A device's link, once it runs this version's program.

@@ -66,25 +66,32 @@ pub struct Datapath {
 }
 
 impl Datapath {
-    /// Takes over whatever is pinned, and changes none of it.
-    pub fn adopt(settings: Settings) -> Self {
-        let pins = &settings.pins;
-        let manifest = Manifest::read(pins).unwrap_or_else(|error| {
-            tracing::warn!("the counters of rules start again from zero: {error:#}");
-            Manifest::default()
-        });
+    /// A datapath that has yet to look at the kernel.
+    pub fn new(settings: Settings) -> Self {
         Self {
+            settings,
             wanted: None,
             refusal: None,
             programs: None,
             installed: None,
-            manifest,
+            manifest: Manifest::default(),
             manifest_is_pinned: false,
             retired: RuleNumbers::default(),
-            ring: pins.open(Pinned::Events).ok(),
-            detached: pins.is_detached(),
-            settings,
+            ring: None,
+            detached: false,
         }
+    }
+
+    /// Starts afresh from whatever is pinned, and changes none of it.
+    pub fn adopt(&mut self) {
+        *self = Self::new(self.settings.clone());
+        let pins = &self.settings.pins;
+        match Manifest::read(pins) {
+            Ok(manifest) => self.manifest = manifest,
+            Err(error) => tracing::warn!("the counters of rules start again from zero: {error:#}"),
+        }
+        self.ring = pins.open(Pinned::Events).ok();
+        self.detached = pins.is_detached();
     }
 
     /// Compiles rules for [`Self::sync`]. Rules that are refused leave the earlier ones wanted.

@@ -117,10 +117,10 @@ impl Pins {
         unpin_all_but(&self.maps(), &current)
     }
 
-    /// Takes the firewall out of the kernel. The caller has the lock.
-    pub(super) fn clear(&self) -> Result<()> {
-        links::detach_all(self)?;
-        unpin_all_but(&self.maps(), &[])
+    /// Takes the firewall out of the kernel, and says how many links that removed. The caller has the lock.
+    pub(super) fn clear(&self) -> Result<usize> {
+        let links = links::detach_all(self)?;
+        unpin_all_but(&self.maps(), &[]).map(|()| links)
     }
 
     fn marker(&self) -> PathBuf {
@@ -131,8 +131,8 @@ impl Pins {
         self.marker().exists()
     }
 
-    /// Takes the firewall out of the kernel, and keeps agents from putting it back.
-    pub fn detach(&self) -> Result<()> {
+    /// Takes the firewall out of the kernel, and keeps agents from putting it back. Counts the links.
+    pub fn detach(&self) -> Result<usize> {
         let _lock = self.lock()?;
         fs::create_dir_all(self.marker()).with_context(|| self.unusable())?;
         self.clear()

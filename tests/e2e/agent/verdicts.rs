@@ -49,7 +49,7 @@ impl Rig {
             filter_other_protocols,
             event_rate,
         };
-        let mut datapath = Datapath::adopt(settings);
+        let mut datapath = Datapath::new(settings);
         datapath.want(&NodeRules::default());
         assert_eq!(datapath.sync(&[]).message, None);
         Self { programs: Programs::new(&pins).unwrap(), pins, datapath }

@@ -1,0 +1,152 @@
+//! The firewall's metrics, read from the kernel at each scrape so that they are never stale.
+
+use std::{
+    fmt::Write,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use kubecast_ebpf::{packet::Defect, report::Counter};
+
+use crate::firewall::datapath::{Pins, Snapshot};
+
+pub async fn collect(pins: Pins, unprinted: Arc<AtomicU64>) -> String {
+    let read = async { tokio::task::spawn_blocking(move || Snapshot::read(&pins)).await? };
+    match read.await {
+        Ok(snapshot) => render(&snapshot, unprinted.load(Ordering::Relaxed)),
+        Err(error) => {
+            tracing::warn!("a scrape lacks the firewall's metrics: {error:#}");
+            String::new()
+        }
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+fn render(snapshot: &Snapshot, unprinted: u64) -> String {
+    let mut text = Exposition::default();
+    let totals = &snapshot.totals;
+    let plain = |value| [(Labels::new(), value)];
+
+    // Upstream declares these as gauges, and dashboards may rely on that.
+    for (verb, done, counter) in [("allow", "passed", totals.allowed), ("deny", "dropped", totals.denied)] {
+        let name = format!("ingressnodefirewall_node_packet_{verb}");
+        text.family(
+            &format!("{name}_total"),
+            "gauge",
+            &format!("Packets that a rule {done}."),
+            plain(counter.packets),
+        );
+        text.family(
+            &format!("{name}_bytes"),
+            "gauge",
+            &format!("Bytes that a rule {done}."),
+            plain(counter.bytes),
+        );
+    }
+
+    let by_rule = |value: fn(&Counter) -> u64| {
+        snapshot.rules.iter().map(move |(rule, counter)| {
+            let labels = vec![
+                ("policy", rule.policy.as_deref().unwrap_or_default().into()),
+                ("order", rule.order.to_string()),
+                ("match", rule.matcher.to_string()),
+                ("action", rule.action.to_string()),
+                ("mode", if rule.audit { "audit" } else { "enforce" }.into()),
+            ];
+            (labels, value(counter))
+        })
+    };
+    let by_reason = |reason: &str, value| (vec![("reason", reason.into())], value);
+    text.counter(
+        "rule_packets",
+        "Packets that a rule decided, or would have dropped.",
+        by_rule(|it| it.packets),
+    );
+    text.counter("rule_bytes", "Bytes that a rule decided, or would have dropped.", by_rule(|it| it.bytes));
+    text.counter(
+        "audited_packets",
+        "Packets that an audited policy would have dropped.",
+        plain(totals.audited.packets),
+    );
+    text.counter(
+        "malformed_packets",
+        "Packets dropped because rules could not be matched against them.",
+        Defect::ALL
+            .iter()
+            .zip(totals.defective)
+            .map(|(defect, counter)| by_reason(defect.name(), counter.packets)),
+    );
+    let lost = [
+        ("rate_limit", totals.events_limited),
+        ("ring_full", totals.events_overflowed),
+        ("output", unprinted),
+    ];
+    text.counter(
+        "events_lost",
+        "Drop events that were not printed.",
+        lost.map(|(reason, count)| by_reason(reason, count)),
+    );
+
+    let interfaces =
+        snapshot.interfaces.iter().map(|(it, _)| (vec![("interface", it.name.clone())], it.enforced.into()));
+    text.family(
+        "kubecast_firewall_interface_enforced",
+        "gauge",
+        "1 if the interface's rules are in force.",
+        interfaces,
+    );
+    text.family(
+        "kubecast_firewall_detached",
+        "gauge",
+        "1 while the firewall is detached by hand.",
+        plain(snapshot.detached.into()),
+    );
+    text.0
+}
+
+/// Prometheus text. The `metrics` crate cannot remove the series of a rule that is gone.
+#[derive(Default)]
+struct Exposition(String);
+
+impl Exposition {
+    fn counter(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) {
+        self.family(&format!("kubecast_firewall_{name}_total"), "counter", help, series);
+    }
+
+    fn family(
+        &mut self,
+        name: &str,
+        kind: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) {
+        let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        for (labels, value) in series {
+            let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            let labels: Vec<_> =
+                labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text))).collect();
+            let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+            let _ = writeln!(self.0, "{name}{labels} {value}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::firewall::api::InterfaceStatus;
+
+    #[test]
+    fn an_interfaces_name_stays_inside_its_label() {
+        let odd = InterfaceStatus { name: "a\"} 1\n\\".into(), ..InterfaceStatus::default() };
+        let text = render(&Snapshot { interfaces: vec![(odd, None)], ..Snapshot::default() }, 0);
+        assert!(
+            text.lines()
+                .any(|line| line == r#"kubecast_firewall_interface_enforced{interface="a\"} 1\n\\"} 0"#),
+            "{text}"
+        );
+    }
+}

@@ -1,0 +1,159 @@
+//! The map owner: the one actor that changes the kernel.
+//!
+//! It follows interfaces by itself, so that a late one is closed even while the API server is away.
+
+use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
+
+use kubecast_actors::{Backend, Error, Handle, Mailbox, Reply, Result, Trigger};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    sync::{Mutex, Notify, broadcast},
+    time::{Instant, MissedTickBehavior},
+};
+
+use super::monitor::Lookup;
+use crate::firewall::{
+    api::Enforcement,
+    datapath::{Datapath, DropEvent, Settings},
+    rules::NodeRules,
+};
+
+/// How soon `detach` and its undoing are noticed.
+const GLANCE: Duration = Duration::from_secs(1);
+/// How often links are checked when nothing tells of a change, as when a program jumps a TCX chain.
+const INSPECTION: Duration = Duration::from_secs(10);
+/// The most events passed on before other work gets a turn.
+const EVENT_BATCH: usize = 256;
+
+pub enum Request {
+    Enforce(NodeRules, Reply<Result<Enforcement>>),
+    TearDown(Reply<Result<()>>),
+}
+
+pub struct MapOwner {
+    /// Outlives each life only so that the next one waits for a blocking call that is still under way.
+    datapath: Arc<Mutex<Datapath>>,
+    monitor: Handle<Lookup>,
+    links_changed: Arc<Notify>,
+    status_changed: Trigger,
+    events: broadcast::Sender<Arc<DropEvent>>,
+}
+
+/// What one life of the owner knows.
+#[derive(Default)]
+struct Life {
+    /// Whether there are rules to keep in force.
+    enforcing: bool,
+    reported: Option<Enforcement>,
+    last_sync: Option<Instant>,
+    ring: Option<AsyncFd<OwnedFd>>,
+}
+
+impl Backend for MapOwner {
+    type Message = Request;
+
+    async fn serve(&self, mut mailbox: Mailbox<Request>) -> Result<()> {
+        let mut life = Life::default();
+        self.blocking(Datapath::adopt).await?;
+        self.watch_ring(&mut life).await?;
+        let mut glance = tokio::time::interval(GLANCE);
+        glance.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                request = mailbox.recv() => self.answer(request, &mut life).await?,
+                () = self.links_changed.notified(), if life.enforcing => self.resync(&mut life).await,
+                _ = glance.tick(), if life.enforcing => {
+                    let due = life.last_sync.is_none_or(|last| last.elapsed() >= INSPECTION);
+                    if due || self.datapath.lock().await.is_disturbed() {
+                        self.resync(&mut life).await;
+                    }
+                }
+                Some(ready) = async { Some(life.ring.as_ref()?.readable().await) } => {
+                    if self.pass_on_events().await < EVENT_BATCH {
+                        ready?.clear_ready();
+                    }
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+    }
+}
+
+impl MapOwner {
+    pub fn new(
+        settings: Settings,
+        monitor: Handle<Lookup>,
+        links_changed: Arc<Notify>,
+        status_changed: Trigger,
+        events: broadcast::Sender<Arc<DropEvent>>,
+    ) -> Self {
+        let datapath = Arc::new(Mutex::new(Datapath::new(settings)));
+        Self { datapath, monitor, links_changed, status_changed, events }
+    }
+
+    async fn answer(&self, request: Request, life: &mut Life) -> Result<()> {
+        match request {
+            Request::Enforce(rules, reply) => {
+                self.blocking(move |datapath| datapath.want(&rules)).await?;
+                life.enforcing = true;
+                reply.send(self.sync(life).await);
+            }
+            Request::TearDown(reply) => {
+                self.pass_on_events().await;
+                *life = Life::default();
+                let result = self.blocking(Datapath::tear_down).await?;
+                reply.send(result.map_err(|error| Error::msg(format!("{error:#}"))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs unasked, and has the reconciler report any difference.
+    async fn resync(&self, life: &mut Life) {
+        let before = life.reported.clone();
+        if self.sync(life).await.ok() != before {
+            self.status_changed.wake_all();
+        }
+    }
+
+    async fn sync(&self, life: &mut Life) -> Result<Enforcement> {
+        let before = life.reported.take();
+        life.last_sync = Some(Instant::now());
+        let names = self.datapath.lock().await.interfaces();
+        let devices = self.monitor.call(|reply| Lookup { names, reply }).await?;
+        let enforcement = self.blocking(move |datapath| datapath.sync(&devices)).await?;
+        self.watch_ring(life).await?;
+        if before.as_ref() != Some(&enforcement) {
+            tracing::info!(
+                digest = enforcement.digest,
+                "{}",
+                enforcement.summary.as_deref().unwrap_or_default()
+            );
+        }
+        life.reported = Some(enforcement.clone());
+        Ok(enforcement)
+    }
+
+    /// Any sync may have made or dropped the ring.
+    async fn watch_ring(&self, life: &mut Life) -> Result<()> {
+        let fd = self.datapath.lock().await.event_fd().map(|fd| fd.try_clone_to_owned()).transpose()?;
+        life.ring = fd.map(|fd| AsyncFd::with_interest(fd, Interest::READABLE)).transpose()?;
+        Ok(())
+    }
+
+    async fn pass_on_events(&self) -> usize {
+        let mut datapath = self.datapath.lock().await;
+        let events = std::iter::from_fn(|| datapath.next_event()).take(EVENT_BATCH);
+        // Sending never waits, and fails only when nobody listens.
+        events.map(|event| self.events.send(Arc::new(event))).count()
+    }
+
+    /// Runs system calls, or the compiler, off the async workers.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Datapath) -> T + Send + 'static,
+    ) -> Result<T> {
+        let mut datapath = self.datapath.clone().lock_owned().await;
+        Ok(tokio::task::spawn_blocking(move || work(&mut datapath)).await?)
+    }
+}
