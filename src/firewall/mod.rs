@@ -8,10 +8,11 @@ pub mod datapath;
 #[cfg(test)]
 mod fixtures;
 pub mod merge;
-pub mod operator;
+mod operator;
 pub mod policy;
 pub mod rules;
 pub mod selector;
 
 pub use api::crds;
 pub use commands::Command;
+pub use operator::{Options, register};

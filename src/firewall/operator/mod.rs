@@ -1,5 +1,91 @@
 //! The firewall's part of `kubecast operator`.
+//!
+//! | Controller | Runs for | Writes |
+//! |---|---|---|
+//! | `firewall-nodes` | each Node | its NodeState |
+//! | `firewall-policies` | each policy | its status |
+//! | `firewall-config` | the Config | the agents' DaemonSet |
+//! | `firewall-certificate` | the webhook's configuration | its CA bundle, and the Secret |
 
-pub mod daemon_set;
-pub mod keyring;
-pub mod progress;
+mod certificate;
+mod config;
+mod daemon_set;
+mod keyring;
+mod node_states;
+mod policy_status;
+mod progress;
+mod views;
+mod webhook;
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::value_parser;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kubecast_actors::{Certificate, Manager, Verb, Webhook};
+
+use self::{certificate::Issuer, config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
+
+/// Upstream's Lease, so that its operator and ours never both write.
+const LEASE: &str = "d902e78d.ingress-nodefw";
+
+/// The flags of the firewall's controllers.
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Firewall")]
+pub struct Options {
+    /// The image of the agents that an IngressNodeFirewallConfig brings up
+    #[arg(long, env = "DAEMONSET_IMAGE", value_name = "IMAGE")]
+    agent_image: Option<String>,
+    /// How long to wait for an agent to remove its rules before giving up on it
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u64).range(1..=86_400))]
+    teardown_timeout: u64,
+    /// Serve the admission webhook
+    #[arg(long)]
+    enable_webhook: bool,
+    /// Where to serve the webhook
+    #[arg(long, value_name = "ADDRESS", default_value = "[::]:9443")]
+    webhook_bind_address: SocketAddr,
+    /// The ValidatingWebhookConfiguration to issue a certificate for
+    #[arg(long, value_name = "NAME", default_value = "kubecast")]
+    webhook_configuration: String,
+    /// How often to replace the webhook's certificate
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value_t = 30 * 86_400,
+        value_parser = value_parser!(u64).range(1..=keyring::MAX_PERIOD.as_secs()),
+    )]
+    webhook_cert_rotation: u64,
+    /// Serve tls.crt and tls.key from this folder, and issue no certificate
+    #[arg(long, value_name = "FOLDER")]
+    webhook_cert_dir: Option<PathBuf>,
+}
+
+/// Adds the firewall's controllers, and its webhook if that is enabled.
+pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow::Result<Manager> {
+    let teardown_timeout = Duration::from_secs(options.teardown_timeout);
+    let nodes = NodeStates { namespace: namespace.to_owned(), teardown_timeout };
+    let image = options.agent_image.clone().filter(|image| !image.is_empty());
+    let agents = Agents { namespace: namespace.to_owned(), image, teardown_timeout };
+    // The webhook cannot declare what it reads, so a controller does it.
+    let policies = PolicyStatus::controller(namespace)
+        .permits::<EndpointSlice>(options.enable_webhook.then_some(Verb::Get));
+    let mut manager = manager
+        .controller(nodes.controller().lease(LEASE))
+        .controller(policies.lease(LEASE))
+        .controller(agents.controller().lease(LEASE));
+    if !options.enable_webhook {
+        return Ok(manager);
+    }
+
+    let certificate =
+        options.webhook_cert_dir.as_ref().map_or_else(Certificate::new, Certificate::from_directory);
+    if options.webhook_cert_dir.is_none() {
+        let period = Duration::from_secs(options.webhook_cert_rotation);
+        let issuer = Issuer { namespace: namespace.to_owned(), period, served: certificate.clone() };
+        manager = manager.controller(issuer.controller(&options.webhook_configuration));
+    }
+    Ok(manager.webhook(
+        Webhook::new(options.webhook_bind_address, certificate).validate(webhook::PATH, webhook::validate),
+    ))
+}

@@ -1,0 +1,121 @@
+//! Keeps each policy's status.
+
+use std::{
+    collections::HashMap,
+    sync::Once,
+    time::{Duration, Instant},
+};
+
+use kube::ResourceExt;
+use kubecast_actors::{Context, Controller, Next, Reconciler, Result};
+
+use super::{
+    progress::{Obstacle, Progress},
+    views::{self, CachedPolicy, Node, StateSummary},
+};
+use crate::firewall::{
+    api::{FirewallStatus, provenance::PolicyRecord},
+    policy::Policy,
+};
+
+/// The least time between two writes that only move the count, as during a rollout to many nodes.
+const PACE: Duration = Duration::from_secs(1);
+
+pub struct PolicyStatus {
+    pruning_noticed: Once,
+}
+
+impl PolicyStatus {
+    pub fn controller(namespace: &str) -> Controller<Self> {
+        Controller::new("firewall-policies", Self { pruning_noticed: Once::new() })
+            .cache(views::policies())
+            .cache(views::nodes())
+            .cache(views::node_states(namespace))
+    }
+}
+
+/// What was last reported.
+#[derive(Default)]
+struct Reported {
+    at: Option<Instant>,
+    /// The version, whether it was installed everywhere, and its `syncStatus`. A change here never waits.
+    headline: (PolicyRecord, bool, Option<&'static str>),
+    trouble: Option<(String, String)>,
+}
+
+impl Reconciler for PolicyStatus {
+    type Resource = CachedPolicy;
+
+    async fn reconcile(&self, cached: &CachedPolicy, cx: &mut Context) -> Result<Next> {
+        let policy = cached.policy();
+        let nodes = cx.list::<Node>().complete()?;
+        let states = cx.list::<StateSummary>().complete()?;
+        let reports: HashMap<_, _> = states
+            .iter()
+            .filter_map(|state| Some((state.metadata.name.as_deref()?, state.report()?)))
+            .collect();
+        let selected = nodes.iter().filter(|node| policy.selects(node.labels()));
+        let names = selected.filter_map(|node| node.metadata.name.as_deref());
+        let progress = Progress::of(policy, names.map(|name| (name, reports.get(name).copied())));
+
+        let headline = (policy.record(None), progress.obstacle.is_none(), progress.sync_status);
+        let reported = cx.state::<Reported>();
+        let wait = reported.at.and_then(|at| PACE.checked_sub(at.elapsed()));
+        if let Some(wait) = wait.filter(|_| reported.headline == headline) {
+            return Ok(Next::After(wait));
+        }
+
+        let mut status = status(policy, &progress, cx);
+        status.sync_status = status.sync_status.or_else(|| cached.status.as_ref()?.sync_status.clone());
+        let written = cx.set_status(&status).await?;
+        let stored = cx.get::<CachedPolicy>(&policy.name)?;
+        let stored = stored
+            .filter(|stored| stored.metadata.resource_version.as_deref() == Some(written.resource_version()));
+        if stored.is_some_and(|stored| stored.status.as_ref().is_none_or(|status| status.summary.is_none())) {
+            self.pruning_noticed.call_once(|| {
+                tracing::warn!(
+                    "the installed CRDs drop kubecast's extra fields. Policies are enforced all the same, but there \
+                     is no Enforced condition, no node count, no report from the agents, and no hook or \
+                     filterOtherProtocols in the Config. To get them, apply the output of `kubecast crds`"
+                );
+            });
+        }
+
+        // An Event says it even where the CRD has no place for conditions.
+        let trouble = trouble(&progress);
+        if let Some((reason, note)) = trouble.as_ref().filter(|_| cx.state::<Reported>().trouble != trouble) {
+            cx.warn(reason, note);
+        }
+        let at = written.changed().then(Instant::now);
+        *cx.state() = Reported { at, headline, trouble };
+        Ok(Next::Idle)
+    }
+}
+
+/// What went wrong in the merge, as an Event's reason and note.
+fn trouble(progress: &Progress) -> Option<(String, String)> {
+    match &progress.obstacle {
+        Some((obstacle @ Obstacle::Merge(_), details)) => Some((obstacle.reason(), details.clone())),
+        _ => progress.contested.clone().map(|details| ("Contested".to_owned(), details)),
+    }
+}
+
+fn status(policy: &Policy, progress: &Progress, cx: &Context) -> FirewallStatus {
+    let summary = progress.summary(policy.audit);
+    let kind = if policy.audit { "Auditing" } else { "Enforced" };
+    let mut conditions = vec![match (&progress.obstacle, &progress.contested) {
+        (Some((obstacle, details)), _) => cx.condition(kind, false, &obstacle.reason(), details),
+        (None, Some(details)) => cx.condition(kind, true, "Contested", details),
+        (None, None) => cx.condition(kind, true, "Installed", &summary),
+    }];
+    if policy.audit {
+        conditions.insert(0, cx.condition("Enforced", false, "AuditMode", "the policy only counts and logs"));
+    }
+    FirewallStatus {
+        sync_status: progress.sync_status.map(str::to_owned),
+        summary: Some(summary),
+        selected_nodes: progress.selected.try_into().ok(),
+        installed_nodes: progress.installed.try_into().ok(),
+        conditions,
+    }
+}

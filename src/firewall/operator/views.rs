@@ -1,0 +1,112 @@
+//! What the firewall's controllers cache. They declare the same views, and so share one watch for each.
+
+use std::sync::{Arc, OnceLock};
+
+use k8s_openapi::api::core::v1::{self as core, Pod};
+use kube::{
+    Resource, ResourceExt,
+    core::{ObjectMeta, PartialObjectMeta},
+};
+use kubecast_actors::{Cache, Index};
+use serde::{Deserialize, Serialize};
+
+use super::{daemon_set, progress::NodeReport};
+use crate::firewall::{
+    api::{
+        AGENT_FINALIZER, CONFIG_NAME, Config, Firewall, FirewallSpec, FirewallStatus, NodeState,
+        NodeStateStatus, provenance::Provenance,
+    },
+    policy::Policy,
+};
+
+/// A node's name and labels.
+pub type Node = PartialObjectMeta<core::Node>;
+
+pub fn nodes() -> Cache<Node> {
+    Cache::<Node>::new().trim(|node| node.metadata.annotations = None).keep_decoded()
+}
+
+/// A policy that is read once for all the nodes that it selects.
+#[derive(Default, Resource, Serialize, Deserialize)]
+#[resource(inherit = Firewall)]
+#[serde(default)]
+pub struct CachedPolicy {
+    pub metadata: ObjectMeta,
+    spec: FirewallSpec,
+    pub status: Option<FirewallStatus>,
+    #[serde(skip)]
+    read: OnceLock<Arc<Policy>>,
+}
+
+impl CachedPolicy {
+    pub fn policy(&self) -> &Arc<Policy> {
+        self.read.get_or_init(|| Arc::new(Policy::from_parts(&self.metadata, &self.spec)))
+    }
+}
+
+pub fn policies() -> Cache<CachedPolicy> {
+    Cache::new().keep_decoded()
+}
+
+/// A NodeState without its spec, which can be over a megabyte on each of thousands of nodes.
+#[derive(Default, Resource, Serialize, Deserialize)]
+#[resource(inherit = NodeState)]
+#[serde(default)]
+pub struct StateSummary {
+    pub metadata: ObjectMeta,
+    pub status: NodeStateStatus,
+    #[serde(skip)]
+    provenance: OnceLock<Provenance>,
+}
+
+impl StateSummary {
+    /// Nothing for one that is being deleted, as its rules are on their way out.
+    pub fn report(&self) -> Option<NodeReport<'_>> {
+        let provenance = self.provenance.get_or_init(|| {
+            let Provenance { digest, policies, .. } = Provenance::of(&self.metadata).unwrap_or_default();
+            Provenance { digest, policies, ..Provenance::default() }
+        });
+        self.metadata.deletion_timestamp.is_none().then(|| NodeReport {
+            records: &provenance.policies,
+            wanted: &provenance.digest,
+            enforcement: self.status.enforcement.as_ref(),
+        })
+    }
+
+    /// Whether an agent may still have these rules in its kernel.
+    pub fn awaits_teardown(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            || self.finalizers().iter().any(|name| name == AGENT_FINALIZER)
+    }
+}
+
+pub fn node_states(namespace: &str) -> Cache<StateSummary> {
+    Cache::new().namespaces([namespace]).trimmed().keep_decoded()
+}
+
+/// Where an agent's pod runs.
+#[derive(Default, Resource, Serialize, Deserialize)]
+#[resource(inherit = Pod)]
+#[serde(default)]
+pub struct AgentPod {
+    pub metadata: ObjectMeta,
+    pub spec: Placement,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    pub node_name: Option<String>,
+}
+
+pub const PODS_BY_NODE: Index<AgentPod> =
+    Index::new("node", |pod| pod.spec.node_name.iter().cloned().collect());
+
+pub fn agent_pods(namespace: &str) -> Cache<AgentPod> {
+    let labels = daemon_set::POD_LABELS.into_iter().collect();
+    Cache::new().namespaces([namespace]).labels(labels).trimmed().index(&PODS_BY_NODE)
+}
+
+pub fn config(namespace: &str) -> Cache<Config> {
+    Cache::new().namespaces([namespace]).field("metadata.name", CONFIG_NAME)
+}
