@@ -26,6 +26,8 @@ pub enum Command {
                             kubecast firewall explain --node worker-1 --src 2001:db8::7 --protocol icmp --icmp-type 128"
     )]
     Explain(explain::Explain),
+    #[command(flatten)]
+    Node(super::agent::Command),
 }
 
 impl Command {
@@ -33,6 +35,7 @@ impl Command {
         match self {
             Self::Check(check) => check.run(),
             Self::Explain(explain) => explain.run().await,
+            Self::Node(command) => command.run().await,
         }
     }
 }
