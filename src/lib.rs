@@ -4,6 +4,8 @@
 #![doc(hidden)]
 
 pub mod bgp;
+mod bind_address;
+pub mod cli;
 pub mod firewall;
 pub mod ovn;
 pub mod rmd;

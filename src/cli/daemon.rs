@@ -1,0 +1,154 @@
+//! The two long-running commands, and the flags that they share.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use kube::{Config, config::Kubeconfig};
+use kubecast_actors::{Election, Manager};
+
+use super::{controllers, logging, print};
+use crate::{
+    bind_address::{BindAddress, bind_address},
+    firewall::agent,
+};
+
+pub(super) const OPERATOR_DEBUG_PORT: u16 = 39202;
+pub(super) const AGENT_DEBUG_PORT: u16 = 39402;
+
+#[derive(Args)]
+#[group(skip)]
+pub(super) struct Operator {
+    /// The controllers to run
+    #[arg(long, value_delimiter = ',', value_name = "NAMES", default_value = "firewall")]
+    controllers: Vec<controllers::Name>,
+    /// Run each controller under its Lease, so that there can be several replicas
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", value_name = "BOOL", action = clap::ArgAction::Set)]
+    leader_elect: bool,
+    /// How long an unrenewed Lease is respected
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u16).range(2..))]
+    lease_seconds: u16,
+    /// Spread firewall nodes, UPFs and RMD polling over the replicas in this many shards; implies --leader-elect
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    shards: u16,
+    /// Where to serve /metrics; 0 turns it off
+    #[arg(long, value_name = "ADDRESS", default_value = ":39201", value_parser = bind_address)]
+    metrics_bind_address: BindAddress,
+    /// Where to serve /healthz and /readyz; 0 turns them off
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081", value_parser = bind_address)]
+    health_probe_bind_address: BindAddress,
+    /// The loopback port that `tree` and `why` ask; 0 picks a free one
+    #[arg(long, value_name = "PORT", env = "KUBECAST_DEBUG_PORT", default_value_t = OPERATOR_DEBUG_PORT)]
+    debug_port: u16,
+    #[command(flatten)]
+    shared: Shared,
+    #[command(flatten)]
+    options: controllers::Options,
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub(super) struct Agent {
+    /// Where to serve /metrics; 0 turns it off
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:39401", value_parser = bind_address)]
+    metrics_bind_address: BindAddress,
+    /// Where to serve /healthz and /readyz; 0 turns them off
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:39400", value_parser = bind_address)]
+    health_probe_bind_address: BindAddress,
+    /// The loopback port that `tree` and `why` ask; 0 picks a free one
+    #[arg(long, value_name = "PORT", env = "KUBECAST_DEBUG_PORT", default_value_t = AGENT_DEBUG_PORT)]
+    debug_port: u16,
+    #[command(flatten)]
+    shared: Shared,
+    #[command(flatten)]
+    options: agent::Options,
+}
+
+#[derive(Args)]
+#[group(skip)]
+struct Shared {
+    /// Where kubecast keeps its own objects
+    #[arg(long, env = "NAMESPACE", default_value = "kubecast", value_parser = namespace)]
+    namespace: String,
+    /// The cluster to use [default: KUBECONFIG, ~/.kube/config, or the pod's account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// How to write the log, which RUST_LOG filters
+    #[arg(long, value_name = "FORMAT", env = "KUBECAST_LOG_FORMAT", default_value = "text")]
+    log_format: logging::Format,
+    /// Print the roles and bindings that this command line needs for a service account, and exit
+    #[arg(long, value_name = "[NAMESPACE/]ACCOUNT")]
+    print_rbac: Option<String>,
+}
+
+impl Operator {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        logging::start(self.shared.log_format);
+        let namespace = &self.shared.namespace;
+        let mut manager = controllers::register(&self.controllers, &self.options, namespace)?;
+        if self.leader_elect || self.shards > 1 {
+            manager = manager.election(
+                Election::new(namespace).shards(self.shards.into()).lease_seconds(self.lease_seconds),
+            );
+        }
+        self.shared
+            .run(
+                manager.debug_port(self.debug_port),
+                self.metrics_bind_address,
+                self.health_probe_bind_address,
+            )
+            .await
+    }
+}
+
+impl Agent {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        logging::start(self.shared.log_format);
+        let manager = agent::register(Manager::new(), &self.options, &self.shared.namespace)?;
+        self.shared
+            .run(
+                manager.debug_port(self.debug_port),
+                self.metrics_bind_address,
+                self.health_probe_bind_address,
+            )
+            .await
+    }
+}
+
+impl Shared {
+    async fn run(
+        &self,
+        mut manager: Manager,
+        metrics: BindAddress,
+        health: BindAddress,
+    ) -> anyhow::Result<()> {
+        if let Some(account) = &self.print_rbac {
+            let (namespace, account) = account.split_once('/').unwrap_or((&self.namespace, account));
+            return print(&serde_json::to_string_pretty(&manager.rbac().manifests(namespace, account))?);
+        }
+        if let Some(file) = &self.kubeconfig {
+            let load = async {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await
+            };
+            manager = manager
+                .config(load.await.with_context(|| format!("cannot use --kubeconfig {}", file.display()))?);
+        }
+        if let Some(address) = metrics.resolve() {
+            manager = manager.metrics_address(address);
+        }
+        if let Some(address) = health.resolve() {
+            manager = manager.health_address(address);
+        }
+        tracing::info!("kubecast {} is starting in namespace {}", env!("CARGO_PKG_VERSION"), self.namespace);
+        manager.run().await.map_err(|error| anyhow!("{error}"))
+    }
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_label = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    if is_label && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-') {
+        Ok(text.to_owned())
+    } else {
+        Err("a namespace is 1 to 63 lower-case letters, digits and inner dashes")
+    }
+}
