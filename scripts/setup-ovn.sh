@@ -32,12 +32,13 @@ link_to() {
   for name in "${programs[@]}"; do
     path=$(program_in "$prefix" "$name") || return 1
     rm -f "$cache/bin/$name"
-    {
-      echo '#!/usr/bin/env bash'
-      [[ -z $libraries ]] || printf 'export LD_LIBRARY_PATH=%q\n' "$libraries"
-      printf 'exec %q "$@"\n' "$path"
-    } >"$cache/bin/$name"
-    chmod +x "$cache/bin/$name"
+    # A link where that is enough: the benchmark times ovn-nbctl, and must not time a shell with it.
+    if "$path" --version >/dev/null 2>&1; then
+      ln -s "$path" "$cache/bin/$name"
+    else
+      printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$path" >"$cache/bin/$name"
+      chmod +x "$cache/bin/$name"
+    fi
   done
   for name in "${schemas[@]}"; do ln -sf "$prefix/share/ovn/$name" "$cache/share/ovn/$name"; done
   works
