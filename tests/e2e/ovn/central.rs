@@ -3,24 +3,16 @@
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::support::Daemon;
+
 /// A row's columns as text: a set as its members, a map as its `key=value` pairs, separated by spaces.
 pub type Row = BTreeMap<String, String>;
-
-/// A process that ends with its handle.
-struct Daemon(Child);
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
 
 pub struct Central {
     daemons: BTreeMap<String, Daemon>,
@@ -166,11 +158,11 @@ impl Central {
 
     fn spawn(&mut self, name: &str, program: &str, arguments: &[&str]) {
         let mut command = self.command(program);
-        command.args(arguments).arg("-vconsole:off").arg("-vsyslog:off");
+        command.args(arguments).arg("-vconsole:warn").arg("-vsyslog:off");
         command
             .arg(format!("--unixctl={}.ctl", self.path(name)))
             .arg(format!("--log-file={}.log", self.path(name)));
-        self.daemons.insert(name.to_owned(), Daemon(command.spawn().unwrap()));
+        self.daemons.insert(name.to_owned(), Daemon::spawn(command));
     }
 
     fn command(&self, program: &str) -> Command {

@@ -1,7 +1,11 @@
 //! The OVN controller, against private copies of ovsdb-server and ovn-northd.
 
 mod central;
+mod default_network;
 mod driver;
+mod on_request;
 mod ports;
+mod restart;
 mod topology;
 mod transport;
+mod world;
