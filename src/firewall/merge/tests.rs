@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::firewall::{
     api::Firewall,
-    fixtures::{firewall, hosts},
+    fixtures::{self, firewall, hosts},
     rules::{Action, MAX_CIDRS, MAX_RULES_PER_CIDR, RuleSet, enclosing},
 };
 
@@ -17,18 +17,8 @@ fn merged(firewalls: &[&Firewall], before: Option<&Merged>) -> Merged {
     merged
 }
 
-/// One line for each entry of the spec.
 fn lines(merged: &Merged) -> Vec<String> {
-    let rule = |rule: &Rule| format!("{} {} {}", rule.order, rule.action, rule.matcher);
-    let mut lines = Vec::new();
-    for (interface, rules) in &merged.rules.interfaces {
-        lines.extend(rules.groups().iter().map(|group| {
-            let cidrs: Vec<_> = group.cidrs.iter().map(ToString::to_string).collect();
-            let rules: Vec<_> = group.rules.enforced.iter().map(rule).collect();
-            format!("{interface} {}: {}", cidrs.join(" "), rules.join(", "))
-        }));
-    }
-    lines
+    fixtures::lines(&merged.rules)
 }
 
 fn setbacks(merged: &Merged) -> Vec<(&str, SetbackReason)> {

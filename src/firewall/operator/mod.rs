@@ -17,13 +17,15 @@ mod progress;
 mod views;
 mod webhook;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
+use anyhow::Context;
 use clap::value_parser;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kubecast_actors::{Certificate, Manager, Verb, Webhook};
 
 use self::{certificate::Issuer, config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
+use crate::bind_address::{BindAddress, bind_address};
 
 /// Upstream's Lease, so that its operator and ours never both write.
 const LEASE: &str = "d902e78d.ingress-nodefw";
@@ -43,8 +45,8 @@ pub struct Options {
     #[arg(long)]
     enable_webhook: bool,
     /// Where to serve the webhook
-    #[arg(long, value_name = "ADDRESS", default_value = "[::]:9443")]
-    webhook_bind_address: SocketAddr,
+    #[arg(long, value_name = "ADDRESS", default_value = ":9443", value_parser = bind_address)]
+    webhook_bind_address: BindAddress,
     /// The ValidatingWebhookConfiguration to issue a certificate for
     #[arg(long, value_name = "NAME", default_value = "kubecast")]
     webhook_configuration: String,
@@ -78,6 +80,10 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         return Ok(manager);
     }
 
+    let address = options
+        .webhook_bind_address
+        .resolve()
+        .context("--enable-webhook needs a --webhook-bind-address other than 0")?;
     let certificate =
         options.webhook_cert_dir.as_ref().map_or_else(Certificate::new, Certificate::from_directory);
     if options.webhook_cert_dir.is_none() {
@@ -85,7 +91,5 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         let issuer = Issuer { namespace: namespace.to_owned(), period, served: certificate.clone() };
         manager = manager.controller(issuer.controller(&options.webhook_configuration));
     }
-    Ok(manager.webhook(
-        Webhook::new(options.webhook_bind_address, certificate).validate(webhook::PATH, webhook::validate),
-    ))
+    Ok(manager.webhook(Webhook::new(address, certificate).validate(webhook::PATH, webhook::validate)))
 }

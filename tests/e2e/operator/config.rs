@@ -1,0 +1,201 @@
+//! The Config brings the agents up, and takes them down in order.
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::Api;
+use kubecast::firewall::api::{AGENT_FINALIZER, CONFIG_NAME, Config};
+use kubecast_actors::testing::{Fault, eventually, until};
+use serde_json::{Value, json};
+
+use super::world::{NAMESPACE, World, policy};
+
+const CONFIG: &str = "ingressnodefirewallconfig/ingressnodefirewallconfig";
+const AGENTS: &str = "daemonset/kubecast-agent";
+const IMAGE: &str = "--agent-image=example.com/kubecast:1";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_config_keeps_the_agents_and_removes_their_rules_before_them() {
+    let mut world = World::start().await;
+    world.start_operator(&[]).await;
+    world.apply(&config("other"));
+    world.apply(&config(CONFIG_NAME));
+    await_state(&world, "Degraded NoImage").await;
+    world.stop_operators();
+
+    let outage = world
+        .proxy
+        .inject(Fault::Status(500), |request| request.is_write() && request.path.contains("daemonsets"));
+    world.start_operator(&[IMAGE]).await;
+    await_state(&world, "Degraded ApplyFailed").await;
+    drop(outage);
+
+    conditions_follow_the_rollout(&world).await;
+    settings_reach_the_agents(&world).await;
+    a_narrower_selector_tears_down_first(&world).await;
+    deletion_is_ordered(&world).await;
+    unreachable_nodes_are_released(&mut world).await;
+
+    let other = Api::<Config>::namespaced(world.client.clone(), NAMESPACE).get("other").await.unwrap();
+    assert_eq!((other.status, other.metadata.finalizers), (None, None));
+}
+
+/// With no spec at all.
+fn config(name: &str) -> Value {
+    json!({ "apiVersion": "ingressnodefirewall.openshift.io/v1alpha1", "kind": "IngressNodeFirewallConfig", "metadata": { "name": name } })
+}
+
+async fn stored_config(world: &World) -> Option<Config> {
+    Api::namespaced(world.client.clone(), NAMESPACE).get_opt(CONFIG_NAME).await.unwrap()
+}
+
+/// Waits for the one true condition to have this type, reason and start of its message.
+async fn await_state(world: &World, wanted: &str) -> Config {
+    eventually(wanted, async || {
+        let config = stored_config(world).await?;
+        let conditions = &config.status.as_ref()?.conditions;
+        let types: Vec<_> = conditions.iter().map(|condition| condition.type_.as_str()).collect();
+        assert_eq!(types, ["Available", "Progressing", "Degraded"]);
+        let holding: Vec<_> = conditions.iter().filter(|condition| condition.status == "True").collect();
+        let [state] = holding[..] else { panic!("{conditions:?}") };
+        format!("{} {} {}", state.type_, state.reason, state.message)
+            .starts_with(wanted)
+            .then(|| config.clone())
+    })
+    .await
+}
+
+async fn agents(world: &World) -> Value {
+    json!(
+        Api::<DaemonSet>::namespaced(world.client.clone(), NAMESPACE)
+            .get_opt("kubecast-agent")
+            .await
+            .unwrap()
+    )
+}
+
+async fn pod_spec(world: &World) -> Value {
+    agents(world).await["spec"]["template"]["spec"].take()
+}
+
+/// Stands in for the DaemonSet controller.
+async fn roll_out(world: &World, updated: u32, ready: u32) {
+    let status = json!({
+        "observedGeneration": agents(world).await["metadata"]["generation"],
+        "desiredNumberScheduled": 2, "updatedNumberScheduled": updated, "numberReady": ready,
+    });
+    world.kubectl(&format!(
+        "patch {AGENTS} --subresource=status --type=merge -p {}",
+        json!({ "status": status })
+    ));
+}
+
+/// Stands in for an agent's pod and for the agent in it.
+async fn run_agent(world: &World, node: &str) {
+    let mut pod = agents(world).await["spec"]["template"].take();
+    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+    (pod["metadata"]["name"], pod["spec"]["nodeName"]) = (node.into(), node.into());
+    world.apply(&pod);
+    eventually("a NodeState", async || world.state(node).await).await;
+    set_finalizers(world, node, &[AGENT_FINALIZER]);
+}
+
+fn set_finalizers(world: &World, node: &str, finalizers: &[&str]) {
+    world.patch(
+        &format!("ingressnodefirewallnodestate/{node}"),
+        json!({ "metadata": { "finalizers": finalizers } }),
+    );
+}
+
+async fn await_deleting(world: &World, node: &str) {
+    until("the NodeState is being deleted", async || {
+        world.state(node).await.unwrap().metadata.deletion_timestamp.is_some()
+    })
+    .await;
+}
+
+async fn conditions_follow_the_rollout(world: &World) {
+    let progressing = await_state(world, "Progressing RollingOut waiting for the DaemonSet controller").await;
+    let pod = pod_spec(world).await;
+    assert_eq!(pod["containers"][0]["image"], "example.com/kubecast:1");
+    assert_eq!(pod["nodeSelector"], json!({ "kubernetes.io/os": "linux" }));
+    assert_eq!(agents(world).await["metadata"]["ownerReferences"][0]["uid"], json!(progressing.metadata.uid));
+
+    roll_out(world, 1, 2).await;
+    await_state(world, "Progressing RollingOut 1/2 agents updated").await;
+    roll_out(world, 2, 1).await;
+    await_state(world, "Progressing RollingOut 1/2 agents ready").await;
+    roll_out(world, 2, 2).await;
+    let available = await_state(world, "Available Available 2/2 agents ready").await;
+    let degraded_since = |config: Config| config.status.unwrap().conditions[2].last_transition_time.clone();
+    assert_eq!(degraded_since(available), degraded_since(progressing));
+    assert!(world.kubectl(&format!("get {CONFIG}")).contains("2/2 agents ready"));
+
+    world.kubectl(&format!("set image {AGENTS} agent=example.com/other"));
+    until("the edit is undone", async || pod_spec(world).await == pod).await;
+}
+
+async fn settings_reach_the_agents(world: &World) {
+    world.patch(
+        CONFIG,
+        json!({ "spec": { "hook": "TCX", "filterOtherProtocols": true, "ebpfProgramManagerMode": true } }),
+    );
+    await_state(world, "Degraded BpfmanUnsupported").await;
+    let container = pod_spec(world).await["containers"][0].take();
+    let variables = container["env"].as_array().unwrap();
+    assert!(variables.contains(&json!({ "name": "KUBECAST_HOOK", "value": "tcx" })));
+    assert!(variables.contains(&json!({ "name": "KUBECAST_FILTER_OTHER_PROTOCOLS", "value": "true" })));
+    world.patch(CONFIG, json!({ "spec": { "ebpfProgramManagerMode": false } }));
+    await_state(world, "Progressing RollingOut").await;
+}
+
+async fn a_narrower_selector_tears_down_first(world: &World) {
+    world.node("a", json!({ "edge": "yes" }));
+    world.node("b", json!({}));
+    world.apply(&policy("web", &["10.0.0.0/8: 1 Deny TCP 80"]));
+    run_agent(world, "a").await;
+    run_agent(world, "b").await;
+
+    world.patch(CONFIG, json!({ "spec": { "nodeSelector": { "edge": "yes" } } }));
+    await_state(world, "Progressing TearingDown waiting for the rules to be removed from b").await;
+    await_deleting(world, "b").await;
+    assert_eq!(pod_spec(world).await["nodeSelector"], json!({ "kubernetes.io/os": "linux" }));
+    set_finalizers(world, "b", &[]);
+    until("the agents follow", async || pod_spec(world).await["nodeSelector"] == json!({ "edge": "yes" }))
+        .await;
+    assert!(world.state("b").await.is_none());
+
+    world.kubectl("delete pod b --force");
+    world.await_rules("b", &["eth0 10.0.0.0/8: 1 Deny TCP 80"]).await;
+}
+
+async fn deletion_is_ordered(world: &World) {
+    world.kubectl(&format!("delete {CONFIG} --wait=false"));
+    await_state(world, "Progressing TearingDown waiting for the rules to be removed from a").await;
+    await_deleting(world, "a").await;
+    assert!(!agents(world).await.is_null());
+
+    set_finalizers(world, "a", &[]);
+    await_state(world, "Progressing TearingDown waiting for the agents to stop on a").await;
+    assert!(agents(world).await.is_null() && world.state("a").await.is_none());
+
+    world.kubectl("delete pod a --force");
+    until("the Config is gone", async || stored_config(world).await.is_none()).await;
+    world.await_status("web", "enforced on 0/2 nodes, Synchronized, False NoAgent").await;
+}
+
+async fn unreachable_nodes_are_released(world: &mut World) {
+    world.stop_operators();
+    world.start_operator(&[IMAGE, "--teardown-timeout=1"]).await;
+    world.apply(&config(CONFIG_NAME));
+    await_state(world, "Progressing RollingOut").await;
+    run_agent(world, "a").await;
+
+    world.kubectl(&format!("delete {CONFIG} --timeout=90s"));
+    assert!(agents(world).await.is_null());
+    world.await_event("TeardownTimedOut", "no agent on a confirmed its teardown").await;
+    world
+        .await_event(
+            "TeardownTimedOut",
+            "the agents on a did not stop; once they have, run `kubecast firewall detach`",
+        )
+        .await;
+}

@@ -1,0 +1,161 @@
+//! The webhook, called by a real API server.
+
+use kubecast::firewall::rules::{MAX_CIDRS, MAX_RULES_PER_CIDR};
+use kubecast_actors::testing::Fault;
+use serde_json::{Value, json};
+
+use super::{
+    merge::blocklist,
+    world::{World, policy},
+};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_api_server_refuses_and_warns() {
+    let mut world = World::start().await;
+    world.node("a", json!({ "worker": "", "edge": "" }));
+    let address = world.start_webhook(&[]).await;
+    world.register_webhook(address).await;
+
+    bad_policies_are_refused(&world).await;
+    conflicts_are_refused(&world);
+    doubtful_policies_get_warnings(&world);
+    limits_are_refused(&world);
+
+    let outage = world.proxy.inject(Fault::Status(500), |request| {
+        request.path.ends_with("/ingressnodefirewalls") && !request.is_watch()
+    });
+    assert_refused(&world, &policy("fine", &["10.9.0.0/16"]), "listing the other policies");
+    world.kubectl("label ingressnodefirewall/old still=editable");
+    drop(outage);
+}
+
+fn assert_refused(world: &World, policy: &Value, why: &str) {
+    let refusal = world.try_apply(policy).unwrap_err();
+    assert!(refusal.contains(why), "{refusal}");
+}
+
+fn with(mut policy: Value, field: &str, value: Value) -> Value {
+    policy["spec"][field] = value;
+    policy
+}
+
+async fn bad_policies_are_refused(world: &World) {
+    let entry = |entry| policy("bad", &[entry]);
+    let on = |name| with(entry("10.0.0.0/8"), "interfaces", json!([name]));
+    let protocol = |config| {
+        with(
+            entry(""),
+            "ingress",
+            json!([{ "sourceCIDRs": ["::/0"], "rules": [{ "order": 1, "protocolConfig": config }] }]),
+        )
+    };
+    let mut misspelt = entry("10.0.0.0/8");
+    misspelt["metadata"]["annotations"] = json!({ "kubecast.io/mode": "audti" });
+    for (policy, why) in [
+        (entry("10.0.0.1"), r#"spec.ingress[0].sourceCIDRs[0]: "10.0.0.1": needs a prefix length"#),
+        (entry("::ffff:10.0.0.0/104"), "IPv4-mapped"),
+        (
+            entry("10.0.0.0/8: 1 Deny TCP 90-80"),
+            r#"spec.ingress[0].rules[0].protocolConfig.tcp.ports: "90-80""#,
+        ),
+        (protocol(json!({ "protocol": "UDP", "udp": {} })), "udp.ports: is required"),
+        (entry("10.0.0.0/8: 1 Deny TCP 6000-6444"), "failsafe port 6443 (Kubernetes API)"),
+        (on(""), r#"spec.interfaces[0]: "": an interface name has 1 to 15 bytes"#),
+        (on("sixteen-bytes-xx"), "1 to 15 bytes"),
+        (on("0eth"), "must not start with a digit"),
+        (
+            with(
+                entry("10.0.0.0/8"),
+                "nodeSelector",
+                json!({ "matchExpressions": [{ "key": "a", "operator": "In" }] }),
+            ),
+            "at least one value",
+        ),
+        (misspelt, "must be enforce or audit"),
+        // The schema refuses these before the webhook is asked.
+        (with(entry(""), "ingress", json!([{ "sourceCIDRs": [] }])), "at least 1 items"),
+        (entry("10.0.0.0/8: 1 Deny, 1 Allow"), "duplicate entries"),
+        (
+            protocol(json!({ "protocol": "ICMP", "icmp": {}, "icmpv6": {} })),
+            "set icmpv6 if, and only if, the protocol is ICMPv6",
+        ),
+        (protocol(json!({ "protocol": "TCP" })), "set tcp if, and only if, the protocol is TCP"),
+    ] {
+        assert_refused(world, &policy, why);
+    }
+
+    let refusal = world.try_create(&entry("10.0.0.0/8 nonsense: 1 Deny UDP 68")).await.unwrap_err();
+    let details = refusal.details.unwrap();
+    let causes: Vec<_> =
+        details.causes.iter().map(|cause| (cause.reason.as_str(), cause.field.as_str())).collect();
+    assert_eq!((refusal.code, details.kind.as_str()), (422, "IngressNodeFirewall"));
+    assert_eq!(
+        causes,
+        [
+            ("FieldValueInvalid", "spec.ingress[0].sourceCIDRs[1]"),
+            ("FieldValueForbidden", "spec.ingress[0].rules[0]")
+        ]
+    );
+
+    let mut fine = policy("fine", &["172.16.0.1/12: 1 Deny TCP 6443, 2147483647 Deny TCP 6000-6443"]);
+    fine["spec"]["ingress"][0]["rules"][0].as_object_mut().unwrap().remove("action");
+    assert_eq!(world.apply(&fine), "");
+    world.await_rules("a", &["eth0 172.16.0.0/12: 1 Allow TCP 6443, 2147483647 Deny TCP 6000-6443"]).await;
+    assert_refused(world, &policy("fine", &["172.16.0.0/12: 1 Deny TCP 6443"]), "failsafe");
+}
+
+fn conflicts_are_refused(world: &World) {
+    let selecting =
+        |policy, label: &str| with(policy, "nodeSelector", json!({ "matchLabels": { label: "" } }));
+    world.apply(&selecting(policy("old", &["10.0.0.1/8: 1 Deny TCP 22"]), "worker"));
+    let rival = policy("rival", &["10.0.0.0/8: 1 Allow TCP 22"]);
+    assert_refused(
+        world,
+        &selecting(rival.clone(), "edge"),
+        "conflicts with order 1 (Deny TCP 22) of policy old",
+    );
+    assert!(world.apply(&selecting(rival.clone(), "elsewhere")).contains("should a node ever match both"));
+    assert_eq!(world.apply(&with(rival, "interfaces", json!(["eth1"]))), "");
+    assert_eq!(world.apply(&policy("renamed", &["10.0.0.0/8: 1 Deny TCP 22"])), "");
+}
+
+fn doubtful_policies_get_warnings(world: &World) {
+    world.apply(&json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": { "name": "kubernetes", "namespace": "default" }, "endpoints": [{ "addresses": ["192.0.2.10"] }],
+    }));
+    let entry = |entry| policy("doubtful", &[entry]);
+    for (policy, warning) in [
+        (entry("192.0.2.0/24: 1 Deny TCP 30000-40000"), "would drop the API server's replies"),
+        (entry("2001:db8::/32: 1 Deny"), "TCP 10259, UDP 68, IPv6 neighbour discovery"),
+        (entry("10.1.0.0/16: 1 Deny UDP 53"), "10.1.0.0/16 escapes order 1 (Deny TCP 22)"),
+        (entry("0.0.0.0/0: 1 Deny TCP 22"), "also applies to IPv6"),
+        (entry("10.0.0.0/8: 2 Allow TCP 22"), "is shadowed by order 1 (Deny TCP 22)"),
+        (entry("198.51.100.0/24: 1 Deny ICMP"), "an omitted icmpType means 0"),
+        (
+            with(entry("198.51.100.0/24"), "nodeSelector", json!({ "matchLabels": { "wroker": "" } })),
+            "matches no node",
+        ),
+    ] {
+        let warnings = world.apply(&policy);
+        assert!(warnings.starts_with("Warning: spec.") && warnings.contains(warning), "{warnings}");
+    }
+}
+
+fn limits_are_refused(world: &World) {
+    let rules = |count| {
+        let rules: Vec<_> = (1..=count).map(|i| format!("{i} Deny SCTP {i}")).collect();
+        policy("long", &[&format!("203.0.113.0/24: {}", rules.join(", "))])
+    };
+    world.apply(&rules(MAX_RULES_PER_CIDR));
+    assert_refused(
+        world,
+        &rules(MAX_RULES_PER_CIDR + 1),
+        "1001 rules for 203.0.113.0/24 on eth0 exceed the limit of 1000",
+    );
+    assert_refused(
+        world,
+        &blocklist("list", MAX_CIDRS + 1),
+        "50001 CIDRs, counted once per interface, exceed the limit of 50000",
+    );
+}
