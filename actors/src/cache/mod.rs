@@ -28,7 +28,8 @@ pub(crate) type Filter = Box<dyn Fn(&Store, &Entry, &Entry) -> bool + Send + Syn
 /// How a controller caches one kind. Pass it to [`Controller::cache`](crate::Controller::cache).
 ///
 /// By default a cache holds every object of the kind in the cluster, as JSON without `managedFields`, and a
-/// read decodes it. For metadata alone, make `K` a [`PartialObjectMeta`](kube::core::PartialObjectMeta).
+/// read decodes it. For metadata alone, make `K` a [`PartialObjectMeta`](kube::core::PartialObjectMeta);
+/// every write to an object then counts as a change, since its contents cannot be compared.
 /// Controllers that declare the same type, scope and trimming share one cache and one watch.
 ///
 /// ```

@@ -341,7 +341,10 @@ impl Store {
 
     fn announce(&self, key: &Key, old: Option<&Arc<Entry>>, new: Option<&Arc<Entry>>, listed: bool) {
         let unchanged = match (old, new) {
-            (Some(old), Some(new)) => old.looks_like(new),
+            // In a metadata view, the version is the only sign that the contents have changed.
+            (Some(old), Some(new)) => {
+                old.looks_like(new) && (!self.shape.metadata_only || old.version == new.version)
+            }
             (old, new) => old.is_none() && new.is_none(),
         };
         if !unchanged {

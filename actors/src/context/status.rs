@@ -23,7 +23,8 @@ impl Context {
     /// Makes `status` the status of this run's object, sending only what differs.
     ///
     /// Fields and map entries that `S` could hold and `status` lacks are removed. Fields that `S` does not have
-    /// are left alone, so two controllers can share a status. In `conditions`, each one keeps its stored
+    /// are left alone, so two controllers can share a status; a `serde_json::Value` has them all.
+    /// In `conditions`, each one keeps its stored
     /// `lastTransitionTime` until its `status` flips. A field that the CRD prunes causes no repeated writes.
     pub async fn set_status<S: Serialize + DeserializeOwned + Sync>(&self, status: &S) -> Result<Written> {
         let (target, base, stored) = self.subject_status()?;

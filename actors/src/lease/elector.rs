@@ -100,12 +100,8 @@ impl Elector {
             // A renewal that was cut off can still land, and make the first attempt conflict.
             for _ in 0..3 {
                 let leases = self.list().await?;
-                let roles = leases.values().filter(|lease| self.is_mine(lease)).filter_map(|lease| {
-                    Some((
-                        lease,
-                        self.groups.iter().find_map(|group| record::role(&group.name, &lease.name_any()))?,
-                    ))
-                });
+                let mine = leases.values().filter(|lease| self.is_mine(lease));
+                let roles = mine.filter_map(|lease| Some((lease, self.role_of(lease)?)));
                 if join_all(roles.map(|(lease, role)| self.free(lease, role))).await.iter().all(Result::is_ok)
                 {
                     return Ok(());
@@ -118,20 +114,25 @@ impl Elector {
         }
     }
 
-    async fn round(&self) -> Result<()> {
+    /// Returns when the next of the groups' Leases runs out.
+    async fn round(&self) -> Result<Option<Instant>> {
         // Counted from before anything is read or sent, so no delay can stretch a tenure.
-        let deadline = Instant::now() + self.election.renew_deadline();
-        let leases = self.list().await?;
-        join_all(self.groups.iter().map(|group| self.converge(group, &leases, deadline)))
-            .await
-            .into_iter()
-            .collect()
+        let began = Instant::now();
+        let (deadline, leases) = (began + self.election.renew_deadline(), self.list().await?);
+        let results = join_all(self.groups.iter().map(|group| self.converge(group, &leases, deadline))).await;
+        results.into_iter().collect::<Result<()>>()?;
+        Ok(leases.values().filter_map(|lease| self.expiry(lease)).filter(|expiry| *expiry > began).min())
+    }
+
+    fn role_of(&self, lease: &Lease) -> Option<Role> {
+        self.groups.iter().find_map(|group| record::role(&group.name, &lease.name_any()))
     }
 
     async fn list(&self) -> Result<Leases> {
         let path = ApiKind::of::<Lease>().collection_path(Some(&self.election.namespace));
         let list: ObjectList<Lease> = json::decode(&self.rest.get(&path).await?).map_err(Error::msg)?;
-        let leases: Leases = list.items.into_iter().map(|lease| (lease.name_any(), lease)).collect();
+        let ours = list.items.into_iter().filter(|lease| self.role_of(lease).is_some());
+        let leases: Leases = ours.map(|lease| (lease.name_any(), lease)).collect();
         let mut sightings = self.sightings.lock();
         sightings.retain(|name, (version, _)| {
             leases.get(name).is_some_and(|lease| lease.resource_version() == *version)
@@ -146,13 +147,18 @@ impl Elector {
         record::holder(lease) == Some(&self.election.identity)
     }
 
-    fn claim_on<'a>(&self, lease: &'a Lease) -> Option<Claim<'a>> {
+    /// When `lease` runs out unless it is renewed, if it is held.
+    fn expiry(&self, lease: &Lease) -> Option<Instant> {
+        record::holder(lease)?;
         let seconds = lease.spec.as_ref()?.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
-        let duration = seconds.map_or(self.election.lease_duration, Duration::from_secs);
-        let is_live =
-            self.sightings.lock().get(&lease.name_any()).is_none_or(|(_, seen)| seen.elapsed() < duration);
+        let seen = self.sightings.lock().get(&lease.name_any()).map_or_else(Instant::now, |(_, seen)| *seen);
+        Some(seen + seconds.map_or(self.election.lease_duration, Duration::from_secs))
+    }
+
+    fn claim_on<'a>(&self, lease: &'a Lease) -> Option<Claim<'a>> {
+        self.expiry(lease).filter(|expiry| *expiry > Instant::now())?;
         let count = record::is_vouched(lease).then(|| record::shard_count(lease));
-        record::holder(lease).filter(|_| is_live).map(|holder| Claim { holder, count })
+        record::holder(lease).map(|holder| Claim { holder, count })
     }
 
     async fn converge(&self, group: &Group, leases: &Leases, deadline: Instant) -> Result<()> {
@@ -271,16 +277,16 @@ impl Service for Elector {
             loop {
                 let turn = self.turn.lock().await;
                 let limit = self.election.retry_period() * 2 + self.election.handover_grace;
-                let trouble =
-                    timeout(limit, self.round()).await.unwrap_or_else(|late| Err(late.into())).err();
-                let trouble = trouble.map(|error| error.to_string());
+                let result = timeout(limit, self.round()).await.unwrap_or_else(|late| Err(late.into()));
+                let trouble = result.as_ref().err().map(ToString::to_string);
                 if std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble {
                     trouble.inspect(|error| tracing::warn!("Leases cannot be renewed or taken: {error}"));
                 }
                 self.groups.iter().for_each(Group::drop_lapsed);
                 drop(turn);
                 let pause = self.election.retry_period().mul_f64(0.9 + fastrand::f64() / 5.0);
-                let _ = timeout(pause, self.holder_changed.notified()).await;
+                let until_expiry = result.ok().flatten().map_or(pause, |expiry| expiry - Instant::now());
+                let _ = timeout(pause.min(until_expiry), self.holder_changed.notified()).await;
             }
         };
         Box::pin(async {

@@ -1,0 +1,104 @@
+//! Supervised backends.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use kube::ResourceExt;
+use kubecast_actors::{
+    Backend, Context, Controller, Error, Handle, Mailbox, Next, Reconciler, Reply, Result,
+    testing::{Running, until},
+};
+
+use crate::fixture::*;
+
+/// Doubles numbers. It panics on 13, and on 0 it waits for the test.
+struct Doubler {
+    reachable: Arc<AtomicBool>,
+    probe: Arc<Probe>,
+}
+
+impl Backend for Doubler {
+    type Message = (u32, Reply<u32>);
+
+    async fn serve(&self, mut mailbox: Mailbox<Self::Message>) -> Result<()> {
+        if !self.reachable.load(Ordering::SeqCst) {
+            return Err(Error::msg("connection refused"));
+        }
+        loop {
+            let (number, reply) = mailbox.recv().await;
+            self.probe.note(format!("got {number}"));
+            assert_ne!(number, 13, "unlucky");
+            if number == 0 {
+                self.probe.wait().await;
+            }
+            reply.send(number * 2);
+        }
+    }
+}
+
+struct Caller(Handle<(u32, Reply<u32>)>, Arc<Probe>);
+
+impl Reconciler for Caller {
+    type Resource = Widget;
+
+    async fn reconcile(&self, widget: &Widget, cx: &mut Context) -> Result<Next> {
+        let doubled = match widget.spec.size {
+            0 => 0,
+            size => cx.call(&self.0, |reply| (size, reply)).await?,
+        };
+        self.1.note(format!("{}{doubled}", widget.name_any()));
+        Ok(Next::Idle)
+    }
+}
+
+#[tokio::test]
+async fn callers_fail_fast_while_a_backend_is_down_and_run_again_when_it_is_back() {
+    let (world, reachable) = (World::new("backend").await, Arc::new(AtomicBool::new(false)));
+    let handle = Handle::new("doubler", Doubler { reachable: Arc::clone(&reachable), probe: Probe::new() });
+    let controller = Controller::new(world.name, Caller(handle.clone(), Arc::clone(&world.probe)));
+    // With an hour's backoff, only the backend's recovery can run the object again.
+    let controller =
+        controller.cache(world.here::<Widget>()).backoff(Duration::from_hours(1), Duration::from_hours(1));
+    let running = Running::start(world.manager().controller(controller).backend(&handle)).await;
+    world.widget("caller", 4).await;
+    world.widget("bystander", 0).await;
+    running.idle().await;
+    assert_eq!(world.probe.take(), ["bystander0"]);
+    assert_eq!(why(&running, "caller").await["lastError"], "doubler is down: connection refused");
+    let (code, health) = get(&running, "health", "/readyz").await;
+    assert!(code == 200 && health.contains("backend doubler: down: connection refused"), "{health}");
+
+    reachable.store(true, Ordering::SeqCst);
+    world.probe.saw("caller8", 1).await;
+    handle.restart();
+    world.probe.saw("caller8", 2).await;
+    assert_eq!(
+        handle.call(|reply| (13, reply)).await.unwrap_err().to_string(),
+        "doubler stopped before it answered"
+    );
+    world.probe.saw("caller8", 3).await;
+    assert_eq!(world.probe.count("bystander0"), 0);
+}
+
+#[tokio::test]
+async fn a_call_that_missed_its_deadline_is_never_carried_out() {
+    let world = World::new("deadline").await;
+    let handle =
+        Handle::new("slow", Doubler { reachable: Arc::new(true.into()), probe: Arc::clone(&world.probe) });
+    let _running = Running::start(world.manager().backend(&handle)).await;
+    let hasty = handle.clone().deadline(Duration::from_millis(20));
+    let late = async {
+        until("the backend is busy", async || world.probe.count("got 0") == 1).await;
+        let late = hasty.call(|reply| (1, reply)).await;
+        world.probe.release(1);
+        late.unwrap_err().to_string()
+    };
+    assert_eq!(tokio::join!(handle.call(|reply| (0, reply)), late).1, "slow did not answer within 20ms");
+    assert_eq!(handle.call(|reply| (2, reply)).await.unwrap(), 4);
+    assert_eq!(world.probe.notes(), ["got 0", "got 2"]);
+}

@@ -1,0 +1,14 @@
+//! The runtime on a real API server. The tests share one server, and each has its own namespace.
+#![allow(clippy::unwrap_used, reason = "a failed step should fail the test")]
+
+mod backends;
+mod caches;
+mod examples;
+mod failures;
+mod fixture;
+mod leases;
+mod lifecycle;
+mod reads;
+mod rehearsal;
+mod webhook;
+mod writes;
