@@ -92,3 +92,15 @@ fn host(client: &WebhookClientConfig) -> Option<String> {
     let url: http::Uri = client.url.as_ref()?.parse().ok()?;
     Some(url.host()?.trim_matches(['[', ']']).to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_certificate_is_for_the_name_that_the_api_server_dials() {
+        let host = |client| host(&serde_json::from_value(client).unwrap()).unwrap();
+        assert_eq!(host(json!({ "service": { "name": "hook", "namespace": "edge" } })), "hook.edge.svc");
+        assert_eq!(host(json!({ "url": "https://[2001:db8::1]:9443/validate" })), "2001:db8::1");
+    }
+}

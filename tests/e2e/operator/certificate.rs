@@ -55,4 +55,12 @@ async fn replicas_share_a_certificate_and_rotate_it_without_failing_a_request() 
     world.apply(&policy("fine", &["10.0.0.0/8"]));
     world.await_rules("a", &["eth0 10.0.0.0/8: "]).await;
     world.assert_no_errors();
+
+    world.stop_operators();
+    let (folder, supplied) =
+        (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    std::fs::write(folder.path().join("tls.crt"), supplied.cert.pem()).unwrap();
+    std::fs::write(folder.path().join("tls.key"), supplied.signing_key.serialize_pem()).unwrap();
+    let address = world.start_webhook(&["--webhook-cert-dir", folder.path().to_str().unwrap()]).await;
+    assert!(serves(address, supplied.cert.pem().as_bytes()) && !serves(address, &current().await.unwrap()));
 }

@@ -1,5 +1,7 @@
 //! The Config brings the agents up, and takes them down in order.
 
+use std::process::Command;
+
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::Api;
 use kubecast::firewall::api::{AGENT_FINALIZER, CONFIG_NAME, Config};
@@ -7,6 +9,7 @@ use kubecast_actors::testing::{Fault, eventually, until};
 use serde_json::{Value, json};
 
 use super::world::{NAMESPACE, World, policy};
+use crate::support::{KUBECAST, run};
 
 const CONFIG: &str = "ingressnodefirewallconfig/ingressnodefirewallconfig";
 const AGENTS: &str = "daemonset/kubecast-agent";
@@ -143,6 +146,18 @@ async fn settings_reach_the_agents(world: &World) {
     let variables = container["env"].as_array().unwrap();
     assert!(variables.contains(&json!({ "name": "KUBECAST_HOOK", "value": "tcx" })));
     assert!(variables.contains(&json!({ "name": "KUBECAST_FILTER_OTHER_PROTOCOLS", "value": "true" })));
+
+    // The agent must accept the command line and the variables that it is given.
+    let mut agent = Command::new(KUBECAST);
+    agent
+        .env_clear()
+        .args(container["args"].as_array().unwrap().iter().map(|argument| argument.as_str().unwrap()));
+    for variable in variables {
+        agent.env(variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap_or("from-the-pod"));
+    }
+    agent.arg("--print-rbac=agent");
+    assert!(run(agent, "").await.ok().contains("from-the-pod"));
+
     world.patch(CONFIG, json!({ "spec": { "ebpfProgramManagerMode": false } }));
     await_state(world, "Progressing RollingOut").await;
 }

@@ -24,6 +24,8 @@ async fn policies_merge_and_their_status_tells_the_truth() {
     nothing_is_rewritten_needlessly(&mut world).await;
     no_finalizer_hangs(&mut world).await;
     world.assert_no_errors();
+    replicas_share_the_nodes(&mut world).await;
+    world.assert_no_errors();
 }
 
 async fn selectors_follow_nodes(world: &World) {
@@ -186,6 +188,29 @@ async fn no_finalizer_hangs(world: &mut World) {
     world.kubectl("delete ingressnodefirewalls --all");
     world.await_no_state("c").await;
     world.await_event("TeardownTimedOut", "no agent on c confirmed its teardown").await;
+}
+
+async fn replicas_share_the_nodes(world: &mut World) {
+    world.stop_operators();
+    let node = |i| json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": format!("n{i}") } });
+    world.apply(
+        &json!({ "apiVersion": "v1", "kind": "List", "items": (0..20).map(node).collect::<Vec<_>>() }),
+    );
+    world.start_operator(&["--shards=2"]).await;
+    world.start_operator(&["--shards=2"]).await;
+    world.apply(&policy("all", &["10.0.0.0/8: 1 Deny TCP 1"]));
+    for operator in &world.operators {
+        until("each replica merges", async || {
+            operator.metric("controller_runtime_reconcile_total", &["firewall-nodes", "success"]).await > 0.0
+        })
+        .await;
+    }
+    world.apply(&policy("all", &["10.0.0.0/8: 1 Deny TCP 2"]));
+    for i in 0..20 {
+        world.await_rules(&format!("n{i}"), &["eth0 10.0.0.0/8: 1 Deny TCP 2"]).await;
+    }
+    world.await_status("all", "enforced on 0/21 nodes, Synchronized, False NoAgent").await;
+    assert!(world.kubectl("get leases -o name").contains("d902e78d.ingress-nodefw"));
 }
 
 /// A policy that denies `count` different hosts.

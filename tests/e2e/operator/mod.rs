@@ -6,6 +6,7 @@
 mod certificate;
 mod commands;
 mod config;
+mod demo;
 mod merge;
 #[path = "../../../src/firewall/fixtures/notation.rs"]
 mod notation;
