@@ -12,7 +12,9 @@ use k8s_openapi::api::{
     admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration, WebhookClientConfig},
     core::v1::Secret,
 };
-use kubecast_actors::{Cache, Certificate, Context, Controller, Error, Key, Next, Reconciler, Result, Verb};
+use kubecast_actors::{
+    Cache, Certificate, Context, Controller, Error, Key, Next, Reconciler, Result, Verb, Written,
+};
 use serde_json::json;
 
 use super::{keyring::Keyring, webhook};
@@ -33,8 +35,19 @@ impl Issuer {
             .expects([Key::new(configuration)])
             .permits::<ValidatingWebhookConfiguration>([Verb::Patch])
             .cache(secret)
-            .permits::<Secret>([Verb::Apply])
+            .permits::<Secret>([Verb::Create, Verb::Patch])
             .on_every_replica()
+    }
+
+    /// Writes on top of what was `read`, or fails. An apply would go on to overwrite another replica's keys.
+    async fn save(&self, keyring: &Keyring, read: Option<&Secret>, cx: &Context) -> Result<Written> {
+        if let Some(secret) = read {
+            return cx.merge_patch(secret, &json!({ "data": keyring.to_data() })).await;
+        }
+        let mut secret = Secret { data: Some(keyring.to_data()), ..Secret::default() };
+        secret.metadata.namespace = Some(self.namespace.clone());
+        secret.metadata.name = Some(SECRET.to_owned());
+        cx.create(&secret).await
     }
 }
 
@@ -50,8 +63,8 @@ impl Reconciler for Issuer {
         let is_trusted = |keyring: &Keyring| hook.client_config.ca_bundle == Some(keyring.bundle());
 
         let now = SystemTime::now();
-        let stored =
-            cx.get_in::<Secret>(&self.namespace, SECRET)?.and_then(|secret| Keyring::from_secret(&secret));
+        let secret = cx.get_in::<Secret>(&self.namespace, SECRET)?;
+        let stored = secret.as_deref().and_then(Keyring::from_secret);
         let keyring = match &stored {
             Some(stored) if !stored.suits(&hosts, now) => Keyring::issue(&hosts, Some(stored), now)?,
             Some(stored) if stored.age(now) >= self.period && is_trusted(stored) => stored.rotate(now)?,
@@ -59,10 +72,7 @@ impl Reconciler for Issuer {
             None => Keyring::issue(&hosts, None, now)?,
         };
         if stored.as_ref() != Some(&keyring) {
-            let mut secret = Secret { data: Some(keyring.to_data()), ..Secret::default() };
-            secret.metadata.namespace = Some(self.namespace.clone());
-            secret.metadata.name = Some(SECRET.to_owned());
-            cx.apply(&secret).await?;
+            self.save(&keyring, secret.as_deref(), cx).await?;
             tracing::info!("renewed the webhook's certificate in Secret {SECRET}");
         }
         if !is_trusted(&keyring) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use kubecast_actors::testing::{eventually, until};
+use kubecast_actors::testing::{Fault, eventually, until};
 use serde_json::json;
 
 use super::world::{NAMESPACE, World, policy, serves};
@@ -31,9 +31,34 @@ async fn replicas_share_a_certificate_and_rotate_it_without_failing_a_request() 
         until("each replica serves it", async || serves(replica, &first)).await;
     }
 
+    // Each replica finds the Secret missing, and tries to write it before it can see the other's.
+    let issued = |world: &World| {
+        world.operators.iter().map(|operator| operator.log().matches("renewed").count()).sum::<usize>()
+    };
+    let refusal = world
+        .proxy
+        .inject(Fault::Status(500), |request| request.is_write() && request.path.contains("/secrets"));
     world.kubectl("delete secret kubecast-webhook-tls");
+    for operator in &world.operators {
+        until("it finds the Secret missing", async || {
+            operator.log().contains("Secret firewall/kubecast-webhook-tls")
+        })
+        .await;
+    }
+    let blindness =
+        world.proxy.inject(Fault::Stall, |request| request.is_watch() && request.path.contains("/secrets"));
+    world.proxy.take_requests();
+    drop(refusal);
+    let mut writes = 0;
+    until("both have tried", async || {
+        writes += world.take_writes().iter().filter(|write| write.contains("/secrets")).count();
+        writes >= 2
+    })
+    .await;
+    drop(blindness);
     let replaced = eventually("a new certificate", current).await;
-    until("it is served", async || serves(replicas[0], &replaced)).await;
+    until("both serve it", async || replicas.iter().all(|replica| serves(*replica, &replaced))).await;
+    assert_eq!(issued(&world), 2);
     assert!(replaced != first && bundle(&world) != first_bundle);
 
     world.stop_operators();
