@@ -1,0 +1,46 @@
+//! `kubecast bgp discover`: finds the first-hop routers and records them.
+
+mod icmp;
+mod record;
+mod survey;
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+pub use self::survey::Survey;
+use super::{names::Rack, options::object_name};
+
+#[derive(clap::Args)]
+pub struct Discover {
+    /// This node's rack: the value of its topology label
+    #[arg(long, value_name = "RACK")]
+    node_topology_value: Rack,
+    /// Where to write the BgpPeerDiscovery: the operator's namespace
+    #[arg(long, env = "NAMESPACE", default_value = "kubecast", value_parser = object_name)]
+    namespace: String,
+    /// The cluster to use [default: KUBECONFIG, ~/.kube/config, or the pod's account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    survey: Survey,
+    /// Flags that cni-nanny's probe accepts and has no use for
+    #[arg(long = "node-topology-label", hide = true)]
+    #[arg(aliases = ["default-name", "requeue-interval", "metrics-bind-address", "health-probe-bind-address"])]
+    _ignored: Vec<String>,
+}
+
+impl Discover {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { node_topology_value: rack, namespace, kubeconfig, survey, .. } = self;
+        survey.check()?;
+        let client = record::connect(kubeconfig.as_deref()).await.context("no usable kubeconfig")?;
+        let routers = tokio::task::spawn_blocking(move || survey.find_routers()).await??;
+        let routers: Vec<_> = routers.iter().map(ToString::to_string).collect();
+        let (found, object) = (routers.join(", "), format!("BgpPeerDiscovery {namespace}/{}", rack.stem()));
+        let recorded = record::record(client, &namespace, &rack, routers).await;
+        recorded.with_context(|| format!("cannot record {found} in {object}"))?;
+        eprintln!("recorded {found} in {object}");
+        Ok(())
+    }
+}
