@@ -59,7 +59,7 @@ impl Subnet {
                 "an address or a range a..b; separate items with spaces",
             ));
         }
-        Ok(Self { gateway: with_length, exclude: exclude.1.trim().to_owned() })
+        Ok(Self { gateway: with_length, exclude: exclude.1.trim_ascii().to_owned() })
     }
 
     pub fn net(&self) -> Ipv4Net {
@@ -110,8 +110,8 @@ fn ranges(list: &str) -> Vec<Result<RangeInclusive<Ipv4Addr>, String>> {
         let (first, last) = item.split_once("..").unwrap_or((item, item));
         Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
     };
-    let tight = list.split("..").map(str::trim).collect::<Vec<_>>().join("..");
-    tight.split_whitespace().map(|item| range(item).ok_or_else(|| item.to_owned())).collect()
+    let tight = list.split("..").map(str::trim_ascii).collect::<Vec<_>>().join("..");
+    tight.split_ascii_whitespace().map(|item| range(item).ok_or_else(|| item.to_owned())).collect()
 }
 
 #[cfg(test)]
@@ -144,6 +144,7 @@ mod tests {
             ("10.1.0.0/24", "10.2.0.1", "", "gateway"),
             ("10.1.0.0/24", "10.1.0.255", "", "gateway"),
             ("10.1.0.0/24", "", "10.1.0.2,10.1.0.3", "exclude"),
+            ("10.1.0.0/24", "", "10.1.0.2\u{a0}10.1.0.3", "exclude"),
             ("10.1.0.0/24", "", "10.1.0.9..10.1.0.3", "exclude"),
             ("10.1.0.0/24", "", &"10.1.0.9 ".repeat(2000), "exclude"),
         ] {
