@@ -133,7 +133,7 @@ impl<T> Session<T> {
     fn finish(&mut self, id: u64, rejection: Option<Rejection>) {
         let Some(job) = self.in_flight.remove(&id) else { return };
         let result = match rejection {
-            Some(rejection) if !rejection.is_conflict() => {
+            Some(rejection) if !rejection.is_conflict() || job.transactions == MAX_TRANSACTIONS => {
                 self.outputs.push_back(Output::Answer(job.ticket, Err(Failure::Rejected(rejection))));
                 "rejected"
             }

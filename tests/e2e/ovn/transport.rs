@@ -1,8 +1,8 @@
 //! Reaching the database: TCP, TLS and clusters.
 
-use kubecast::ovn::northbound::{Servers, Session};
+use kubecast::ovn::northbound::{Output, Servers, Session};
 use kubecast::ovn::ovsdb::TlsFiles;
-use kubecast::ovn::plan::Goal;
+use kubecast::ovn::plan::{Goal, Reason};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 use tokio::time::timeout;
@@ -102,4 +102,22 @@ async fn a_cluster_is_followed_from_leader_to_leader() {
     let mut driver = Driver::connect(&servers(&ovn.address())).await;
     assert_eq!(driver.reach(&web).await, got);
     assert_eq!(driver.reach(&blue_pod("a/next", json!({}))).await[0].address.to_string(), "10.1.0.3/24");
+}
+
+#[tokio::test]
+async fn a_rejected_transaction_fails_its_goal_and_not_the_session() {
+    let Some(mut ovn) = Central::start() else { return };
+    // A backup server is read-only, even while it has nobody to copy from.
+    let backup = format!("--sync-from={}", ovn.address_of("absent"));
+    ovn.kill("nb");
+    ovn.start_server("nb", &[&backup]);
+    let mut driver = Driver::connect(&servers(&ovn.address())).await;
+
+    driver.session.submit(Goal::Cluster(None), 0);
+    let output = timeout(DEADLINE, driver.session.next()).await.unwrap().unwrap();
+    assert!(
+        matches!(&output, Output::Answer(0, Err(failure)) if failure.to_string().contains("read only")),
+        "{output:?}"
+    );
+    driver.refuse(&blue_pod("a/web", json!({})), Reason::NetworkUnavailable, "blue").await;
 }
