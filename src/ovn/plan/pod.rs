@@ -201,12 +201,10 @@ impl Wanted<'_> {
         let network = self.network;
         let mut siblings = earlier.iter().filter(|other| other.network == network);
         if let Some(ip) = self.ip {
-            if let Some(subnet) = switch.subnet().or(switch.gateway()).filter(|&subnet| !is_host(subnet, ip))
-            {
-                let subnet = subnet.trunc();
-                return Err(self
-                    .source
-                    .bad_ip(format!("{ip} is not a host address in {subnet}, network {network}")));
+            let subnet = switch.subnet().or(switch.gateway());
+            if let Some(subnet) = subnet.filter(|&subnet| !is_host(subnet, ip)) {
+                let problem = format!("{ip} is not a host address in {}, network {network}", subnet.trunc());
+                return Err(self.source.bad_ip(problem));
             }
             if siblings.clone().any(|other| other.ip == self.ip) {
                 return Err(self.source.bad_ip(format!("{ip} is given twice")));

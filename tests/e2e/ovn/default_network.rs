@@ -38,6 +38,7 @@ async fn every_pod_joins_the_default_network_through_its_node() {
     let placed = || json!({"nodeName": "node1"});
     world.create(&pod("unplaced", asking_for(&["blue"]), json!({}))).await;
     world.create(&pod("host", json!({}), json!({"nodeName": "node1", "hostNetwork": true}))).await;
+    world.create(&pod("astray", json!({}), json!({"nodeName": "unknown"}))).await;
     world.create(&pod("bad", json!({REQUEST: "{"}), placed())).await;
     world.create(&pod("plain", json!({}), placed())).await;
     world.apply(&node("node1")).await;
@@ -62,6 +63,9 @@ async fn every_pod_joins_the_default_network_through_its_node() {
     let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "unplaced"}, "target": {"name": "node1"}});
     world.kubectl.feed(&["create", "-f", "-"], &binding.to_string()).await.ok();
     assert_eq!(world.reply("unplaced").await.len(), 2);
+
+    let note = world.warning("astray", "NetworkPending").await;
+    assert_eq!(note, "node unknown has no port on the default network");
 
     // The standby has another idea of the subnet, and the leader is stopped before it can see a pod go.
     let standby = replica(&world, &account, "10.64.0.0/19");

@@ -1,6 +1,6 @@
 //! Reaching the database: TCP, TLS and clusters.
 
-use kubecast::ovn::northbound::{Output, Servers, Session};
+use kubecast::ovn::northbound::{Error, Output, Servers, Session};
 use kubecast::ovn::ovsdb::TlsFiles;
 use kubecast::ovn::plan::{Goal, Reason};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -81,27 +81,47 @@ async fn tls_works_with_the_right_ca_and_no_other() {
     assert_eq!(ovn.rows("Logical_Router").len(), 1);
 }
 
+/// Takes the one server that a session accepts out of `members`.
+async fn take_leader<'a>(ovn: &Central, members: &mut Vec<&'a str>) -> &'a str {
+    let mut leaders = Vec::new();
+    for member in std::mem::take(members) {
+        match Session::<()>::connect(&servers(&ovn.address_of(member))).await {
+            Ok(_) => leaders.push(member),
+            Err(Error::Unreachable(why)) if why[0].contains("does not lead") => members.push(member),
+            Err(error) => panic!("{error}"),
+        }
+    }
+    assert_eq!(leaders.len(), 1);
+    leaders[0]
+}
+
+async fn end_of(mut driver: Driver) -> Error {
+    loop {
+        if let Err(error) = timeout(DEADLINE, driver.session.next()).await.unwrap() {
+            return error;
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_cluster_is_followed_from_leader_to_leader() {
     let Some(mut ovn) = Central::start_clustered() else { return };
+    let mut members = vec!["nb0", "nb1", "nb2"];
     let web = blue_pod("a/web", json!({}));
     let mut driver = Driver::with_blue(&ovn).await;
     let got = driver.reach(&web).await;
 
-    let mut leaders = Vec::new();
-    for member in ["nb0", "nb1", "nb2"] {
-        match Session::<()>::connect(&servers(&ovn.address_of(member))).await {
-            Ok(_) => leaders.push(member),
-            Err(error) => assert!(error.to_string().contains("does not lead"), "{error}"),
-        }
-    }
-    assert_eq!(leaders.len(), 1);
-    ovn.kill(leaders[0]);
-    timeout(DEADLINE, async { while driver.session.next().await.is_ok() {} }).await.unwrap();
-
+    let leader = take_leader(&ovn, &mut members).await;
+    ovn.kill(leader);
+    end_of(driver).await;
     let mut driver = Driver::connect(&servers(&ovn.address())).await;
     assert_eq!(driver.reach(&web).await, got);
     assert_eq!(driver.reach(&blue_pod("a/next", json!({}))).await[0].address.to_string(), "10.1.0.3/24");
+
+    // Without its last follower the new leader steps down, though its socket stays open.
+    take_leader(&ovn, &mut members).await;
+    ovn.kill(members[0]);
+    assert!(matches!(end_of(driver).await, Error::NotLeader));
 }
 
 #[tokio::test]
