@@ -1,0 +1,50 @@
+//! The ConfigMap, which holds the configuration and the script.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::ObjectMeta;
+use kubecast_actors::Result;
+
+use super::{config::Config, script, spec::Upf};
+
+pub const CONFIG_KEY: &str = "upfcfg.yaml";
+pub const SCRIPT_KEY: &str = "wrapper.sh";
+
+pub fn render(upf: &Upf) -> Result<ConfigMap> {
+    let files = [(CONFIG_KEY.into(), Config::of(upf).to_yaml()?), (SCRIPT_KEY.into(), script::render(upf))];
+    Ok(ConfigMap {
+        metadata: ObjectMeta { name: Some(upf.name.clone()), ..ObjectMeta::default() },
+        data: Some(files.into()),
+        ..ConfigMap::default()
+    })
+}
+
+/// Whether `stored` means what [`render`] would write. Other keys are not mounted, so they do not count.
+pub fn agrees_with(upf: &Upf, stored: &ConfigMap) -> bool {
+    file(stored, CONFIG_KEY).is_some_and(|yaml| Config::of(upf).agrees_with(yaml))
+        && file(stored, SCRIPT_KEY).is_some_and(|text| script::agrees_with(upf, text))
+}
+
+/// Whether `stored` was made for a UPF at all.
+pub fn configures_a_upf(stored: &ConfigMap) -> bool {
+    file(stored, CONFIG_KEY).is_some()
+}
+
+/// Shrinks a ConfigMap for the cache. The digest stands in for what is dropped, so that an edit still counts as
+/// a change. Annotations go too, because `kubectl apply` leaves a copy of the whole object in one.
+pub fn reduce_to_digest(any: &mut ConfigMap) {
+    let binary = any.binary_data.take().into_iter().flatten().map(|(key, bytes)| (key, bytes.0));
+    let dropped = (
+        any.metadata.labels.take(),
+        any.metadata.annotations.take(),
+        any.data.take(),
+        Vec::from_iter(binary),
+    );
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(dropped);
+    any.data = Some([("digest".into(), format!("{digest:x}"))].into());
+}
+
+fn file<'a>(stored: &'a ConfigMap, key: &str) -> Option<&'a str> {
+    stored.data.as_ref()?.get(key).map(String::as_str)
+}
