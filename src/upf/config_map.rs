@@ -1,7 +1,5 @@
 //! The ConfigMap, which holds the configuration and the script.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
 use kubecast_actors::Result;
@@ -29,20 +27,6 @@ pub fn agrees_with(upf: &Upf, stored: &ConfigMap) -> bool {
 /// Whether `stored` was made for a UPF at all.
 pub fn configures_a_upf(stored: &ConfigMap) -> bool {
     file(stored, CONFIG_KEY).is_some()
-}
-
-/// Shrinks a ConfigMap for the cache. The digest stands in for what is dropped, so that an edit still counts as
-/// a change. Annotations go too, because `kubectl apply` leaves a copy of the whole object in one.
-pub fn reduce_to_digest(any: &mut ConfigMap) {
-    let binary = any.binary_data.take().into_iter().flatten().map(|(key, bytes)| (key, bytes.0));
-    let dropped = (
-        any.metadata.labels.take(),
-        any.metadata.annotations.take(),
-        any.data.take(),
-        Vec::from_iter(binary),
-    );
-    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(dropped);
-    any.data = Some([("digest".into(), format!("{digest:x}"))].into());
 }
 
 fn file<'a>(stored: &'a ConfigMap, key: &str) -> Option<&'a str> {

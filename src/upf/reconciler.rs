@@ -21,6 +21,7 @@ use super::{
 /// Nephio's operator holds the same one, so the two never act at once.
 const LEASE: &str = "5089c67f.nephio.org";
 
+type ConfigMapMeta = PartialObjectMeta<ConfigMap>;
 type AttachmentMeta = PartialObjectMeta<NetworkAttachmentDefinition>;
 
 pub struct UpfReconciler<K> {
@@ -33,12 +34,17 @@ pub fn controller<K: Object>(image: &str) -> Controller<UpfReconciler<K>> {
     let reconciler = UpfReconciler { image: image.to_owned(), kind: PhantomData };
     Controller::new(&K::kind(&()).to_lowercase(), reconciler)
         .owns::<Deployment>()
-        .owns::<ConfigMap>()
+        .owns::<ConfigMapMeta>()
         // Ours have no label to select on, and adding one would restart the UPF. Contents are fetched by name.
-        .cache(Cache::<ConfigMap>::new().trim(config_map::reduce_to_digest))
-        .cache(Cache::<AttachmentMeta>::new().trim(|it| it.metadata.annotations = None).optional())
+        .cache(Cache::<ConfigMapMeta>::new().trim(drop_annotations))
+        .cache(Cache::<AttachmentMeta>::new().trim(drop_annotations).optional())
         .lease(LEASE)
         .sharded()
+}
+
+/// `kubectl apply` leaves a copy of the whole object in one.
+fn drop_annotations<K>(object: &mut PartialObjectMeta<K>) {
+    object.metadata.annotations = None;
 }
 
 /// Why a run stopped short.
@@ -100,7 +106,7 @@ impl<K: Object> UpfReconciler<K> {
 
         if let Some(missing) = missing_attachments(&upf, cx)? {
             // A new pod could not start, so a running one keeps its template and the files that go with it.
-            if running.is_none() || cx.get::<ConfigMap>(&upf.name)?.is_none() {
+            if running.is_none() || cx.get::<ConfigMapMeta>(&upf.name)?.is_none() {
                 converge_config_map(owner, &upf, running, cx).await?;
             }
             return Err(Stop::Blocked(missing));
@@ -136,7 +142,7 @@ async fn converge_config_map(
     cx: &mut Context,
 ) -> Result<String, Stop> {
     let wanted = config_map::render(upf)?;
-    let cached = cx.get::<ConfigMap>(&upf.name)?.and_then(|cached| cached.resource_version());
+    let cached = cx.get::<ConfigMapMeta>(&upf.name)?.and_then(|cached| cached.resource_version());
     // Memory may only confirm that nothing is to be done: a pod is never restarted on a cache's word.
     if let Verified(Some((version, verified))) = cx.state()
         && *verified == wanted
