@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::PodTemplateSpec};
 use kube::ResourceExt;
 use kubecast_actors::{Cache, Cleanup, Context, Controller, Next, Reconciler, Result};
 
@@ -33,6 +33,7 @@ pub fn selects(config: &Config, node: &Node) -> bool {
 pub struct Agents {
     pub namespace: String,
     pub image: Option<String>,
+    pub template: PodTemplateSpec,
     pub teardown_timeout: Duration,
 }
 
@@ -78,7 +79,8 @@ impl Reconciler for Agents {
         if !departing.is_empty() {
             return report_teardown(cx, &departing).await;
         }
-        if let Err(error) = cx.apply_owned(&daemon_set::wanted(&config.spec, &self.namespace, image)).await {
+        let wanted = daemon_set::wanted(&config.spec, &self.namespace, image, &self.template);
+        if let Err(error) = cx.apply_owned(&wanted).await {
             if !error.is_conflict() {
                 report(cx, State::Degraded, "ApplyFailed", &error.to_string()).await?;
             }

@@ -2,7 +2,13 @@
 
 use std::sync::LazyLock;
 
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::EnvVar};
+use k8s_openapi::{
+    DeepMerge,
+    api::{
+        apps::v1::DaemonSet,
+        core::v1::{EnvVar, PodTemplateSpec},
+    },
+};
 
 use crate::firewall::api::{ConfigSpec, HookChoice};
 
@@ -18,8 +24,14 @@ static MANIFEST: LazyLock<DaemonSet> = LazyLock::new(|| {
         .expect("deploy/agent.yaml is a DaemonSet")
 });
 
-/// The DaemonSet that `config` asks for.
-pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str) -> DaemonSet {
+/// Reads what an installation adds to the manifest's pod template.
+pub fn parse_template(json: &str) -> Result<Box<PodTemplateSpec>, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+        .map_err(|error| format!("expected a pod template in JSON: {error}"))
+}
+
+/// The DaemonSet that `config` asks for, with `template` merged in last.
+pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str, template: &PodTemplateSpec) -> DaemonSet {
     let hook = match config.hook.unwrap_or_default() {
         HookChoice::Auto => "auto",
         HookChoice::Xdp => "xdp",
@@ -41,7 +53,8 @@ pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str) -> DaemonSet {
 
     let mut daemon_set = MANIFEST.clone();
     daemon_set.metadata.namespace = Some(namespace.to_owned());
-    let pod = daemon_set.spec.get_or_insert_default().template.spec.get_or_insert_default();
+    let ours = &mut daemon_set.spec.get_or_insert_default().template;
+    let pod = ours.spec.get_or_insert_default();
     if !config.node_selector.is_empty() {
         pod.node_selector = Some(config.node_selector.clone());
     }
@@ -49,6 +62,7 @@ pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str) -> DaemonSet {
         container.image = Some(image.to_owned());
         container.env.get_or_insert_default().extend(settings.map(variable));
     }
+    ours.merge_from(template.clone());
     daemon_set
 }
 
@@ -75,7 +89,7 @@ mod tests {
 
     #[test]
     fn the_agent_has_three_capabilities_and_is_not_privileged() {
-        let daemon_set = json!(wanted(&ConfigSpec::default(), "ns", "image"));
+        let daemon_set = json!(wanted(&ConfigSpec::default(), "ns", "image", &PodTemplateSpec::default()));
         let pod = &daemon_set["spec"]["template"]["spec"];
         let security = &pod["containers"][0]["securityContext"];
         assert_eq!(
@@ -83,6 +97,25 @@ mod tests {
             json!({ "drop": ["ALL"], "add": ["BPF", "NET_ADMIN", "PERFMON"] })
         );
         assert!(security["privileged"].is_null() && pod["hostPID"].is_null());
+    }
+
+    #[test]
+    fn a_template_adds_to_the_pod_and_merges_containers_by_name() {
+        let template = json!({ "spec": {
+            "initContainers": [{ "name": "first" }],
+            "containers": [{ "name": "agent", "imagePullPolicy": "Never", "env": [{ "name": "RUST_LOG", "value": "warn" }] }],
+        }});
+        let pod = |template: &PodTemplateSpec| {
+            json!(wanted(&ConfigSpec::default(), "ns", "image", template))["spec"]["template"]["spec"].take()
+        };
+        let mut expected = pod(&PodTemplateSpec::default());
+        expected["initContainers"] = json!([{ "name": "first" }]);
+        expected["containers"][0]["imagePullPolicy"] = "Never".into();
+        let variables = expected["containers"][0]["env"].as_array_mut().unwrap();
+        variables.iter_mut().find(|variable| variable["name"] == "RUST_LOG").unwrap()["value"] =
+            "warn".into();
+        assert_eq!(pod(&parse_template(&template.to_string()).unwrap()), expected);
+        assert!(parse_template(r#"{"spec":{"hostNetwork":"yes"}}"#).unwrap_err().contains("hostNetwork"));
     }
 
     #[test]

@@ -27,7 +27,12 @@ async fn the_config_keeps_the_agents_and_removes_their_rules_before_them() {
     let outage = world
         .proxy
         .inject(Fault::Status(500), |request| request.is_write() && request.path.contains("daemonsets"));
-    world.start_operator(&[IMAGE]).await;
+    world
+        .start_operator(&[
+            IMAGE,
+            r#"--agent-template={"spec":{"containers":[{"name":"agent","imagePullPolicy":"Never"}]}}"#,
+        ])
+        .await;
     await_state(&world, "Degraded ApplyFailed").await;
     drop(outage);
 
@@ -119,6 +124,7 @@ async fn conditions_follow_the_rollout(world: &World) {
     let progressing = await_state(world, "Progressing RollingOut waiting for the DaemonSet controller").await;
     let pod = pod_spec(world).await;
     assert_eq!(pod["containers"][0]["image"], "example.com/kubecast:1");
+    assert_eq!(pod["containers"][0]["imagePullPolicy"], "Never");
     assert_eq!(pod["nodeSelector"], json!({ "kubernetes.io/os": "linux" }));
     assert_eq!(agents(world).await["metadata"]["ownerReferences"][0]["uid"], json!(progressing.metadata.uid));
 
