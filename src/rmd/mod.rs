@@ -1,16 +1,83 @@
-//! The `rmd` controller.
+//! Intel Resource Management Daemon (RMD): cache and memory bandwidth for groups of cores.
+//!
+//! Three controllers share one way to find and call a node's daemon. `config` keeps an `RmdNodeState` per node,
+//! `node_state` polls each daemon into it, and `workload` places `RmdWorkload`s. A poll that finds a change wakes
+//! the workloads on that node, which is how they return to a daemon that restarted empty.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+mod api;
+mod change;
+mod claim;
+mod config;
+mod cpus;
+mod daemon;
+mod locate;
+mod node_state;
+mod report;
+mod round;
+mod visit;
+mod wanted;
+mod workload;
+
+use std::path::PathBuf;
+
 use kubecast_actors::Manager;
+
+pub use self::api::crds;
+use self::{
+    daemon::{Credentials, Dialer, Scheme},
+    locate::Locator,
+};
+
+const LEASE: &str = "intel-rmd-operator-lock";
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Options {}
-
-pub fn crds() -> Vec<CustomResourceDefinition> {
-    Vec::new()
+#[command(next_help_heading = "RMD")]
+pub struct Options {
+    /// Where the daemon pods, the RmdConfig and the RmdNodeStates are
+    #[arg(long, value_name = "NAMESPACE", default_value = "default")]
+    rmd_namespace: String,
+    /// Serve RmdWorkloads in these namespaces only [default: all]
+    #[arg(long, value_name = "NAMESPACES", env = "WATCH_NAMESPACE", value_delimiter = ',')]
+    rmd_watch_namespace: Vec<String>,
+    /// How to reach the daemons
+    #[arg(long, value_name = "SCHEME", default_value = "auto")]
+    rmd_scheme: Scheme,
+    /// The CA that signed the daemons' certificates
+    #[arg(long, value_name = "FILE", default_value = "/etc/certs/public/ca.pem")]
+    rmd_ca_cert: PathBuf,
+    /// The certificate to show to the daemons
+    #[arg(long, value_name = "FILE", default_value = "/etc/certs/public/cert.pem")]
+    rmd_certificate: PathBuf,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", default_value = "/etc/certs/private/key.pem")]
+    rmd_private_key: PathBuf,
 }
 
-pub fn register(_: Manager, _: &Options, _: &str) -> anyhow::Result<Manager> {
-    anyhow::bail!("the rmd controller is not built yet")
+pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow::Result<Manager> {
+    // Upstream's Deployment sets the variable to an empty string to mean all.
+    let watched: Vec<&str> =
+        options.rmd_watch_namespace.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
+    check_namespace("--rmd-namespace", &options.rmd_namespace)?;
+    watched.iter().try_for_each(|name| check_namespace("--rmd-watch-namespace", name))?;
+
+    let credentials = Credentials {
+        ca: options.rmd_ca_cert.clone(),
+        certificate: options.rmd_certificate.clone(),
+        key: options.rmd_private_key.clone(),
+    };
+    let dialer = Dialer::new(options.rmd_scheme, credentials);
+    let locator = Locator { namespace: options.rmd_namespace.clone() };
+    Ok(manager
+        .controller(config::controller(&options.rmd_namespace).lease(LEASE))
+        .controller(node_state::controller(&locator, &dialer).lease(LEASE).sharded())
+        .controller(workload::controller(&locator, &dialer, &watched).lease(LEASE)))
+}
+
+fn check_namespace(flag: &str, name: &str) -> anyhow::Result<()> {
+    let is_allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
+    let is_valid =
+        matches!(name.len(), 1..=63) && name.chars().all(is_allowed) && name.trim_matches('-') == name;
+    anyhow::ensure!(is_valid, "{flag}: {name:?} is not the name of a namespace");
+    Ok(())
 }

@@ -1,0 +1,88 @@
+//! What it takes to get from the workload that a daemon holds to the one that is wanted.
+
+use super::{
+    cpus::Cpus,
+    daemon::{Allocation, Held},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    None,
+    Patch,
+    /// Delete, then create. A PATCH fails on new cores alone, takes them unchecked along with other changes, and
+    /// keeps every value that it omits.
+    Replace,
+}
+
+impl Change {
+    pub fn between(held: &Held, wanted: &Allocation) -> Self {
+        let has = &held.allocation;
+        let same_cores = Cpus::parse(&has.core_ids) == Cpus::parse(&wanted.core_ids);
+        if !same_cores || held.status != "Successful" {
+            return Self::Replace;
+        }
+        if !wanted.policy.is_empty() {
+            // The daemon lists the policy's values, not ours.
+            return if has.policy == wanted.policy { Self::None } else { Self::Patch };
+        }
+        let (had, wants) = (optional_values(has), optional_values(wanted));
+        if !has.policy.is_empty()
+            || had.iter().zip(&wants).any(|(had, wants)| had.is_some() && wants.is_none())
+        {
+            Self::Replace
+        } else if had != wants || has.cache != wanted.cache {
+            Self::Patch
+        } else {
+            Self::None
+        }
+    }
+}
+
+fn optional_values(Allocation { mba, pstate, .. }: &Allocation) -> [Option<String>; 4] {
+    let text = |value: Option<u32>| value.map(|value| value.to_string());
+    [text(mba.percentage), text(mba.mbps), pstate.ratio_text(), pstate.monitoring.clone()]
+}
+
+/// Another workload that has some of the wanted cores, and which those are.
+pub fn overlap<'a>(listed: &'a [Held], ours: &Held, wanted: &Allocation) -> Option<(&'a Held, Cpus)> {
+    let cores = Cpus::parse(&wanted.core_ids).ok()?;
+    listed.iter().filter(|other| other.id != ours.id).find_map(|other| {
+        let shared = Cpus::parse(&other.allocation.core_ids).ok()?.shared_with(&cores);
+        (!shared.is_empty()).then_some((other, shared))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_patch_is_used_only_where_the_daemon_honours_it() {
+        let held: Held = serde_json::from_value(json!({
+            "id": "1", "status": "Successful", "core_ids": ["0-2"], "plugins": {"pstate": {"ratio": 1.5}},
+            "rdt": {"cache": {"max": 2, "min": 2}, "mba": {"percentage": 50}},
+        }))
+        .unwrap();
+        let after = |held: &Held, edit: fn(&mut Allocation)| {
+            let mut wanted = held.allocation.clone();
+            edit(&mut wanted);
+            Change::between(held, &wanted)
+        };
+        assert_eq!(after(&held, |it| it.core_ids = vec!["2".into(), "0,1".into()]), Change::None);
+        assert_eq!(after(&held, |it| it.cache.max = Some(3)), Change::Patch);
+        assert_eq!(after(&held, |it| it.mba.percentage = Some(60)), Change::Patch);
+        assert_eq!(after(&held, |it| it.pstate.monitoring = Some("on".into())), Change::Patch);
+        assert_eq!(after(&held, |it| it.policy = "gold".into()), Change::Patch);
+        assert_eq!(after(&held, |it| it.core_ids = vec!["0-3".into()]), Change::Replace);
+        assert_eq!(after(&held, |it| it.mba.percentage = None), Change::Replace);
+        assert_eq!(after(&held, |it| it.pstate.ratio = None), Change::Replace);
+        assert_eq!(after(&Held { status: "Failed".into(), ..held.clone() }, |_| ()), Change::Replace);
+
+        let mut gold = held;
+        gold.allocation.policy = "gold".into();
+        assert_eq!(after(&gold, |it| it.cache = Default::default()), Change::None);
+        assert_eq!(after(&gold, |it| it.policy.clear()), Change::Replace);
+    }
+}

@@ -1,0 +1,138 @@
+//! Puts one workload on one daemon, or takes it off.
+//!
+//! Every visit starts from the daemon's own list. The id in status may by now be another workload's.
+
+use http::StatusCode;
+
+use super::{
+    change::{Change, overlap},
+    daemon::{self, Allocation, Held, Session, quote},
+    wanted::Wanted,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Daemon(#[from] daemon::Error),
+    #[error("the daemon's workload of this name has origin {0}, and cannot be changed through its API")]
+    Foreign(String),
+    #[error("cores {cores} belong to workload {other}")]
+    CoresTaken { cores: String, other: String },
+    #[error("reservedCoreIds leaves none of this node's CPUs")]
+    NoCores,
+    #[error("the daemon accepted the request, but does not hold what was asked for")]
+    NotHonoured,
+}
+
+impl Error {
+    /// Whether the daemon has yet to give its verdict.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Daemon(error) if !matches!(error, daemon::Error::Refused { .. }))
+    }
+}
+
+/// What earlier visits learned that a list does not show. Losing it costs at most one needless or missed write.
+#[derive(Clone, Default)]
+pub struct Memory {
+    /// The last request that was accepted, and what came of it. Sending it again would only make the workload flap.
+    accepted: Option<(Allocation, Held)>,
+    /// A PATCH did not succeed. The daemon may have released the allocation, and still lists it as successful.
+    is_hollow: bool,
+}
+
+pub struct Visit<'a> {
+    session: Session<'a>,
+    uuid: &'a str,
+    pub memory: Memory,
+    /// The workload's presence or absence, once the daemon has shown either.
+    pub seen: Option<Option<Held>>,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(session: Session<'a>, uuid: &'a str, memory: Memory) -> Self {
+        Self { session, uuid, memory, seen: None }
+    }
+
+    /// Returns the status of the write, if one was needed.
+    pub async fn place(&mut self, wanted: &Wanted) -> Result<Option<StatusCode>, Error> {
+        let (held, listed) = self.look().await?;
+        let wanted = self.resolve(wanted).await?;
+        let code = match held {
+            None => self.session.create(self.uuid, &wanted).await?,
+            Some(held) if held.is_foreign() => return Err(Error::Foreign(quote(&held.origin))),
+            Some(held) => match self.change(&held, &wanted)? {
+                Change::None => return Ok(None),
+                Change::Patch => self.patch(&held, &wanted).await?,
+                Change::Replace => {
+                    // Found out now, this costs nothing; after the delete it would cost the old allocation.
+                    if let Some((other, cores)) = overlap(&listed, &held, &wanted) {
+                        let other = quote(if other.uuid.is_empty() { &other.id } else { &other.uuid });
+                        return Err(Error::CoresTaken { cores: quote(&cores.to_string()), other });
+                    }
+                    self.replace(&held, &wanted).await?
+                }
+            },
+        };
+        self.memory = Memory::default();
+        let held = self.look().await?.0.ok_or(Error::NotHonoured)?;
+        let is_honoured = Change::between(&held, &wanted) == Change::None;
+        self.memory.accepted = Some((wanted, held));
+        if is_honoured { Ok(Some(code)) } else { Err(Error::NotHonoured) }
+    }
+
+    /// A foreign workload of the same name was never ours, and stays.
+    pub async fn remove(&mut self) -> Result<(), Error> {
+        if let Some(held) = self.look().await?.0.filter(|held| !held.is_foreign()) {
+            self.session.delete(&held).await?;
+        }
+        Ok(())
+    }
+
+    /// The workload of our name, and all of them.
+    async fn look(&mut self) -> Result<(Option<Held>, Vec<Held>), Error> {
+        let listed = self.session.list().await?;
+        let held = listed.iter().find(|held| held.uuid == self.uuid).cloned();
+        self.seen = Some(held.clone().filter(|held| !held.is_foreign()));
+        Ok((held, listed))
+    }
+
+    async fn resolve(&mut self, wanted: &Wanted) -> Result<Allocation, Error> {
+        let mut allocation = wanted.allocation.clone();
+        if let Some(reserved) = &wanted.all_cores_but {
+            let cores = self.session.cpus().await?.without(reserved);
+            if cores.is_empty() {
+                return Err(Error::NoCores);
+            }
+            allocation.core_ids = vec![cores.to_string()];
+        }
+        Ok(allocation)
+    }
+
+    fn change(&self, held: &Held, wanted: &Allocation) -> Result<Change, Error> {
+        let is_repeat =
+            self.memory.accepted.as_ref().is_some_and(|(sent, got)| sent == wanted && got == held);
+        match Change::between(held, wanted) {
+            _ if self.memory.is_hollow => Ok(Change::Replace),
+            Change::Patch | Change::Replace if is_repeat => Err(Error::NotHonoured),
+            change => Ok(change),
+        }
+    }
+
+    async fn patch(&mut self, held: &Held, wanted: &Allocation) -> Result<StatusCode, Error> {
+        let answer = self.session.patch(held, wanted).await;
+        // Below 500 the daemon turned the request away before it touched anything.
+        let was_turned_away =
+            matches!(&answer, Err(daemon::Error::Refused { code, .. }) if !code.is_server_error());
+        self.memory.is_hollow = answer.is_err() && !was_turned_away;
+        match answer {
+            Err(daemon::Error::Refused { .. }) if !was_turned_away => self.replace(held, wanted).await,
+            answer => Ok(answer?),
+        }
+    }
+
+    async fn replace(&mut self, held: &Held, wanted: &Allocation) -> Result<StatusCode, Error> {
+        self.session.delete(held).await?;
+        (self.seen, self.memory) = (Some(None), Memory::default());
+        Ok(self.session.create(self.uuid, wanted).await?)
+    }
+}
