@@ -1,1 +1,9 @@
-//! The `rmd` controller on a real API server.
+//! The `rmd` controller on a real API server. The daemon needs Intel RDT hardware, so it is a [`double`].
+
+pub mod cluster;
+pub mod double;
+mod node_states;
+mod samples;
+mod scale;
+mod tls;
+mod workloads;

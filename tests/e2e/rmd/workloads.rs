@@ -1,0 +1,331 @@
+//! `RmdWorkload`.
+
+use kubecast_actors::testing::until;
+use serde_json::{Value, json};
+
+use super::{
+    cluster::{Cluster, config, node, pod, state, workload},
+    double::{Double, Fault, Setup, Version},
+};
+
+/// The scenarios share a server and an operator, and each has nodes and names of its own.
+#[tokio::test(flavor = "multi_thread")]
+async fn workloads_follow_their_specs() {
+    let cluster = Cluster::start().await;
+    cluster.create(&config("rmdconfig"), json!({"spec": {"rmdNodeSelector": {"polled": "true"}}})).await;
+    let operator = cluster.operator(&[]).await;
+    tokio::join!(
+        every_kind_of_change_takes_effect(&cluster),
+        a_failed_reallocation_is_not_shown_as_success(&cluster),
+        mistakes_are_reported_and_cost_nothing(&cluster),
+        a_restarted_daemon_gets_its_workloads_back(&cluster),
+        a_restart_between_list_and_write_harms_nobody(&cluster),
+        nodes_fail_one_by_one(&cluster),
+        selectors_follow_labels_and_strays_are_removed(&cluster),
+        a_namesake_waits_its_turn(&cluster),
+        false_answers_are_seen_through(&cluster),
+        an_old_daemon_is_served_without_flapping(&cluster),
+    );
+
+    // The reply to the POST never arrives, and the operator dies before it can record anything more.
+    let case = Case::new(&cluster, "downtime", UNPOLLED).await;
+    case.double.inject("POST", Fault::Stall);
+    case.create(json!({})).await;
+    until("the POST is sent", async || !case.double.writes().is_empty()).await;
+    drop(operator);
+    case.double.heal();
+    case.double.preload(&json!({"uuid": "downtime", "core_ids": ["0-3"]}));
+    case.edit(json!({"nodes": []})).await;
+    cluster.delete(&case.path).await;
+    let _operator = cluster.operator(&[]).await;
+    cluster.is_gone(&case.path).await;
+    assert_eq!(case.held(), Value::Null);
+}
+
+/// Node labels. Where no poll wakes the workload, the daemon gets exactly the requests that an edit causes.
+const POLLED: &str = "polled";
+const UNPOLLED: &str = "unpolled";
+
+/// A workload and a node of one name.
+struct Case<'a> {
+    cluster: &'a Cluster,
+    name: &'a str,
+    path: String,
+    double: Double,
+}
+
+impl<'a> Case<'a> {
+    async fn new(cluster: &'a Cluster, name: &'a str, label: &str) -> Self {
+        let double = cluster.rmd_node(name, label, Setup::default()).await;
+        Self { cluster, name, path: workload("default", name), double }
+    }
+
+    async fn placed(cluster: &'a Cluster, name: &'a str, label: &str) -> Self {
+        let case = Self::new(cluster, name, label).await;
+        case.create(json!({})).await;
+        case.reports("Placed", "").await;
+        case
+    }
+
+    async fn create(&self, more: Value) {
+        let mut spec = json!({"coreIds": ["0-3"], "rdt": ways(2), "nodes": [self.name]});
+        spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        self.cluster.create(&self.path, json!({"spec": spec})).await;
+    }
+
+    async fn edit(&self, spec: Value) {
+        self.cluster.patch(&self.path, json!({"spec": spec})).await;
+    }
+
+    /// Returns the node's entry in status.
+    async fn reports(&self, reason: &str, text: &str) -> Value {
+        self.cluster.reports(&self.path, reason, text).await["status"]["workloadStates"][self.name].take()
+    }
+
+    /// Causes one more run, and waits for it.
+    async fn run_again(&self, reason: &str) {
+        let generation = self.cluster.get(&self.path).await["metadata"]["generation"].to_string();
+        self.edit(json!({"reservedCoreIds": [generation]})).await;
+        self.reports(reason, "").await;
+    }
+
+    fn held(&self) -> Value {
+        self.double.workload(self.name)
+    }
+}
+
+fn ways(count: i32) -> Value {
+    json!({"cache": {"max": count, "min": count}})
+}
+
+fn bystander() -> Value {
+    json!({"uuid": "bystander", "core_ids": ["20-23"], "rdt": ways(1)})
+}
+
+async fn every_kind_of_change_takes_effect(cluster: &Cluster) {
+    let case = Case::placed(cluster, "changing", UNPOLLED).await;
+    let pstate = |ratio: Value| json!({"pstate": {"ratio": ratio, "monitoring": "on"}});
+    for (edit, methods, field, value) in [
+        (json!({"coreIds": ["3", "0-2"]}), "", "/core_ids", json!(["0-3"])),
+        (json!({"rdt": ways(3)}), "PATCH", "/rdt/cache/max", json!(3)),
+        (json!({"rdt": {"mba": {"percentage": 40}}}), "PATCH", "/rdt/mba", json!({"percentage": 40})),
+        (json!({"rdt": {"mba": null}}), "DELETE POST", "/rdt/mba", json!({})),
+        (json!({"coreIds": ["4-5"]}), "DELETE POST", "/core_ids", json!(["4-5"])),
+        (json!({"policy": "silver"}), "PATCH", "/rdt/cache/min", json!(1)),
+        (json!({"policy": null}), "DELETE POST", "/rdt/cache/min", json!(3)),
+        (
+            json!({"allCores": true, "reservedCoreIds": ["0-1", "36"]}),
+            "DELETE POST",
+            "/core_ids",
+            json!(["2-35,37-71"]),
+        ),
+        (json!({"plugins": pstate(json!("1.5"))}), "PATCH", "/plugins", pstate(json!(1.5))),
+    ] {
+        let before = case.double.writes().len();
+        case.edit(edit.clone()).await;
+        let entry = case.reports("Placed", "").await;
+        let writes = case.double.writes();
+        let sent: Vec<_> = writes[before..].iter().map(|line| line.split_once(' ').unwrap().0).collect();
+        assert_eq!((&*sent.join(" "), case.held().pointer(field)), (methods, Some(&value)), "{edit}");
+        assert_eq!(entry["id"], case.held()["id"]);
+    }
+    let expected = json!({
+        "response": "Success: 200", "claimed": true, "id": "5", "cosName": "COS2", "status": "Successful",
+        "coreIds": ["2-35,37-71"], "rdt": ways(3), "plugins": pstate(json!("1.500000")),
+    });
+    assert_eq!(case.reports("Placed", "").await, expected);
+}
+
+async fn a_failed_reallocation_is_not_shown_as_success(cluster: &Cluster) {
+    let case = Case::placed(cluster, "greedy", UNPOLLED).await;
+    case.edit(json!({"rdt": ways(11)})).await;
+    let refused =
+        json!({"response": "Fail: Not enough cache left on cache_id 0 (HTTP 500)", "claimed": true});
+    assert_eq!(case.reports("NodesFailing", "Not enough cache").await, refused);
+    case.edit(json!({"rdt": ways(2)})).await;
+    case.reports("Placed", "").await;
+    assert_eq!(case.held()["rdt"]["cache"]["max"], 2);
+
+    // Here the hollow record outlives the run, and then matches the spec again.
+    case.double.inject("DELETE", Fault::Answer(500, "busy".into()));
+    case.edit(json!({"rdt": ways(11)})).await;
+    case.reports("NodesFailing", "busy").await;
+    case.edit(json!({"rdt": ways(2)})).await;
+    case.double.heal();
+    case.reports("Placed", "").await;
+    assert_eq!(case.held()["rdt"]["cache"]["max"], 2);
+}
+
+async fn mistakes_are_reported_and_cost_nothing(cluster: &Cluster) {
+    let case = Case::placed(cluster, "mistaken", UNPOLLED).await;
+    case.double.preload(&bystander());
+    for (edit, reason, text) in [
+        (json!({"coreIds": ["19-21"]}), "NodesFailing", "cores 20-21 belong to workload bystander"),
+        (json!({"allCores": true, "reservedCoreIds": ["0-99"]}), "NodesFailing", "leaves none"),
+        (json!({"pstate": {"ratio": "fast"}}), "InvalidSpec", "pstate.ratio"),
+        (json!({"rdt": ways(-1)}), "InvalidSpec", "cache.max is -1"),
+        (json!({"reservedCoreIds": ["two"]}), "InvalidSpec", "reservedCoreIds: \"two\""),
+    ] {
+        case.edit(edit).await;
+        let entry = case.reports(reason, text).await;
+        assert!(entry["response"].as_str().unwrap().contains(text), "{entry}");
+        assert_eq!(entry["coreIds"], json!(["0-3"]));
+    }
+    case.edit(json!({"nodes": (0..2001).map(|number| format!("n{number}")).collect::<Vec<_>>()})).await;
+    case.reports("InvalidSpec", "the limit is 2000").await;
+    assert_eq!(case.double.writes(), ["POST /v1/workloads"]);
+
+    cluster.delete(&case.path).await;
+    cluster.is_gone(&case.path).await;
+    assert_eq!(case.held(), Value::Null);
+    cluster.create(&workload("default", "bare"), json!({})).await;
+    cluster.reports(&workload("default", "bare"), "InvalidSpec", "set coreIds or allCores").await;
+}
+
+async fn a_restarted_daemon_gets_its_workloads_back(cluster: &Cluster) {
+    let case = Case::placed(cluster, "restarted", POLLED).await;
+    cluster.wait(&state(case.name), "lists it", |it| it["status"]["workloads"][case.name]["ID"] == "1").await;
+    case.double.restart_with(&[bystander()]);
+    let untouched = case.double.workload("bystander");
+    assert_eq!(untouched["id"], "1");
+    cluster
+        .wait(&case.path, "has a new id", |it| it["status"]["workloadStates"][case.name]["id"] == "2")
+        .await;
+    assert_eq!(case.held()["core_ids"], json!(["0-3"]));
+    assert_eq!(case.double.workload("bystander"), untouched);
+}
+
+async fn a_restart_between_list_and_write_harms_nobody(cluster: &Cluster) {
+    let case = Case::placed(cluster, "racing", UNPOLLED).await;
+    case.double.inject("GET", Fault::ThenRestartWith(bystander()));
+    case.edit(json!({"rdt": ways(3)})).await;
+    assert_eq!(case.reports("Placed", "").await["id"], "2");
+    assert_eq!(case.double.writes(), ["POST /v1/workloads"; 2]);
+    assert_eq!(case.double.workload("bystander")["rdt"]["cache"]["max"], 1);
+}
+
+async fn nodes_fail_one_by_one(cluster: &Cluster) {
+    let case = Case::new(cluster, "spread", UNPOLLED).await;
+    let mut closed = cluster.rmd_node("closed", POLLED, Setup::default()).await;
+    let stalled = cluster.rmd_node("stalled", POLLED, Setup::default()).await;
+    let mut lost = cluster.rmd_node("lost", UNPOLLED, Setup::default()).await;
+    let mut retired = cluster.rmd_node("retired", UNPOLLED, Setup::default()).await;
+    closed.stop();
+    stalled.inject("", Fault::Stall);
+    case.create(json!({"nodes": ["closed", "lost", "retired", "spread", "stalled", "typo"]})).await;
+    let states =
+        cluster.reports(&case.path, "NodesFailing", "fail: 2").await["status"]["workloadStates"].take();
+    for (node, text) in
+        [("closed", "refused"), ("stalled", "within 5s"), ("typo", "no such node"), ("spread", "Success")]
+    {
+        assert!(states[node]["response"].as_str().unwrap().contains(text), "{states}");
+    }
+
+    closed.resume();
+    stalled.heal();
+    case.reports("NodesFailing", "typo: there is no such node").await;
+    assert!([&closed, &stalled, &lost, &retired].iter().all(|double| double.workload("spread").is_object()));
+
+    [&mut closed, &mut lost, &mut retired].into_iter().for_each(Double::stop);
+    cluster.delete(&case.path).await;
+    case.reports("Deleting", "other nodes that fail: 2").await;
+    assert_eq!([case.held(), stalled.workload("spread")], [Value::Null, Value::Null]);
+
+    // A node that is gone, or has neither a daemon nor a state, is given up. One between two pods is waited for.
+    cluster.delete(&node("lost")).await;
+    cluster.delete(&pod("default", "daemon-retired")).await;
+    cluster.delete(&pod("default", "daemon-closed")).await;
+    let left = json!({"closed": "Fail: the node has no daemon pod in namespace default"});
+    cluster
+        .wait(&case.path, "waits for one node", |it| {
+            let states = it["status"]["workloadStates"].as_object().unwrap();
+            states.iter().map(|(node, state)| (node, state["response"].clone())).collect::<Value>() == left
+        })
+        .await;
+    closed.resume();
+    cluster.run_daemon("closed", closed.address()).await;
+    cluster.is_gone(&case.path).await;
+    assert_eq!(closed.workload("spread"), Value::Null);
+}
+
+async fn selectors_follow_labels_and_strays_are_removed(cluster: &Cluster) {
+    let case = Case::new(cluster, "selecting", POLLED).await;
+    let outside = cluster.rmd_node("outside", "fast", Setup::default()).await;
+    case.double.preload(&json!({"uuid": "selecting", "core_ids": ["9"]}));
+    case.create(json!({"nodeSelector": {"fast": "true"}})).await;
+    until("the stray is removed", async || case.held().is_null()).await;
+    case.reports("NoTargets", "").await;
+
+    let label = |value: Value| json!({"metadata": {"labels": {"fast": value}}});
+    cluster.patch(&node(case.name), label(json!("true"))).await;
+    case.reports("Placed", "hold it: 1").await;
+    assert!(case.held().is_object() && outside.requests().is_empty());
+    cluster.patch(&node(case.name), label(Value::Null)).await;
+    assert_eq!([case.reports("NoTargets", "").await, case.held()], [Value::Null, Value::Null]);
+
+    // On a key that the config has too, the workload wins.
+    cluster.patch(&node("outside"), json!({"metadata": {"labels": {POLLED: "no"}}})).await;
+    case.edit(json!({"nodeSelector": {POLLED: "no"}})).await;
+    case.reports("Placed", "hold it: 1").await;
+    assert!(outside.workload(case.name).is_object());
+}
+
+async fn a_namesake_waits_its_turn(cluster: &Cluster) {
+    let case = Case::placed(cluster, "twin", POLLED).await;
+    let own = cluster.rmd_node("twins-own", POLLED, Setup::default()).await;
+    cluster.wait(&state("twin"), "lists it", |it| it["status"]["workloads"]["twin"].is_object()).await;
+    // It sorts before `default`, so the alphabet is on the newcomer's side.
+    cluster.server.namespace("acme").await;
+    let (newcomer, spec) =
+        (workload("acme", "twin"), json!({"coreIds": ["8"], "nodes": ["twin", "twins-own"]}));
+    let refused = async || {
+        cluster.create(&newcomer, json!({"spec": spec})).await;
+        cluster
+            .reports(&newcomer, "NodesFailing", "twin: the RmdWorkload of this name in namespace default")
+            .await;
+        assert_eq!(own.workload("twin")["core_ids"], json!(["8"]));
+    };
+    refused().await;
+    cluster.delete(&newcomer).await;
+    cluster.is_gone(&newcomer).await;
+    refused().await;
+    cluster.wait(&state("twins-own"), "lists it", |it| it["status"]["workloads"]["twin"].is_object()).await;
+    case.run_again("Placed").await;
+    assert_eq!(case.double.writes(), ["POST /v1/workloads"]);
+    assert_eq!(own.writes(), ["POST /v1/workloads", "DELETE /v1/workloads/1", "POST /v1/workloads"]);
+
+    cluster.delete(&case.path).await;
+    cluster.reports(&newcomer, "Placed", "hold it: 2").await;
+    assert_eq!(case.held()["core_ids"], json!(["8"]));
+}
+
+async fn false_answers_are_seen_through(cluster: &Cluster) {
+    let foreign = Case::new(cluster, "foreign", UNPOLLED).await;
+    foreign.double.preload(&json!({"uuid": "foreign", "core_ids": ["9"], "origin": "OPENSTACK"}));
+    foreign.create(json!({})).await;
+    foreign.reports("NodesFailing", "has origin OPENSTACK").await;
+    cluster.delete(&foreign.path).await;
+    cluster.is_gone(&foreign.path).await;
+    assert!(foreign.double.writes().is_empty());
+
+    let case = Case::placed(cluster, "doubting", UNPOLLED).await;
+    case.double.inject("DELETE", Fault::Answer(200, "200: You only have permission to look".into()));
+    cluster.delete(&case.path).await;
+    case.reports("Deleting", "You only have permission").await;
+    case.double.inject("DELETE", Fault::Answer(404, "404: Could not found workload".into()));
+    cluster.is_gone(&case.path).await;
+}
+
+async fn an_old_daemon_is_served_without_flapping(cluster: &Cluster) {
+    let double = cluster.rmd_node("old", UNPOLLED, Setup { version: Version::V02, ..Setup::default() }).await;
+    let case = Case { cluster, name: "old", path: workload("default", "old"), double };
+    case.create(json!({"pstate": {"ratio": "2"}})).await;
+    let entry = case.reports("Placed", "").await;
+    assert_eq!((&entry["rdt"], &entry["plugins"]["pstate"]["ratio"]), (&ways(2), &json!("2.000000")));
+
+    // This version ignores MBA, and says that all went well.
+    case.edit(json!({"rdt": {"mba": {"percentage": 50}}})).await;
+    case.reports("NodesFailing", "does not hold what was asked for").await;
+    case.run_again("NodesFailing").await;
+    assert_eq!(case.double.writes(), ["POST /v1/workloads", "PATCH /v1/workloads/1"]);
+}
