@@ -18,3 +18,12 @@ pub mod report;
 pub mod table;
 
 pub use zerocopy::{FromBytes, IntoBytes};
+
+/// The compiled programs, aligned for an ELF parser. `scripts/ebpf.sh build` renews them.
+#[cfg(not(target_arch = "bpf"))]
+pub static OBJECT: &[u8] = {
+    #[repr(C, align(32))]
+    struct Aligned<T: ?Sized>(T);
+    static FILE: &Aligned<[u8]> = &Aligned(*include_bytes!("../firewall.bpf.o"));
+    &FILE.0
+};

@@ -1,11 +1,10 @@
 //! Hands drop events to standard output and to `kubecast firewall events`.
 //!
-//! Each reader has its own place in a bounded queue. One that stalls loses events, and holds up nothing.
+//! Each reader has a bounded queue. One that stalls loses events, and holds up nothing.
 
 use std::{
     convert::Infallible,
     io::{self, Write},
-    os::unix::fs::MetadataExt,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering},
@@ -17,11 +16,14 @@ use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
-    sync::broadcast::{self, error::RecvError},
+    sync::{
+        broadcast::{self, error::RecvError},
+        mpsc,
+    },
     task::JoinSet,
 };
 
-use crate::firewall::datapath::DropEvent;
+use crate::firewall::datapath::{DropEvent, sys};
 
 /// An abstract socket belongs to the network namespace, so it needs no mount, and the host and the
 /// agent's pod both reach it.
@@ -64,31 +66,47 @@ pub enum Line {
 
 /// An abstract socket has no file permissions, so each end checks who is at the other.
 pub fn is_trusted(stream: &UnixStream) -> io::Result<bool> {
-    Ok([0, std::fs::metadata("/proc/self")?.uid()].contains(&stream.peer_cred()?.uid()))
+    Ok(sys::is_trusted_user(stream.peer_cred()?.uid()))
+}
+
+/// The way into the feed. Cheap to clone.
+#[derive(Clone)]
+pub struct Publisher {
+    followers: broadcast::Sender<Arc<DropEvent>>,
+    printer: Option<mpsc::Sender<Arc<DropEvent>>>,
+    unprinted: Arc<AtomicU64>,
+}
+
+impl Publisher {
+    /// Never waits.
+    pub fn publish(&self, event: DropEvent) {
+        let event = Arc::new(event);
+        if self.printer.as_ref().is_some_and(|printer| printer.try_send(event.clone()).is_err()) {
+            self.unprinted.fetch_add(1, Ordering::Relaxed);
+        }
+        // This fails only when nobody follows.
+        let _ = self.followers.send(event);
+    }
+
+    /// How many events standard output did not take.
+    pub fn unprinted(&self) -> u64 {
+        self.unprinted.load(Ordering::Relaxed)
+    }
 }
 
 pub struct Feed {
     format: EventFormat,
-    events: broadcast::Sender<Arc<DropEvent>>,
-    /// Subscribed from the start, so that what waited in the ring while no agent ran gets printed.
-    to_print: Mutex<Option<broadcast::Receiver<Arc<DropEvent>>>>,
-    unprinted: Arc<AtomicU64>,
+    pub publisher: Publisher,
+    /// Exists from the start, so that what waited in the ring while no agent ran gets printed.
+    to_print: Mutex<Option<mpsc::Receiver<Arc<DropEvent>>>>,
 }
 
 impl Feed {
     pub fn new(format: EventFormat) -> Self {
-        let (events, to_print) = broadcast::channel(QUEUE);
-        let to_print = Mutex::new((format != EventFormat::Off).then_some(to_print));
-        Self { format, events, to_print, unprinted: Arc::default() }
-    }
-
-    pub fn sender(&self) -> broadcast::Sender<Arc<DropEvent>> {
-        self.events.clone()
-    }
-
-    /// Counts the events that standard output did not take.
-    pub fn unprinted(&self) -> Arc<AtomicU64> {
-        self.unprinted.clone()
+        let (printer, to_print) = (format != EventFormat::Off).then(|| mpsc::channel(QUEUE)).unzip();
+        let publisher =
+            Publisher { followers: broadcast::Sender::new(QUEUE), printer, unprinted: Arc::default() };
+        Self { format, publisher, to_print: Mutex::new(to_print) }
     }
 
     /// Prints from a thread of its own, which a full pipe can block for good without delaying shutdown.
@@ -96,14 +114,11 @@ impl Feed {
         let Some(mut events) = self.to_print.lock().unwrap_or_else(PoisonError::into_inner).take() else {
             return Ok(());
         };
-        let (format, unprinted) = (self.format, self.unprinted());
-        let print = move || loop {
-            let lost = match events.blocking_recv() {
-                Ok(event) => format.print(&event).is_err().into(),
-                Err(RecvError::Lagged(lost)) => lost,
-                Err(RecvError::Closed) => return,
-            };
-            unprinted.fetch_add(lost, Ordering::Relaxed);
+        let (format, unprinted) = (self.format, self.publisher.unprinted.clone());
+        let print = move || {
+            while let Some(event) = events.blocking_recv() {
+                unprinted.fetch_add(format.print(&event).is_err().into(), Ordering::Relaxed);
+            }
         };
         std::thread::Builder::new().name("events".into()).spawn(print).map(drop)
     }
@@ -123,7 +138,7 @@ impl Backend for Feed {
                 accepted = listener.accept() => {
                     let (stream, _) = accepted?;
                     if followers.len() < MAX_FOLLOWERS && is_trusted(&stream)? {
-                        followers.spawn(serve_follower(stream, self.events.subscribe()));
+                        followers.spawn(serve_follower(stream, self.publisher.followers.subscribe()));
                     }
                 }
             }

@@ -1,21 +1,25 @@
 //! The firewall's metrics, read from the kernel at each scrape so that they are never stale.
 
-use std::{
-    fmt::Write,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::fmt::Write;
 
 use kubecast_ebpf::{packet::Defect, report::Counter};
+use tokio::sync::Mutex;
 
 use crate::firewall::datapath::{Pins, Snapshot};
 
-pub async fn collect(pins: Pins, unprinted: Arc<AtomicU64>) -> String {
-    let read = async { tokio::task::spawn_blocking(move || Snapshot::read(&pins)).await? };
+pub async fn collect(pins: Pins, unprinted: u64) -> String {
+    // However many scrape at once, only one competes with the map owner for the pins' lock.
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    let read = async {
+        tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            Snapshot::read(&pins)
+        })
+        .await?
+    };
     match read.await {
-        Ok(snapshot) => render(&snapshot, unprinted.load(Ordering::Relaxed)),
+        Ok(snapshot) => render(&snapshot, unprinted),
         Err(error) => {
             tracing::warn!("a scrape lacks the firewall's metrics: {error:#}");
             String::new()

@@ -92,9 +92,9 @@ pub fn assemble(manager: Manager, options: &Options, namespace: &str) -> (Manage
     let (links_changed, status_changed) = (Arc::new(Notify::new()), Trigger::new());
     let monitor = Handle::new("link-monitor", LinkMonitor { changed: links_changed.clone() });
     let feed = Feed::new(options.event_format);
-    let unprinted = feed.unprinted();
+    let events = feed.publisher.clone();
     let owner =
-        MapOwner::new(settings, monitor.clone(), links_changed, status_changed.clone(), feed.sender());
+        MapOwner::new(settings, monitor.clone(), links_changed, status_changed.clone(), events.clone());
     let owner = Handle::new("map-owner", owner);
 
     let controller = Controller::new("firewall-agent", Enforcer { owner: owner.clone() })
@@ -106,6 +106,6 @@ pub fn assemble(manager: Manager, options: &Options, namespace: &str) -> (Manage
         .backend(&monitor)
         .backend(&owner)
         .backend(&Handle::new("event-feed", feed))
-        .collector(move || metrics::collect(pins.clone(), unprinted.clone()));
+        .collector(move || metrics::collect(pins.clone(), events.unprinted()));
     (manager, owner)
 }

@@ -6,15 +6,15 @@ use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use kubecast_actors::{Backend, Error, Handle, Mailbox, Reply, Result, Trigger};
 use tokio::{
-    io::{Interest, unix::AsyncFd},
-    sync::{Mutex, Notify, broadcast},
+    io::unix::AsyncFd,
+    sync::{Mutex, Notify},
     time::{Instant, MissedTickBehavior},
 };
 
-use super::monitor::Lookup;
+use super::{feed::Publisher, monitor::Lookup};
 use crate::firewall::{
     api::Enforcement,
-    datapath::{Datapath, DropEvent, Settings},
+    datapath::{Datapath, Settings, sys},
     rules::NodeRules,
 };
 
@@ -36,7 +36,7 @@ pub struct MapOwner {
     monitor: Handle<Lookup>,
     links_changed: Arc<Notify>,
     status_changed: Trigger,
-    events: broadcast::Sender<Arc<DropEvent>>,
+    events: Publisher,
 }
 
 /// What one life of the owner knows.
@@ -69,7 +69,7 @@ impl Backend for MapOwner {
                     }
                 }
                 Some(ready) = async { Some(life.ring.as_ref()?.readable().await) } => {
-                    if self.pass_on_events().await < EVENT_BATCH {
+                    if self.pass_on_events().await {
                         ready?.clear_ready();
                     }
                     tokio::task::yield_now().await;
@@ -85,7 +85,7 @@ impl MapOwner {
         monitor: Handle<Lookup>,
         links_changed: Arc<Notify>,
         status_changed: Trigger,
-        events: broadcast::Sender<Arc<DropEvent>>,
+        events: Publisher,
     ) -> Self {
         let datapath = Arc::new(Mutex::new(Datapath::new(settings)));
         Self { datapath, monitor, links_changed, status_changed, events }
@@ -136,16 +136,14 @@ impl MapOwner {
 
     /// Any sync may have made or dropped the ring.
     async fn watch_ring(&self, life: &mut Life) -> Result<()> {
-        let fd = self.datapath.lock().await.event_fd().map(|fd| fd.try_clone_to_owned()).transpose()?;
-        life.ring = fd.map(|fd| AsyncFd::with_interest(fd, Interest::READABLE)).transpose()?;
+        life.ring = self.datapath.lock().await.event_fd().map(sys::watch_readable).transpose()?;
         Ok(())
     }
 
-    async fn pass_on_events(&self) -> usize {
+    /// Passes on a batch of events, and says whether that emptied the ring.
+    async fn pass_on_events(&self) -> bool {
         let mut datapath = self.datapath.lock().await;
-        let events = std::iter::from_fn(|| datapath.next_event()).take(EVENT_BATCH);
-        // Sending never waits, and fails only when nobody listens.
-        events.map(|event| self.events.send(Arc::new(event))).count()
+        (0..EVENT_BATCH).any(|_| datapath.next_event().map(|event| self.events.publish(event)).is_none())
     }
 
     /// Runs system calls, or the compiler, off the async workers.

@@ -138,8 +138,14 @@ impl<'a> Relinking<'a> {
         if let Some(attachment) = self.adopt(device, ways)? {
             return Ok(Attached { attachment, refusals: None });
         }
+        // A link that has lost its lead is renewed as it was, since a move to XDP can reset the NIC.
+        let is_tcx = |link: &Link| link.ifindex == device.ifindex && link.attachment == Some(Attachment::Tcx);
+        let mut ways = ways.to_vec();
+        if self.unclaimed.iter().any(is_tcx) {
+            ways.sort_by_key(|way| *way != Attachment::Tcx);
+        }
         let mut refusals = Vec::new();
-        for &way in ways {
+        for way in ways {
             match self.create(device, way) {
                 Ok(()) => return Ok(Attached { attachment: way, refusals: Some(refusals) }),
                 Err(error) => refusals.push(format!("{way}: {error:#}")),
@@ -149,9 +155,7 @@ impl<'a> Relinking<'a> {
         if let Some(attachment) = self.adopt(device, &Attachment::ALL)? {
             return Ok(Attached { attachment, refusals: Some(refusals) });
         }
-        let overtaken =
-            |link: &mut Link| link.ifindex == device.ifindex && link.attachment == Some(Attachment::Tcx);
-        if self.unclaimed.extract_if(.., overtaken).count() > 0 {
+        if self.unclaimed.extract_if(.., |link| is_tcx(link)).count() > 0 {
             self.kept.push(Attachment::Tcx.pin(self.pins, device.ifindex));
         }
         Err(anyhow!("cannot attach ({})", refusals.join("; ")))

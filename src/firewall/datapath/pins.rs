@@ -7,9 +7,12 @@
 //! ```
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io,
-    os::fd::BorrowedFd,
+    os::{
+        fd::BorrowedFd,
+        unix::fs::{DirBuilderExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -64,18 +67,21 @@ impl Pins {
                 sys::is_bpffs(existing)?,
                 "it is not on a BPF file system; mount one with `mount -t bpf bpf DIR`"
             );
+            // Anyone may write to a bpffs by default, and whoever has this folder can hold the agent off.
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.root)?;
+            let folder = File::open(&self.root)?;
+            ensure!(sys::is_trusted_user(folder.metadata()?.uid()), "it belongs to another user");
             fs::create_dir_all(self.maps())?;
             fs::create_dir_all(self.links())?;
-            let folder = File::open(&self.root)?;
             folder.lock()?;
             Ok(folder)
         };
         lock().with_context(|| self.unusable())
     }
 
-    /// Waits for any change in progress, and holds off the next. `None` if there is no folder.
+    /// The same for a reader: `None` if there is no folder. Shared locks could starve a writer.
     pub(super) fn lock_to_read(&self) -> Result<Option<File>> {
-        match File::open(&self.root).and_then(|folder| folder.lock_shared().map(|()| folder)) {
+        match File::open(&self.root).and_then(|folder| folder.lock().map(|()| folder)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => opened.map(Some).with_context(|| self.unusable()),
         }

@@ -31,7 +31,7 @@ impl Programs {
         for map in Pinned::SHARED {
             loader.map_pin_path(map.name(), pins.map(map));
         }
-        let object = loader.load(aya::include_bytes_aligned!("../../../ebpf/firewall.bpf.o")).context(
+        let object = loader.load(kubecast_ebpf::OBJECT).context(
             "cannot create the firewall's maps, which needs the BPF, NET_ADMIN and PERFMON capabilities",
         )?;
         Ok(Self { object })

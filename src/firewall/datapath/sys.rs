@@ -19,6 +19,7 @@ use std::{
 
 use aya::Pod;
 use kubecast_ebpf::report::{Counter, Totals};
+use tokio::io::{Interest, unix::AsyncFd};
 
 const BPF_OBJ_PIN: u32 = 6;
 const BPF_OBJ_GET: u32 = 7;
@@ -171,6 +172,19 @@ pub fn fill_table(table: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<()> {
         libc::munmap(memory, size);
     }
     Ok(())
+}
+
+/// Tells async code when there is something to read.
+pub fn watch_readable(fd: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
+    let own = fd.try_clone_to_owned()?;
+    // SAFETY: an owned descriptor stays open and the same until it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) }?)
+}
+
+/// Whether a user is root or this process's own.
+pub fn is_trusted_user(uid: u32) -> bool {
+    // SAFETY: the call takes nothing and cannot fail.
+    uid == 0 || uid == unsafe { libc::geteuid() }
 }
 
 pub fn is_bpffs(path: &Path) -> io::Result<bool> {
