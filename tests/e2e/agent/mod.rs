@@ -1,9 +1,14 @@
 //! The node side of the firewall, on a real kernel.
 
 mod bpf;
+mod failures;
 mod frames;
+mod interfaces;
+mod policies;
 mod reference;
 mod verdicts;
+mod wire;
+mod world;
 
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 

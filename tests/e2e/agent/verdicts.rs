@@ -4,6 +4,7 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    time::Instant,
 };
 
 use ipnet::IpNet;
@@ -28,7 +29,7 @@ use super::{
     reference::{self, Decider},
     with_agent_capabilities,
 };
-use crate::support::netns::Netns;
+use crate::support::netns::{Netns, skip};
 
 type Sources = Vec<(IpNet, RuleSet)>;
 
@@ -347,8 +348,7 @@ fn headers_are_found_wherever_the_first_buffer_ends() {
                     match rig.try_drops(hook, &frame, &context) {
                         Ok(dropped) => assert_eq!(dropped, port == 80, "{hook:?}, {source}, split at {end}"),
                         Err(error) => {
-                            assert!(std::env::var_os("CI").is_none(), "{error}");
-                            return eprintln!("skipped: this kernel cannot split a test frame: {error}");
+                            return skip(&format!("this kernel cannot split a test frame: {error}"));
                         }
                     }
                 }
@@ -366,14 +366,20 @@ fn every_drop_is_an_event_or_a_counted_loss() {
         in_a_namespace(|| {
             let mut rig = Rig::new(false, rate);
             rig.install(&deny("fd00::/8", &[WEB]));
-            bpf::test_run(rig.programs.get(Hook::Xdp).unwrap(), &frame, &[], DROPS as u32).unwrap();
+            let (program, began) = (rig.programs.get(Hook::Xdp).unwrap(), Instant::now());
+            bpf::test_run(program, &frame, &[], DROPS as u32).unwrap();
+            let most = f64::from(rate) * (1.2 + began.elapsed().as_secs_f64());
 
             let events: Vec<_> = std::iter::from_fn(|| rig.datapath.next_event()).collect();
             let totals = Snapshot::read(&rig.pins).unwrap().totals;
             assert_eq!(totals.denied, Counter { packets: DROPS, bytes: DROPS * 1500 });
             assert_eq!(events.len() as u64 + totals.events_limited + totals.events_overflowed, DROPS);
             assert_eq!((totals.events_limited > 0, totals.events_overflowed > 0), (limited, !limited));
-            assert!(events.len() >= 10, "a second's worth may come at once");
+            assert!((10..=most as usize).contains(&events.len()), "{} events", events.len());
+            while rig.judge(Hook::Xdp, &frame).1.is_none() {
+                assert!(began.elapsed().as_secs() < 60, "events never resumed");
+                std::thread::yield_now();
+            }
             let DropEvent { length, source, destination, header, .. } = events[0];
             assert_eq!(
                 (length, source, destination),

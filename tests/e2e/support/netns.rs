@@ -7,6 +7,7 @@
 use std::{
     ffi::OsStr,
     fs::File,
+    io::Write,
     net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream},
     os::fd::{AsFd, AsRawFd},
     process::Command,
@@ -42,8 +43,7 @@ impl Netns {
                 Some(namespace)
             }
             Err(error) => {
-                assert!(std::env::var_os("CI").is_none(), "cannot make a network namespace: {error}");
-                eprintln!("skipped: making a network namespace needs root: {error}");
+                skip(&format!("making a network namespace needs root: {error}"));
                 None
             }
         }
@@ -101,15 +101,26 @@ impl Netns {
         let listener = self.run(|| TcpListener::bind(address)).unwrap();
         let relay = Relay(listener.try_clone().unwrap());
         thread::spawn(move || {
+            let mut connections = Vec::new();
             while let Ok((inside, _)) = listener.accept() {
                 if let Ok(outside) = TcpStream::connect(address) {
                     pipe(&inside, &outside);
                     pipe(&outside, &inside);
+                    connections.push(inside);
                 }
+            }
+            for connection in connections {
+                let _ = connection.shutdown(Shutdown::Both);
             }
         });
         relay
     }
+}
+
+/// Says why a test is skipped, past the harness that would hide it. If `CI` is set, the test fails.
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{why}");
+    let _ = writeln!(std::io::stderr(), "skipped: {why}");
 }
 
 /// See [`Netns::relay`].
@@ -117,7 +128,7 @@ pub struct Relay(TcpListener);
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        // This ends the blocked `accept`.
+        // This ends the blocked `accept`, and with it every connection.
         let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
     }
 }
