@@ -1,0 +1,154 @@
+//! Runs contenders in turn, measures them from outside, and compares them.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader, Lines},
+    process::{Child, ChildStdout, Command},
+};
+
+pub const OURS: &str = "kubecast";
+const GO: &str = "controller-runtime";
+const GO_PROGRAM: &str = "KUBECAST_GO_PEER";
+
+pub type Row = (String, Value);
+
+pub fn peers() -> Vec<&'static str> {
+    std::iter::once("kube-runtime").chain(std::env::var_os(GO_PROGRAM).map(|_| GO)).collect()
+}
+
+pub fn everyone() -> Vec<&'static str> {
+    [vec![OURS], peers()].concat()
+}
+
+/// A contender at work.
+pub struct Process {
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+    began: Instant,
+}
+
+/// A contender's line for a stage, and what it had cost by then.
+pub struct Stage {
+    pub said: Value,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_mib: f64,
+}
+
+impl Stage {
+    pub fn runs(&self) -> f64 {
+        self.said["runs"].as_f64().unwrap()
+    }
+}
+
+impl Process {
+    pub fn start(contender: &str, kubeconfig: &Path, namespace: &str, work: &str, count: usize) -> Self {
+        let mut command = if contender == GO {
+            Command::new(std::env::var_os(GO_PROGRAM).unwrap())
+        } else {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            command.args(["contend", contender]);
+            command
+        };
+        command
+            .args([work, &count.to_string()])
+            .env_clear()
+            .env("KUBECONFIG", kubeconfig)
+            .env("NAMESPACE", namespace);
+        // Neither etcd 3.4 nor the replay server can stream a list, and trying first would cost client-go time.
+        command.env("KUBE_FEATURE_WatchListClient", "false").stdout(Stdio::piped()).kill_on_drop(true);
+        let (began, mut child) = (Instant::now(), command.spawn().unwrap());
+        Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child, began }
+    }
+
+    pub async fn reaches(&mut self, stage: &str) -> Stage {
+        let said = loop {
+            let line = tokio::time::timeout(Duration::from_mins(5), self.lines.next_line()).await;
+            let line = line
+                .ok()
+                .and_then(|line| line.unwrap())
+                .unwrap_or_else(|| panic!("a contender never got to {stage}"));
+            let said: Value = serde_json::from_str(&line).unwrap();
+            if said["stage"] == stage {
+                break said;
+            }
+        };
+        let seconds = self.began.elapsed().as_secs_f64();
+        let read =
+            |file| std::fs::read_to_string(format!("/proc/{}/{file}", self.child.id().unwrap())).unwrap();
+        let (stat, status) = (read("stat"), read("status"));
+        // User and system time, in the hundredths of a second that /proc always uses.
+        let ticks: f64 = stat
+            .rsplit_once(") ")
+            .unwrap()
+            .1
+            .split(' ')
+            .skip(11)
+            .take(2)
+            .map(|it| it.parse::<f64>().unwrap())
+            .sum();
+        let peak_kib: f64 =
+            status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+        Stage { said, seconds, cpu_seconds: ticks / 100.0, peak_mib: peak_kib / 1024.0 }
+    }
+}
+
+/// Every round's value, by figure and then by contender.
+#[derive(Default)]
+pub struct Figures(BTreeMap<&'static str, BTreeMap<&'static str, Vec<f64>>>);
+
+impl Figures {
+    /// Each round takes the contenders in turn, starting one further on, so that drift favours nobody.
+    pub async fn gather<const N: usize>(
+        id: &str,
+        contenders: &[&'static str],
+        mut measure: impl AsyncFnMut(&'static str) -> [(&'static str, f64); N],
+    ) -> Self {
+        let rounds = std::env::var("KUBECAST_BENCH_ROUNDS").map_or(5, |rounds| rounds.parse().unwrap());
+        let mut figures = Self::default();
+        for round in 0..rounds {
+            for contender in contenders.iter().cycle().skip(round).take(contenders.len()) {
+                let mut line = format!("{id} {}/{rounds}  {contender:<19}", round + 1);
+                for (figure, value) in measure(contender).await {
+                    line += &format!("  {value:.2} {figure}");
+                    figures.0.entry(figure).or_default().entry(contender).or_default().push(value);
+                }
+                eprintln!("{line}");
+            }
+        }
+        figures
+    }
+
+    pub fn median(&self, figure: &str, contender: &str) -> f64 {
+        percentile(&self.0[figure][contender], 0.5)
+    }
+
+    /// Compares `ours` with whichever of `peers` has the lowest median `figure`.
+    pub fn row(&self, id: &str, figure: &str, ours: &str, peers: &[&str]) -> Row {
+        let best =
+            peers.iter().min_by(|a, b| self.median(figure, a).total_cmp(&self.median(figure, b))).unwrap();
+        let spread = |values: &Vec<f64>| json!({"median": percentile(values, 0.5), "min": percentile(values, 0.0), "max": percentile(values, 1.0), "rounds": values});
+        let by_contender = |all: &BTreeMap<&str, Vec<f64>>| {
+            Value::from_iter(all.iter().map(|(name, values)| (*name, spread(values))))
+        };
+        let figures = Value::from_iter(self.0.iter().map(|(figure, all)| (*figure, by_contender(all))));
+        let ratio = self.median(figure, ours) / self.median(figure, best);
+        (
+            id.into(),
+            json!({"ratio": ratio, "figure": figure, "ours": ours, "against": best, "figures": figures}),
+        )
+    }
+}
+
+pub fn percentile(values: &[f64], share: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+}
