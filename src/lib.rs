@@ -10,3 +10,9 @@ pub mod firewall;
 pub mod ovn;
 pub mod rmd;
 pub mod upf;
+
+/// Compiles the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/tutorial.md")]
+struct Manual;

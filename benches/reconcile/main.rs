@@ -8,6 +8,7 @@
 #![allow(clippy::unwrap_used, reason = "a failed step should end the benchmark")]
 
 mod contest;
+mod figures;
 mod kube_runtime;
 mod objects;
 mod ours;

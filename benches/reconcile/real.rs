@@ -13,7 +13,8 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::{
-    contest::{Figures, OURS, Process, Row, everyone, peers},
+    contest::{OURS, Process, everyone, peers},
+    figures::{Figures, Row},
     objects::{Widget, pod, widget},
 };
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use axum::body::Bytes;
 
 use crate::{
-    contest::{Figures, OURS, Process, Row, everyone, peers, percentile},
+    contest::{OURS, Process, everyone, peers},
+    figures::{Figures, Row, percentile},
     objects::{pod, widget},
     replay::{Replay, event, list},
     task::now_micros,

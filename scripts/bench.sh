@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Runs the benchmarks, prints their table, and writes results.json and chart.svg in target/bench.
+#
+#   bench.sh [ID...]    with ids, runs only those and keeps the other results
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+out=$(realpath -m "${CARGO_TARGET_DIR:-target}/bench")
+results=$out/results.json
+declare -A ids_of=(
+  [reconcile]="cold-start memory cold-start-view events converge urgent timers growth handover"
+  [packet]="packet packet-large packet-clustered"
+  [firewall]="edit-to-wire flood fleet idle"
+  [ovn]="ovn"
+)
+
+die() { echo "bench: $*" >&2; exit 1; }
+report() { jq --raw-output -L benches --slurpfile targets benches/targets.json "include \"report\"; $1" "$results"; }
+
+for id; do
+  [[ " ${ids_of[*]} " == *" $id "* ]] || die "no benchmark is called $id; there are: ${ids_of[*]}"
+done
+mkdir -p "$out"
+[[ $# -gt 0 && -s $results ]] || echo '{}' >"$results"
+
+for bench in reconcile packet firewall ovn; do
+  wanted=()
+  for id in ${ids_of[$bench]}; do
+    [[ $# -gt 0 && " $* " != *" $id "* ]] || wanted+=("$id")
+  done
+  ((${#wanted[@]} > 0)) || continue
+  if [[ $bench == reconcile ]]; then
+    command -v go >/dev/null || die "the controller-runtime peer needs Go"
+    export KUBECAST_GO_PEER=$out/controller-runtime
+    go build -C benches/controller-runtime -buildvcs=false -o "$KUBECAST_GO_PEER" .
+  fi
+  cargo bench --locked --bench "$bench" -- "${wanted[@]}" | jq --slurp add "$results" - >"$results.new"
+  mv "$results.new" "$results"
+done
+
+report chart >"$out/chart.svg"
+echo
+report table
