@@ -12,6 +12,7 @@ use crate::{
     Error, Result,
     error::{Severity, panic_message},
     kind::{Audience, Cause, Topic, Wiring},
+    lease::Permit,
     supervisor::Service,
 };
 
@@ -61,7 +62,18 @@ pub struct Mailbox<M> {
 
 struct Envelope<M> {
     message: M,
-    caller: Weak<()>,
+    caller: Caller,
+}
+
+/// Alive while the call is awaited. A run's call also carries its permit.
+#[derive(Clone)]
+struct Caller(Weak<Option<Permit>>);
+
+impl Caller {
+    /// After a freeze the backend may wake before the run does, so it has to look at the lease itself.
+    fn still_waits(&self) -> bool {
+        self.0.upgrade().is_some_and(|permit| (*permit).as_ref().is_none_or(Permit::holds))
+    }
 }
 
 impl<M> Mailbox<M> {
@@ -73,7 +85,7 @@ impl<M> Mailbox<M> {
         }
         loop {
             match self.receiver.recv().await {
-                Some(Envelope { message, caller }) if caller.strong_count() > 0 => return message,
+                Some(Envelope { message, caller }) if caller.still_waits() => return message,
                 Some(_) => {}
                 None => std::future::pending().await,
             }
@@ -82,7 +94,7 @@ impl<M> Mailbox<M> {
 }
 
 /// Where the answer to one call goes. It can be kept and used later, so calls can be pipelined.
-pub struct Reply<T>(oneshot::Sender<T>);
+pub struct Reply<T>(oneshot::Sender<T>, Caller);
 
 impl<T> Reply<T> {
     /// Answers the call, if the caller still waits.
@@ -90,9 +102,9 @@ impl<T> Reply<T> {
         let _ = self.0.send(answer);
     }
 
-    /// Whether the caller has stopped waiting. Check it before sending on a call that was held back.
+    /// Whether the caller has stopped waiting or lost its lease. Check it before sending on a call that was held back.
     pub fn is_closed(&self) -> bool {
-        self.0.is_closed()
+        !self.1.still_waits()
     }
 }
 
@@ -157,10 +169,19 @@ impl<M: Send + 'static> Handle<M> {
     /// Sends the message that `message` builds around a [`Reply`], and waits for the answer. Fails at once while
     /// the backend is down. From a run, use [`Context::call`](crate::Context::call).
     pub async fn call<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
+        self.call_under(None, message).await
+    }
+
+    pub(crate) async fn call_under<T>(
+        &self,
+        permit: Option<Permit>,
+        message: impl FnOnce(Reply<T>) -> M,
+    ) -> Result<T> {
         let name = &self.link.name;
         let (reply, answer) = oneshot::channel();
-        let waiting = Arc::new(());
-        let envelope = Envelope { message: message(Reply(reply)), caller: Arc::downgrade(&waiting) };
+        let waiting = Arc::new(permit);
+        let caller = Caller(Arc::downgrade(&waiting));
+        let envelope = Envelope { message: message(Reply(reply, caller.clone())), caller };
         let exchange = async {
             let mut condition = self.link.condition.subscribe();
             let sender = match condition.wait_for(|now| !matches!(now, Condition::Starting)).await.as_deref()
@@ -235,5 +256,21 @@ impl<B: Backend> Service for Supervised<B> {
             Condition::Up(_) => "up".into(),
             Condition::Down(why) => format!("down: {why}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lease::Grant;
+
+    #[test]
+    fn a_waiting_call_lapses_with_its_lease() {
+        let grant = Grant::until(None);
+        let waiting = Arc::new(grant.permit());
+        let caller = Caller(Arc::downgrade(&waiting));
+        assert!(caller.still_waits());
+        grant.end();
+        assert!(!caller.still_waits());
     }
 }

@@ -55,6 +55,20 @@ impl Error {
         self
     }
 
+    /// An error that is retried, from one that `?` cannot convert, such as a boxed or an `anyhow` error.
+    pub fn from_boxed(source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        let mut error = Self { severity: Severity::Retry, context: Vec::new(), source: source.into() };
+        if error.is_conflict() || error.downcast_ref::<Unknown>().is_some() {
+            error.severity = Severity::Quiet;
+        }
+        error
+    }
+
+    /// The error that this was made from, if it is an `E`.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.source.downcast_ref()
+    }
+
     /// The API server's answer, if that is what this error is.
     pub fn status(&self) -> Option<&Status> {
         match self.source.downcast_ref() {
@@ -79,10 +93,6 @@ impl Error {
         Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.min(300).into()))
     }
 
-    pub(crate) fn is<E: StdError + 'static>(&self) -> bool {
-        self.source.is::<E>()
-    }
-
     pub(crate) fn has_code(&self, code: u16) -> bool {
         self.status().is_some_and(|status| status.code == code)
     }
@@ -90,11 +100,7 @@ impl Error {
 
 impl<E: StdError + Send + Sync + 'static> From<E> for Error {
     fn from(source: E) -> Self {
-        let mut error = Self { severity: Severity::Retry, context: Vec::new(), source: Box::new(source) };
-        if error.is_conflict() || error.is::<Unknown>() {
-            error.severity = Severity::Quiet;
-        }
-        error
+        Self::from_boxed(source)
     }
 }
 

@@ -141,7 +141,12 @@ impl Service for Sender {
                     count_dropped();
                     continue;
                 }
-                let send = self.send(&notice, object, &mut history, &permit);
+                let send = async {
+                    tokio::select! {
+                        sent = self.send(&notice, object, &mut history, &permit) => sent,
+                        () = permit.ended() => permit.check(),
+                    }
+                };
                 if let Err(error) =
                     tokio::time::timeout(SEND_TIMEOUT, send).await.unwrap_or_else(|late| Err(late.into()))
                 {

@@ -49,7 +49,7 @@ type Verbs = BTreeMap<(String, String), BTreeSet<&'static str>>;
 /// | Declaration | Is granted |
 /// |---|---|
 /// | any cached kind | `list`, `watch` |
-/// | the controller's own kind | `patch` if it has a finalizer; `patch` on `status` if it is a custom resource; `update` on `finalizers` if it owns anything, which OpenShift asks of owners |
+/// | the controller's own kind | `patch` if it has a finalizer; `patch` on `status` if its group has a dot and is not under `k8s.io`; `update` on `finalizers` if it owns anything, which OpenShift asks of owners |
 /// | an owned kind | `get`, `create`, `patch`, `delete` |
 /// | any controller | `create` and `patch` on Events, where its cached objects are |
 /// | an election | what it does to Leases, in its namespace |

@@ -7,13 +7,19 @@ use std::{fmt::Write, sync::Arc};
 use bytes::Bytes;
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
-use kube::{Client, Config, client::Body, core::Status};
+use kube::{
+    Client, Config,
+    client::Body,
+    core::{Status, response::StatusDetails},
+};
 use serde::Serialize;
 
 use crate::{Error, Result};
 
 /// The largest object accepted from the API server, which by default stores none above 1.5 MiB.
 pub(crate) const MAX_OBJECT_BYTES: usize = 32 << 20;
+
+const MAX_MESSAGE_BYTES: usize = 4096;
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -70,13 +76,32 @@ impl Rest {
         if head.status.is_success() {
             return Ok(body);
         }
-        let text = collect(body).await?;
-        // A kind that is not served, or a proxy, answers in plain text.
-        let status = serde_json::from_slice(&text).unwrap_or_else(|_| {
-            Status::failure(String::from_utf8_lossy(&text[..text.len().min(200)]).trim(), "")
-        });
-        Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()).into())
+        Err(kube::Error::Api(refusal(&head, &collect(body).await?).boxed()).into())
     }
+}
+
+fn refusal(head: &http::response::Parts, body: &[u8]) -> Status {
+    // A kind that is not served, an overloaded server and a proxy answer in plain text.
+    let plain = |_| Status::failure(String::from_utf8_lossy(&body[..body.len().min(200)]).trim(), "");
+    let mut status = serde_json::from_slice(body).unwrap_or_else(plain).with_code(head.status.as_u16());
+    for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
+        if cause.field == "patch" {
+            // This refusal quotes the whole patched object, which may be a Secret.
+            let reason =
+                cause.message.rsplit_once("}\": ").map_or("it does not decode", |(_, reason)| reason);
+            cause.message = reason.to_owned();
+            status.message = format!("the patched object is invalid: {}", cause.message);
+        }
+    }
+    status.message.truncate(status.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    let retry_after =
+        head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    if let Some(retry_after_seconds) = retry_after {
+        let [name, group, kind, uid] = Default::default();
+        let blank = StatusDetails { name, group, kind, uid, causes: Vec::new(), retry_after_seconds };
+        status.details.get_or_insert(blank).retry_after_seconds = retry_after_seconds;
+    }
+    status
 }
 
 async fn collect(body: Body) -> Result<Bytes> {

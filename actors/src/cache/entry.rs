@@ -47,6 +47,11 @@ impl Entry {
         self.uid == other.uid && self.deleting == other.deleting && self.json == other.json
     }
 
+    /// Follows a restore of etcd. Runs must then hear of it, or they would take new versions for ones they know.
+    pub(crate) fn predates(&self, other: &Self) -> bool {
+        self.version.ordinal() < other.version.ordinal()
+    }
+
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         json::read(&self.json, ["metadata", "labels"])
     }

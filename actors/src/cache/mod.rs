@@ -2,6 +2,7 @@
 
 mod entry;
 mod framing;
+mod overlay;
 mod scope;
 mod shape;
 mod store;
@@ -115,7 +116,7 @@ impl<K: Object> Cache<K> {
     }
 
     /// Like [`trimmed`](Self::trimmed), and lets `trim` drop more. Leave the name, namespace, UID, finalizers
-    /// and deletion timestamp in place.
+    /// and deletion timestamp in place, and the owner references of an owned kind.
     pub fn trim(mut self, trim: fn(&mut K)) -> Self {
         self.declared.shape.trim(Some(trim));
         self
@@ -142,7 +143,7 @@ impl<K: Object> Cache<K> {
     }
 
     /// Ignores an update unless `wakes(old, new)`. The cache still takes it in. Creations, deletions, the start
-    /// of a deletion, timers and resyncs are never filtered.
+    /// of a deletion, a change in what [`only`](crate::Controller::only) says, timers and resyncs are never filtered.
     pub fn filter(mut self, wakes: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
         self.declared.filter = Some(Box::new(move |store, old, new| {
             let both: (Result<Arc<K>, _>, Result<Arc<K>, _>) = (store.decode(old), store.decode(new));

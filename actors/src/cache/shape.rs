@@ -104,6 +104,9 @@ impl Shape {
     fn derive(&self, entry: &mut Entry, index_keys: &mut Vec<IndexKey>) -> Result<(), String> {
         if let Some((_, trim)) = &self.trim {
             entry.json = trim(&entry.json)?.as_slice().into();
+            if matches!(index_keys[..], [IndexKey::Owner(_)]) && entry.controller().is_none() {
+                return Err("the trim of an owned kind must keep metadata.ownerReferences".into());
+            }
         }
         for (index, values) in &self.indexes {
             let values = values(&entry.json)?.into_iter();

@@ -10,7 +10,10 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use super::{Entry, IndexKey, Scope, Shape};
+use super::{
+    Entry, IndexKey, Scope, Shape,
+    overlay::{Overlay, Unconfirmed},
+};
 use crate::{Key, Object, Unknown, error::contain, json, object::Version};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,22 +55,6 @@ pub(crate) trait Listener: Send + Sync {
     fn availability_changed(&self);
 }
 
-/// A write of ours that the watch has not reported yet. Reads prefer it to the watched entry.
-struct Unconfirmed {
-    entry: Option<Arc<Entry>>,
-    version: u64,
-    /// A deletion returns no version, so it is confirmed when this UID has left the store.
-    deleted_uid: Option<Box<str>>,
-    made: Instant,
-}
-
-#[derive(Default)]
-struct Progress {
-    /// The watch has delivered everything up to this version.
-    reached: u64,
-    unconfirmed: HashMap<Key, Unconfirmed>,
-}
-
 #[derive(Clone)]
 pub(crate) struct Health {
     pub(crate) availability: Availability,
@@ -81,7 +68,7 @@ pub(crate) struct Store {
     pub(crate) shape: Shape,
     watched: DashMap<Key, Arc<Entry>>,
     index: RwLock<HashMap<IndexKey, HashSet<Key>>>,
-    progress: Mutex<Progress>,
+    overlay: Mutex<Overlay>,
     health: RwLock<Health>,
     /// Keys that have had a defect; some may have been mended since.
     suspects: Mutex<HashSet<Key>>,
@@ -98,7 +85,7 @@ impl Store {
             shape,
             watched: DashMap::new(),
             index: RwLock::default(),
-            progress: Mutex::default(),
+            overlay: Mutex::default(),
             health: RwLock::new(health),
             suspects: Mutex::default(),
             listeners: RwLock::default(),
@@ -135,7 +122,7 @@ impl Store {
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
-        if let Some(write) = self.progress.lock().unconfirmed.get(key) {
+        if let Some(write) = self.overlay.lock().get(key) {
             return write.entry.clone();
         }
         self.watched_entry(key)
@@ -168,17 +155,11 @@ impl Store {
         wanted: impl Fn(&Entry) -> bool,
         watched: impl FnOnce() -> Vec<Arc<Entry>>,
     ) -> Vec<Arc<Entry>> {
-        // Taken first: a write confirmed after this point is then still seen on one side or the other.
-        let written: HashMap<Key, Option<Arc<Entry>>> = self
-            .progress
-            .lock()
-            .unconfirmed
-            .iter()
-            .map(|(key, write)| (key.clone(), write.entry.clone()))
-            .collect();
+        // Held throughout, so that no write is confirmed between the two halves.
+        let overlay = self.overlay.lock();
         let mut entries = watched();
-        entries.retain(|entry| !written.contains_key(&entry.key));
-        entries.extend(written.into_values().flatten());
+        entries.retain(|entry| overlay.get(&entry.key).is_none());
+        entries.extend(overlay.entries().filter(|entry| wanted(entry)).cloned());
         entries.retain(|entry| wanted(entry));
         entries
     }
@@ -245,19 +226,11 @@ impl Store {
 
     /// Returns false if the watch was there first.
     fn record(&self, key: &Key, write: Unconfirmed) -> bool {
-        let mut progress = self.progress.lock();
-        if self.is_confirmed(key, &write, progress.reached) {
-            return false;
-        }
-        if progress.unconfirmed.get(key).is_none_or(|other| other.version <= write.version) {
-            progress.unconfirmed.insert(key.clone(), write);
-        }
-        true
+        self.overlay.lock().record(key, write, |key, uid| self.holds(key, uid))
     }
 
-    fn is_confirmed(&self, key: &Key, write: &Unconfirmed, reached: u64) -> bool {
-        let lingers = |uid: &str| self.watched.get(key).is_some_and(|entry| *entry.uid == *uid);
-        reached >= write.version && !write.deleted_uid.as_deref().is_some_and(lingers)
+    fn holds(&self, key: &Key, uid: &str) -> bool {
+        self.watched.get(key).is_some_and(|entry| *entry.uid == *uid)
     }
 
     /// Takes in an object from a watch event or a list.
@@ -271,7 +244,7 @@ impl Store {
         self.reindex(&new.key, old.as_deref(), Some(&new));
         self.report_defect(&new);
         if !listed {
-            self.advance(&new.version);
+            self.advance(&new.version, Some(&new.key));
         }
         self.announce(&new.key, old.as_ref(), Some(&new), listed);
     }
@@ -279,7 +252,7 @@ impl Store {
     /// Takes in a deletion from a watch event.
     pub(crate) fn remove(&self, last: &Entry) {
         let old = self.evict(&last.key);
-        self.advance(&last.version);
+        self.advance(&last.version, Some(&last.key));
         self.announce(&last.key, old.as_ref(), None, false);
     }
 
@@ -289,11 +262,9 @@ impl Store {
         old
     }
 
-    pub(crate) fn advance(&self, version: &Version) {
-        let mut progress = self.progress.lock();
-        let reached = version.ordinal().unwrap_or(u64::MAX);
-        progress.reached = reached;
-        progress.unconfirmed.retain(|key, write| !self.is_confirmed(key, write, reached));
+    /// The watch has delivered everything up to `version`, most recently for the object at `key`.
+    pub(crate) fn advance(&self, version: &Version, key: Option<&Key>) {
+        self.overlay.lock().advance(version, key, |key, uid| self.holds(key, uid));
     }
 
     /// Ends a complete list that was requested at `began`: whatever it lacks is gone.
@@ -303,16 +274,7 @@ impl Store {
         for entry in &stale {
             self.evict(&entry.key);
         }
-        // A write made before the list is settled by it, even if a restored etcd took versions backwards.
-        let settled: Vec<_> = {
-            let mut progress = self.progress.lock();
-            let reached = version.ordinal().unwrap_or(u64::MAX);
-            progress.reached = reached;
-            let is_settled = |key: &Key, write: &mut Unconfirmed| {
-                write.made < began || self.is_confirmed(key, write, reached)
-            };
-            progress.unconfirmed.extract_if(is_settled).collect()
-        };
+        let settled = self.overlay.lock().settle(version, began, |key, uid| self.holds(key, uid));
         for entry in &stale {
             self.announce(&entry.key, Some(entry), None, true);
         }
@@ -343,7 +305,9 @@ impl Store {
         let unchanged = match (old, new) {
             // In a metadata view, the version is the only sign that the contents have changed.
             (Some(old), Some(new)) => {
-                old.looks_like(new) && (!self.shape.metadata_only || old.version == new.version)
+                old.looks_like(new)
+                    && !new.predates(old)
+                    && (!self.shape.metadata_only || old.version == new.version)
             }
             (old, new) => old.is_none() && new.is_none(),
         };

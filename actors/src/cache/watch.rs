@@ -60,6 +60,7 @@ impl Service for Watch {
                 } else if was_watching || result.is_err() {
                     failures += 1;
                 }
+                let asked_to_wait = result.as_ref().map_or_else(Error::retry_after, |()| Duration::ZERO);
                 match result {
                     Ok(()) if !was_watching => continue,
                     Ok(()) => {}
@@ -67,7 +68,7 @@ impl Service for Watch {
                     Err(_) => {}
                 }
                 if failures > 0 {
-                    sleep(RETRY.delay(failures, &mut random)).await;
+                    sleep(RETRY.delay(failures, &mut random).max(asked_to_wait)).await;
                 }
             }
         })
@@ -148,7 +149,7 @@ impl Watch {
             br#""BOOKMARK""# => {
                 let version = json::find(object, ["metadata", "resourceVersion"]).and_then(json::string);
                 *position = Version::parse(&version.ok_or_else(malformed)?);
-                self.store.advance(position);
+                self.store.advance(position, None);
             }
             br#""ERROR""# => {
                 let status: Status = serde_json::from_slice(object).map_err(|_| malformed())?;
@@ -183,7 +184,7 @@ impl Watch {
         let causes =
             status.and_then(|status| status.details.as_ref()).map_or(&[][..], |details| &details.causes);
         !is_synced
-            || error.is::<Malformed>()
+            || error.downcast_ref::<Malformed>().is_some()
             || causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
 }

@@ -56,7 +56,8 @@ impl Context {
     }
 
     /// Like [`apply_owned`](Self::apply_owned), with no owner added or checked. If the kind is cached, a later
-    /// change to the object wakes this one.
+    /// change to the object wakes this one. What exists under that name is overwritten, even if the cache's
+    /// selector hides it; use [`create`](Self::create) where the first writer must win.
     pub async fn apply<K: Object>(&self, object: &K) -> Result<Written> {
         let (target, body) = self.manifest(object)?;
         self.converge(target, body, None).await
@@ -83,10 +84,8 @@ impl Context {
                 result => return result,
             }
         }
-        let mut shape = Shape::whole();
-        shape.appliers.push(self.wiring.name.to_string());
         let live = self.fetch_json(&target.kind, &target.key).await?;
-        let entry = live.map(|object| shape.entry(&object)).transpose()?.map(Arc::new);
+        let entry = live.map(|object| self.whole_entry(&object)).transpose()?;
         self.apply_over(&mut target, Current { entry, is_whole: true }, &body, owner).await
     }
 
@@ -115,13 +114,11 @@ impl Context {
                 return Err(controlled_by_another(&target.kind.kind, &target.key, &other.kind, &other.name));
             }
             let receipt = self.receipt(&sent);
-            let looks_applied = || {
-                let stored: Value = serde_json::from_slice(&entry.json).unwrap_or_default();
-                let as_left = |contents| compare::footprint(body, &stored).map(digest) == Some(contents);
-                match receipt {
-                    Some(receipt) => receipt.contents.is_some_and(as_left),
-                    None => compare::is_applied(body, &stored, &entry.applied, &self.wiring.name),
+            let looks_applied = || match receipt {
+                Some(receipt) => {
+                    receipt.contents.is_some() && receipt.contents == self.footprint(body, entry)
                 }
+                None => compare::is_applied(body, &parse(entry), &self.applied_fields(body, entry)),
             };
             if receipt.is_some_and(|receipt| receipt.version == base.digest())
                 || (current.is_whole && looks_applied())
@@ -132,11 +129,38 @@ impl Context {
         } else {
             guarded["metadata"]["resourceVersion"] = CREATE_ONLY_VERSION.into();
         }
+        self.ledger.lock().void_receipts(&sent);
         let (written, stored) = self.write(target, Request::patch("applying", APPLY_PATCH), &guarded).await?;
-        let contents = compare::footprint(body, &serde_json::from_slice(&stored.json)?).map(digest);
-        self.keep_receipt(sent, &stored, contents);
+        self.keep_receipt(sent, &stored, self.footprint(body, &stored));
         Ok(written)
     }
+
+    /// Includes which fields are ours, since an addition to an atomic map shows only in our losing it.
+    fn footprint(&self, sent: &Value, entry: &Entry) -> Option<u64> {
+        Some(digest((compare::footprint(sent, &parse(entry))?, self.applied_fields(sent, entry))))
+    }
+
+    /// The FieldsV1 tree of this controller's last apply, or null.
+    fn applied_fields(&self, sent: &Value, entry: &Entry) -> Value {
+        let managers: Vec<Value> = serde_json::from_slice(&entry.applied).unwrap_or_default();
+        let is_ours = |it: &Value| {
+            it["manager"] == *self.wiring.name
+                && it["apiVersion"] == sent["apiVersion"]
+                && it["subresource"].is_null()
+        };
+        managers.into_iter().find(is_ours).map(|mut ours| ours["fieldsV1"].take()).unwrap_or_default()
+    }
+
+    /// An object from the wire, in full.
+    pub(super) fn whole_entry(&self, object: &[u8]) -> Result<Arc<Entry>> {
+        let mut shape = Shape::whole();
+        shape.appliers.push(self.wiring.name.to_string());
+        shape.entry(object).map(Arc::new)
+    }
+}
+
+fn parse(entry: &Entry) -> Value {
+    serde_json::from_slice(&entry.json).unwrap_or_default()
 }
 
 fn controlled_by_another(kind: &str, key: &Key, owner_kind: &str, owner_name: &str) -> Error {

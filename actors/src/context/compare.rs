@@ -24,18 +24,11 @@ fn is_zero(value: &Value) -> bool {
     value.as_array().is_some_and(Vec::is_empty) || *value == "" || *value == false || *value == 0
 }
 
-/// Whether `manager`'s last apply was of exactly the `wanted` fields and they still hold the wanted values.
-/// `applied` is a `managedFields` list. A false "no" only costs a request.
-pub(super) fn is_applied(wanted: &Value, stored: &Value, applied: &[u8], manager: &str) -> bool {
-    let entries: Vec<Value> = serde_json::from_slice(applied).unwrap_or_default();
-    let is_ours = |entry: &&Value| {
-        entry["manager"] == manager
-            && entry["apiVersion"] == wanted["apiVersion"]
-            && entry["subresource"].is_null()
-    };
+/// Whether the apply that left `fields` was of exactly the `wanted` fields, and they still hold the wanted values.
+/// A false "no" only costs a request.
+pub(super) fn is_applied(wanted: &Value, stored: &Value, fields: &Value) -> bool {
     // An object's identity is not a managed field.
     let mut wanted = wanted.clone();
-    let ours = entries.iter().find(is_ours).map(|entry| entry["fieldsV1"].clone());
     wanted["metadata"].as_object_mut().into_iter().for_each(|metadata| {
         metadata.retain(|name, _| name != "name" && name != "namespace");
     });
@@ -46,7 +39,7 @@ pub(super) fn is_applied(wanted: &Value, stored: &Value, applied: &[u8], manager
             _ => true,
         });
     });
-    ours.is_some_and(|fields| covers(&fields, &wanted, stored))
+    fields.is_object() && covers(fields, &wanted, stored)
 }
 
 /// `fields` is a FieldsV1 tree: `f:name` for a member, `k:{keys}` or `v:value` for a list item, `.` for itself.
@@ -115,21 +108,19 @@ mod tests {
         let port = json!({".": {}, "f:port": {}});
         let fields =
             json!({"f:spec": {"f:a": {}, "f:ports": {r#"k:{"port":1}"#: port, r#"k:{"port":2}"#: port}}});
-        let applied = json!([{"manager": "us", "apiVersion": "v1", "fieldsV1": fields}]).to_string();
         let stored =
             json!({"spec": {"a": 1, "theirs": 2, "ports": [{"port": 1, "protocol": "TCP"}, {"port": 2}]}});
-        let check = |spec: Value, manager| {
+        let check = |spec: Value| {
             let wanted = json!({"apiVersion": "v1", "metadata": {"name": "n"}, "spec": spec});
-            is_applied(&wanted, &stored, applied.as_bytes(), manager)
+            is_applied(&wanted, &stored, &fields)
         };
         let ports = json!([{"port": 1}, {"port": 2}]);
-        assert!(check(json!({"a": 1, "ports": ports}), "us"));
-        assert!(!check(json!({"a": 1, "ports": ports}), "them"));
-        assert!(!check(json!({"a": 2, "ports": ports}), "us"));
-        assert!(!check(json!({"ports": ports}), "us"));
-        assert!(!check(json!({"a": 1, "theirs": 2, "ports": ports}), "us"));
-        assert!(!check(json!({"a": 1, "ports": [{"port": 1}]}), "us"));
-        assert!(!check(json!({"a": 1, "ports": [{"port": 2}, {"port": 1}]}), "us"));
+        assert!(check(json!({"a": 1, "ports": ports})));
+        assert!(!check(json!({"a": 2, "ports": ports})));
+        assert!(!check(json!({"ports": ports})));
+        assert!(!check(json!({"a": 1, "theirs": 2, "ports": ports})));
+        assert!(!check(json!({"a": 1, "ports": [{"port": 1}]})));
+        assert!(!check(json!({"a": 1, "ports": [{"port": 2}, {"port": 1}]})));
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl Context {
     ) -> Result<T> {
         self.permit.check()?;
         self.subscribe(backend.topic_for(&self.wiring));
-        backend.call(message).await
+        backend.call_under(Some(self.permit.clone()), message).await
     }
 
     /// Records a Warning Event on this run's object. `reason` is one CamelCase word.
@@ -106,7 +106,7 @@ impl Context {
 
     fn record(&self, regarding: ObjectReference, tone: Tone, reason: &str, note: impl Display) {
         let notice = Notice::new(&self.wiring.name, regarding, tone, reason, &note.to_string());
-        self.wiring.recorder.record(notice, self.permit.clone());
+        self.wiring.recorder.record(notice, self.permit.for_errand());
     }
 
     /// Must come before the read itself, so that no change can fall between the two.
@@ -178,7 +178,7 @@ impl Context {
                 self.state.clear();
                 ledger.uid = Some(entry.uid.clone());
             }
-            ledger.read_at = entry.version.ordinal().map(|version| (primary.kind.id, version));
+            ledger.read_at = entry.version.ordinal();
             ledger.departed.take_if(|departed| departed.uid != entry.uid);
         }
         self.subject = Some(Arc::clone(entry));

@@ -26,6 +26,8 @@ impl Context {
     /// are left alone, so two controllers can share a status; a `serde_json::Value` has them all.
     /// In `conditions`, each one keeps its stored
     /// `lastTransitionTime` until its `status` flips. A field that the CRD prunes causes no repeated writes.
+    ///
+    /// The comparison is with the cached object, so a trimmed view must keep the status.
     pub async fn set_status<S: Serialize + DeserializeOwned + Sync>(&self, status: &S) -> Result<Written> {
         let (target, base, stored) = self.subject_status()?;
         self.write_status(target, base, as_seen_by::<S>(&stored), stored, serde_json::to_value(status)?).await
@@ -64,6 +66,12 @@ impl Context {
 
     /// Puts `condition` in place of those of its type in `status.conditions`, leaving the rest of the status.
     pub async fn set_condition(&self, condition: Condition) -> Result<Written> {
+        if !self.wiring.primary().stores.iter().all(|store| store.shape.is_whole()) {
+            // A list is replaced whole, so conditions that the view has dropped would be lost.
+            return Err(Error::terminal(
+                "set_condition needs a cache that is neither trimmed nor metadata-only",
+            ));
+        }
         let (target, base, stored) = self.subject_status()?;
         let before = stored["conditions"].as_array().cloned().unwrap_or_default();
         let is_replaced = |other: &Value| other["type"] == *condition.type_;

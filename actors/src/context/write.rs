@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Context, Error, Key, Object, Result,
-    cache::{Entry, Shape, Store},
+    cache::{Entry, Store},
     json,
     kind::{Receipt, Sent, Sighting},
     object::{ApiKind, KindId, Version, digest},
@@ -255,11 +255,14 @@ impl Context {
         let answer = self.wiring.rest.send(request.method, &url, request.content_type, body).await;
         let answer =
             answer.map_err(|error| error.context(format!("{} {} {key}", request.doing, kind.kind)))?;
-        let stored = Arc::new(Shape::whole().entry(&answer)?);
+        let stored = self.whole_entry(&answer)?;
 
         // A write that changed nothing returns somebody else's version, whose event is no echo.
         let changed = base.as_ref() != Some(&Base::of(&stored));
-        if changed {
+        if is_finally_deleted(&stored) {
+            self.stores_of(kind, key)
+                .for_each(|store| store.record_delete(key, &stored.uid, &stored.version));
+        } else if changed {
             self.note_change(target, &stored);
             self.stores_of(kind, &stored.key).for_each(|store| store.record_write(&answer));
         }
@@ -271,7 +274,12 @@ impl Context {
         let made_itself =
             base.is_none() && kind.id == self.wiring.primary().kind.id && stored.key == self.key;
         if let Some(version) = stored.version.ordinal().filter(|_| !made_itself) {
-            self.ledger.lock().expect_echo(Sighting { kind: kind.id, key: stored.key.clone(), version });
+            self.ledger.lock().expect_echo(Sighting {
+                kind: kind.id,
+                key: stored.key.clone(),
+                version,
+                is_subject: false,
+            });
         }
         let Some(base) = base else { return };
         let mut landed = self.landed.lock();
@@ -302,6 +310,15 @@ impl Context {
     pub(super) fn keep_receipt(&self, sent: Sent, stored: &Entry, contents: Option<u64>) {
         self.ledger.lock().keep_receipt(sent, Receipt { version: Base::of(stored).digest(), contents });
     }
+}
+
+/// Removing an object's last finalizer deletes it, and the answer then has no new version.
+fn is_finally_deleted(stored: &Entry) -> bool {
+    let grace = || json::read::<u64>(&stored.json, ["metadata", "deletionGracePeriodSeconds"]);
+    // A Namespace has finalizers in its spec too.
+    let is_held =
+        || !stored.finalizers().is_empty() || json::find(&stored.json, ["spec", "finalizers"]).is_some();
+    stored.deleting && grace() == 0 && !is_held()
 }
 
 impl Target {

@@ -205,7 +205,9 @@ impl Kind {
     /// Starts as many runs as there is room for, and sets the alarm.
     async fn dispatch(&mut self) -> Result<(), ActorProcessingErr> {
         let now = Instant::now();
-        self.scheduler.tick(now);
+        for (key, ledger) in self.scheduler.tick(now) {
+            self.retire(&key, ledger);
+        }
         while self.parked.is_none()
             && let Some(start) = self.scheduler.start(now)
         {

@@ -22,7 +22,7 @@ pub(crate) struct Ledger {
     pub(crate) run: u32,
     /// The object as the latest run found it.
     pub(crate) uid: Option<Box<str>>,
-    pub(crate) read_at: Option<(KindId, u64)>,
+    pub(crate) read_at: Option<u64>,
     /// Kept until `gone` has succeeded.
     pub(crate) departed: Option<Arc<Entry>>,
     /// Boxed because most objects never read or write anything else.
@@ -39,9 +39,21 @@ struct Dealings {
 impl Ledger {
     /// Whether a run of `key` has already read this version, or wrote it itself.
     pub(crate) fn knows(&self, key: &Key, sighting: &Sighting) -> bool {
-        let was_read = |(kind, version)| kind == sighting.kind && sighting.version <= version;
-        (sighting.key == *key && self.read_at.is_some_and(was_read))
-            || self.dealings.iter().flat_map(|dealings| &dealings.echoes).any(|(echo, _)| echo == sighting)
+        let is_echo = |(echo, _): &(Sighting, u32)| {
+            (echo.version, echo.kind, &echo.key) == (sighting.version, sighting.kind, &sighting.key)
+        };
+        (sighting.is_subject
+            && sighting.key == *key
+            && self.read_at.is_some_and(|read| sighting.version <= read))
+            || self.echoes().iter().any(is_echo)
+    }
+
+    pub(crate) fn has_just_written(&self) -> bool {
+        self.echoes().last().is_some_and(|(_, run)| *run == self.run)
+    }
+
+    fn echoes(&self) -> &[(Sighting, u32)] {
+        self.dealings.as_ref().map_or(&[], |dealings| &dealings.echoes)
     }
 
     pub(crate) fn expect_echo(&mut self, sighting: Sighting) {
@@ -62,6 +74,13 @@ impl Ledger {
         let (receipt, run) = self.dealings.as_mut()?.receipts.get_mut(sent)?;
         *run = self.run;
         Some(*receipt)
+    }
+
+    /// An apply changes which fields are ours, which no receipt of an earlier one can show.
+    pub(crate) fn void_receipts(&mut self, (kind, key, _): &Sent) {
+        if let Some(dealings) = &mut self.dealings {
+            dealings.receipts.retain(|(other_kind, other_key, _), _| (other_kind, other_key) != (kind, key));
+        }
     }
 
     pub(crate) fn keep_receipt(&mut self, sent: Sent, receipt: Receipt) {

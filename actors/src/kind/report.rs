@@ -82,7 +82,7 @@ impl ObjectReport {
             last_error: slot.last_error.as_deref().map(Into::into),
             next_timer: slot.timer.map(|timer| NextTimer {
                 in_seconds: (timer.due - now).as_secs_f64(),
-                cause: Cause::NAMES[timer.cause as usize],
+                cause: timer.cause.map_or("forget", |cause| Cause::NAMES[cause as usize]),
             }),
         }
     }

@@ -16,6 +16,9 @@ const BACKLOG_SHARE: u32 = 4;
 /// Longer delays are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_DELAY: Duration = Duration::from_hours(24 * 365);
 
+/// How long a dismissed object is remembered if its last run wrote, so that the echoes do not bring it back.
+const ECHO_WAIT: Duration = Duration::from_mins(1);
+
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {
     pub(crate) concurrency: usize,
@@ -59,7 +62,8 @@ pub(crate) struct Slot {
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {
     pub(crate) due: Instant,
-    pub(crate) cause: Cause,
+    /// `None` forgets the object.
+    pub(crate) cause: Option<Cause>,
     lane: Lane,
 }
 
@@ -147,15 +151,18 @@ impl Scheduler {
         slot.phase = Phase::Queued { wake: Wake { sightings: None, ..wake }, since, ticket: self.tickets };
     }
 
-    /// Wakes the objects whose timers are due.
-    pub(crate) fn tick(&mut self, now: Instant) {
+    /// Wakes the objects whose timers are due, and returns those that are forgotten instead.
+    pub(crate) fn tick(&mut self, now: Instant) -> Vec<(Key, Ledger)> {
+        let mut forgotten = Vec::new();
         while self.next_timer().is_some_and(|due| due <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
-            if let Some(timer) = self.slots.get_mut(&key).and_then(|slot| slot.timer.take()) {
-                self.wake(key, Wake::new(timer.cause, timer.lane), now);
+            match self.slots.get_mut(&key).and_then(|slot| slot.timer.take()) {
+                Some(Timer { cause: Some(cause), lane, .. }) => self.wake(key, Wake::new(cause, lane), now),
+                _ => forgotten.extend(self.slots.remove(&key).map(|slot| (key, slot.into_ledger()))),
             }
         }
+        forgotten
     }
 
     pub(crate) fn next_timer(&self) -> Option<Instant> {
@@ -220,20 +227,21 @@ impl Scheduler {
                 self.wake(key.clone(), wake, now);
                 return Some(finish);
             }
+            (None, Outcome::Dismissed) if slot.ledger.lock().has_just_written() => (ECHO_WAIT, None, lane),
             (None, Outcome::Dismissed) => {
                 finish.retired = self.slots.remove(key).map(Slot::into_ledger);
                 return Some(finish);
             }
-            (None, Outcome::Done(Next::Again)) => (Duration::ZERO, Cause::Requeue, lane),
-            (None, Outcome::Done(Next::After(delay))) => (*delay, Cause::Requeue, lane),
+            (None, Outcome::Done(Next::Again)) => (Duration::ZERO, Some(Cause::Requeue), lane),
+            (None, Outcome::Done(Next::After(delay))) => (*delay, Some(Cause::Requeue), lane),
             (None, Outcome::Failed(error)) if !error.is_terminal() => {
                 let delay = self.policy.backoff.delay(slot.failures, &mut self.random);
-                (delay.max(error.retry_after()), Cause::Retry, lane)
+                (delay.max(error.retry_after()), Some(Cause::Retry), lane)
             }
             (None, Outcome::Failed(_)) => return Some(finish),
             (None, Outcome::Done(Next::Idle)) => {
                 let resync = self.policy.resync.min(LONGEST_DELAY);
-                (resync.mul_f64(0.9 + self.random.f64() / 5.0), Cause::Resync, Lane::Backlog)
+                (resync.mul_f64(0.9 + self.random.f64() / 5.0), Some(Cause::Resync), Lane::Backlog)
             }
         };
         let due = now + delay.min(LONGEST_DELAY);

@@ -58,11 +58,13 @@ pub(crate) enum Lane {
 }
 
 /// One version of one object, as a watch event or a write's response showed it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sighting {
     pub(crate) kind: KindId,
     pub(crate) key: Key,
     pub(crate) version: u64,
+    /// Seen in the cache that runs get their own object from. Another view of the kind can lag behind that.
+    pub(crate) is_subject: bool,
 }
 
 /// Past this many events a wake-up stops listing them and simply stands, which bounds its size.

@@ -191,6 +191,8 @@ impl Wiring {
         let departed = change.old.filter(|old| change.new.is_none_or(|new| new.uid != old.uid));
         if let (Some(filter), Some(old), Some(new), None) = (&source.filter, change.old, change.new, departed)
             && old.deleting == new.deleting
+            && !new.predates(old)
+            && (index != PRIMARY || self.runner.concerns(store, old) == self.runner.concerns(store, new))
             && contain(|| filter(store, old, new)) == Ok(false)
         {
             return;
@@ -199,8 +201,14 @@ impl Wiring {
         let version =
             change.new.filter(|_| !change.listed && departed.is_none()).and_then(|new| new.version.ordinal());
         let wake = |cause| {
-            let sighting =
-                |version| vec![Sighting { kind: source.kind.id, key: change.key.clone(), version }];
+            let sighting = |version| {
+                vec![Sighting {
+                    kind: source.kind.id,
+                    key: change.key.clone(),
+                    version,
+                    is_subject: index == PRIMARY,
+                }]
+            };
             Wake { sightings: version.map(sighting), ..Wake::new(cause, Lane::Live) }
         };
         let wake_others = |keys: HashSet<Key>, cause| {

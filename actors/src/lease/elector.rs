@@ -185,6 +185,9 @@ impl Elector {
         };
         let plan = plan(&survey, &self.election.identity, count, has_settled);
         group.note_refusal(&plan);
+        if !matches!(plan, Plan::Hold(_)) {
+            group.shards.grants().iter().flatten().for_each(|grant| grant.end());
+        }
 
         let lease_for = |role| {
             let name = record::name(&group.name, role, &self.election.identity);
@@ -333,7 +336,7 @@ impl Group {
                 "refused: {holder} runs {count} shard(s) and this replica wants {}; give all replicas the same count",
                 self.shards.count()
             )),
-            Plan::Hold(_) | Plan::Settle => None,
+            Plan::Hold(_) | Plan::Yield | Plan::Settle => None,
         };
         if std::mem::replace(&mut *self.refusal.lock(), refusal.clone()) != refusal {
             refusal.inspect(|refusal| tracing::error!("Lease {}: {refusal}", self.name));

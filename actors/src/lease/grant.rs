@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::{
@@ -24,6 +25,8 @@ pub(crate) struct Grant {
     ended: CancellationToken,
     /// Closed when no more runs may start.
     runs: TaskTracker,
+    /// Events on their way: worth the grace period, but no reason to keep a Lease after it.
+    errands: TaskTracker,
 }
 
 impl Grant {
@@ -32,6 +35,7 @@ impl Grant {
             deadline: Mutex::new(deadline),
             ended: CancellationToken::new(),
             runs: TaskTracker::new(),
+            errands: TaskTracker::new(),
         })
     }
 
@@ -62,9 +66,10 @@ impl Grant {
     /// Lets current runs finish within `grace` and drops the rest. Returns whether all are over.
     pub(crate) async fn drain(&self, grace: Duration) -> bool {
         self.runs.close();
+        self.errands.close();
         // Even if this is cut off, the grant must not linger with its door shut.
         let end = self.ended.drop_guard_ref();
-        let _ = timeout(grace, self.runs.wait()).await;
+        let _ = timeout(grace, self.runs.wait().then(|()| self.errands.wait())).await;
         drop(end);
         timeout(UNWIND_TIMEOUT, self.runs.wait()).await.is_ok()
     }
@@ -78,6 +83,10 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
+    pub(crate) fn for_errand(&self) -> Self {
+        Self { grant: Arc::clone(&self.grant), _token: self.grant.errands.token() }
+    }
+
     pub(crate) fn holds(&self) -> bool {
         self.grant.holds()
     }

@@ -67,7 +67,7 @@ impl Election {
     }
 
     /// How long runs get to finish when this replica gives a Lease up, before they are dropped. The default is
-    /// 500 ms, which keeps a handover under a second.
+    /// 500 ms, which keeps a handover under a second. At most a third of the lease duration.
     pub fn handover_grace(mut self, grace: Duration) -> Self {
         self.handover_grace = grace;
         self
@@ -92,6 +92,10 @@ impl Election {
             return Err(Error::terminal(
                 "an election needs a namespace, an identity and a lease of at least 1 s",
             ));
+        }
+        // Renewals wait while a shard is given up.
+        if self.handover_grace > self.lease_duration / 3 {
+            return Err(Error::terminal("the handover grace must be at most a third of the lease duration"));
         }
         Ok(())
     }

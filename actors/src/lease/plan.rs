@@ -19,6 +19,8 @@ pub(super) struct Survey<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Plan {
     Hold(BTreeSet<usize>),
+    /// Stop at once: shard 0's holder is of unknown mind, and may be running every object.
+    Yield,
     /// Hold shard 0's Lease but run nothing until every shard of the old count has surely stopped.
     Settle,
     /// Hold nothing: this holder works with this other count.
@@ -38,9 +40,8 @@ pub(super) fn plan(survey: &Survey<'_>, me: &str, count: usize, has_settled: boo
         if let Some(Claim { holder, count: Some(count) }) = survey.shards.values().find(disagrees) {
             return Plan::Refused { holder: (*holder).to_owned(), count: *count };
         }
-        // Shard 0's holder is of unknown mind and may be running every object.
         if first.is_some_and(|claim| claim.count.is_none()) {
-            return Plan::Hold(BTreeSet::new());
+            return Plan::Yield;
         }
     }
     if survey.recorded_count != count && survey.recorded_count > 1 && !has_settled {
@@ -91,7 +92,7 @@ mod tests {
     fn a_stranger_on_shard_zero_takes_every_shard() {
         let mut survey = survey(2, &[(1, "a")], &["a"]);
         survey.shards.insert(0, Claim { holder: "go", count: None });
-        assert_eq!(plan(&survey, "a", 2, false), hold([]));
+        assert_eq!(plan(&survey, "a", 2, false), Plan::Yield);
     }
 
     #[test]

@@ -239,12 +239,10 @@ fn cut<T>() -> std::io::Result<T> {
     Err(std::io::ErrorKind::ConnectionReset.into())
 }
 
+/// In plain text, as the API server refuses when it is overloaded.
 fn refusal(code: u16) -> Response {
-    let status = StatusCode::from_u16(code).expect("a valid status code");
-    let body = json!({
-        "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code,
-        "reason": status.canonical_reason().unwrap_or_default().replace(' ', ""), "message": "injected by the proxy",
-        "details": {"retryAfterSeconds": u8::from(code == 429)},
-    });
-    axum::response::IntoResponse::into_response((status, axum::Json(body)))
+    let mut response = Response::new("injected by the proxy".into());
+    *response.status_mut() = StatusCode::from_u16(code).expect("a valid status code");
+    response.headers_mut().extend((code == 429).then(|| (header::RETRY_AFTER, 1.into())));
+    response
 }

@@ -214,3 +214,15 @@ async fn what_a_cache_does_not_cover_is_unknown_rather_than_absent() {
         ["covered/x covered-too/x", "ConfigMap default/x is outside the cached namespaces", "true"]
     );
 }
+
+#[tokio::test]
+async fn a_filter_does_not_hide_that_an_object_now_concerns_the_controller() {
+    let world = World::new("concerned").await;
+    let controller = world.controller(NOTE_RUNS).only(|widget| widget.spec.size > 1);
+    let running = world.start(controller.cache(world.here::<Widget>().filter(|_, _| false))).await;
+    for size in [1, 2, 3] {
+        world.widget("a", size).await;
+        running.idle().await;
+    }
+    assert_eq!(world.probe.notes(), ["a2"]);
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, Secret},
+    core::v1::{ConfigMap, Secret, Service},
 };
 use kube::{
     ResourceExt,
@@ -292,4 +292,57 @@ async fn repeated_events_become_one_series_and_a_flood_is_cut_off() {
         .partition(|event| event.regarding.as_ref().unwrap().name.as_deref() == Some("repeats"));
     assert_eq!(repeats.iter().map(|event| event.series.as_ref().unwrap().count).collect::<Vec<_>>(), [3]);
     assert_eq!(floods.len(), 25);
+}
+
+#[tokio::test]
+async fn a_field_applied_by_a_run_that_then_panicked_is_removed_again() {
+    let world = World::new("reverted").await;
+    let controller = world.controller(|widget, cx, probe| {
+        Box::pin(async move {
+            let next = CHILD_AND_STATUS(widget, cx, probe).await;
+            assert_ne!(widget.spec.size, 2, "after the apply");
+            next
+        })
+    });
+    let controller = controller.backoff(Duration::from_hours(1), Duration::from_hours(1));
+    let running = world.start(controller.owns::<ConfigMap>().cache(world.here::<ConfigMap>())).await;
+    for size in [1, 2, 1] {
+        world.widget("a", size).await;
+        running.idle().await;
+        assert_eq!(world.data("a").await.as_object().unwrap().len(), size as usize);
+    }
+}
+
+#[tokio::test]
+async fn an_addition_to_an_atomic_map_is_undone() {
+    let world = World::new("atomic").await;
+    let controller = world.controller(body!(|_, cx, _| {
+        let service =
+            json!({"metadata": {"name": "a"}, "spec": {"clusterIP": "None", "selector": {"app": "a"}}});
+        cx.apply_owned(&serde_json::from_value::<Service>(service)?).await?;
+    }));
+    let running = world.start(controller.owns::<Service>().cache(world.here::<Service>())).await;
+    world.widget("a", 1).await;
+    running.idle().await;
+    world.put::<Service>("a", json!({"spec": {"selector": {"app": "a", "added": "b"}}})).await;
+    running.idle().await;
+    assert_eq!(
+        json!(world.api::<Service>().get("a").await.unwrap().spec.unwrap().selector),
+        json!({"app": "a"})
+    );
+}
+
+#[tokio::test]
+async fn a_refused_patch_does_not_quote_the_secret() {
+    let world = World::new("refused").await;
+    let controller = world.controller(body!(|_, cx, _| {
+        cx.merge_patch(&*cx.get::<Secret>("s")?.unwrap(), &json!({"metadata": {"labels": {"a": 1}}})).await?;
+    }));
+    world.put::<Secret>("s", json!({"data": {"password": "aHVudGVyMg=="}})).await;
+    world.widget("a", 1).await;
+    let controller = controller.backoff(Duration::from_hours(1), Duration::from_hours(1));
+    let running = world.start(controller.cache(world.here::<Secret>())).await;
+    running.idle().await;
+    let error = why(&running, "a").await["lastError"].to_string();
+    assert!(error.contains("metadata.labels") && !error.contains("aHVudGVyMg"), "{error}");
 }

@@ -20,7 +20,7 @@ fn key(id: impl ToString) -> Key {
 }
 
 fn sighting(key: &Key, version: u64) -> Sighting {
-    Sighting { kind: KindId(0), key: key.clone(), version }
+    Sighting { kind: KindId(0), key: key.clone(), version, is_subject: true }
 }
 
 fn event(key: &Key, version: u64) -> Wake {
@@ -129,7 +129,7 @@ impl World {
         };
         let read = self.versions.get(&key).copied().unwrap_or(0);
         let mut entry = ledger.lock();
-        (entry.run, entry.read_at) = (entry.run + 1, Some((KindId(0), read)));
+        (entry.run, entry.read_at) = (entry.run + 1, Some(read));
         drop(entry);
         self.owed.remove(&key);
         assert!(self.running.insert(key, (ledger, read)).is_none(), "two runs of one object overlap");
@@ -225,4 +225,28 @@ fn resyncs_are_spread_out_and_a_dismissed_object_leaves_nothing() {
         scheduler.timers.iter().map(|(due, _)| (*due - now).as_secs_f64() / 3600.0).collect();
     assert_eq!((hours.len(), scheduler.slots.len()), (49, 49));
     assert!((9.0..9.5).contains(&hours[0]) && (10.5..=11.0).contains(&hours[48]), "{hours:?}");
+}
+
+#[test]
+fn a_dismissed_object_is_not_brought_back_by_its_own_echo() {
+    let (mut scheduler, now, key) = (scheduler(1, 0), Instant::now(), key("a"));
+    scheduler.wake(key.clone(), event(&key, 1), now);
+    scheduler.start(now).unwrap().ledger.lock().expect_echo(sighting(&key, 2));
+    scheduler.finish(&key, &Outcome::Dismissed, now);
+    scheduler.wake(key.clone(), event(&key, 2), now);
+    assert!(scheduler.start(now).is_none());
+    assert_eq!((scheduler.tick(now + ECHO_WAIT).len(), scheduler.slots.len()), (1, 0));
+}
+
+#[test]
+fn another_view_of_the_object_wakes_it_at_a_version_that_it_has_read() {
+    let (mut scheduler, now, key) = (scheduler(1, 0), Instant::now(), key("a"));
+    scheduler.wake(key.clone(), event(&key, 1), now);
+    scheduler.start(now).unwrap().ledger.lock().read_at = Some(2);
+    scheduler.finish(&key, &Outcome::Done(Next::Idle), now);
+    for is_subject in [true, false] {
+        let sightings = Some(vec![Sighting { is_subject, ..sighting(&key, 2) }]);
+        scheduler.wake(key.clone(), Wake { sightings, ..event(&key, 2) }, now);
+        assert_eq!(scheduler.start(now).is_none(), is_subject);
+    }
 }

@@ -1,0 +1,97 @@
+//! Our own writes that a watch has not reported yet. Reads prefer them to the watched entries.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
+
+use super::Entry;
+use crate::{Key, object::Version};
+
+pub(super) struct Unconfirmed {
+    /// `None` if the write took the object out of the store's scope.
+    pub(super) entry: Option<Arc<Entry>>,
+    pub(super) version: u64,
+    /// A deletion returns no version, so it is confirmed when this UID has left the store.
+    pub(super) deleted_uid: Option<Box<str>>,
+    pub(super) made: Instant,
+}
+
+/// Whether the watched entry at a key has a UID.
+pub(super) trait Holds: Fn(&Key, &str) -> bool {}
+
+impl<F: Fn(&Key, &str) -> bool> Holds for F {}
+
+impl Unconfirmed {
+    fn is_confirmed(&self, key: &Key, reached: u64, holds: &impl Holds) -> bool {
+        reached >= self.version && !self.deleted_uid.as_ref().is_some_and(|uid| holds(key, uid))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Overlay {
+    /// The watch has delivered everything up to this version.
+    reached: u64,
+    writes: HashMap<Key, Unconfirmed>,
+    /// The writes beyond `reached`, so that a lagging watch does not search them all at each event.
+    ahead: BTreeSet<(u64, Key)>,
+}
+
+impl Overlay {
+    pub(super) fn get(&self, key: &Key) -> Option<&Unconfirmed> {
+        self.writes.get(key)
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.writes.values().filter_map(|write| write.entry.as_ref())
+    }
+
+    /// Returns false if the watch was there first.
+    pub(super) fn record(&mut self, key: &Key, write: Unconfirmed, holds: impl Holds) -> bool {
+        if write.is_confirmed(key, self.reached, &holds) {
+            return false;
+        }
+        if self.writes.get(key).is_none_or(|other| other.version <= write.version) {
+            self.ahead.insert((write.version, key.clone()));
+            self.writes.insert(key.clone(), write);
+        }
+        true
+    }
+
+    pub(super) fn advance(&mut self, version: &Version, changed: Option<&Key>, holds: impl Holds) {
+        let reached = self.reach(version);
+        let passed = std::iter::from_fn(|| {
+            self.ahead.first().filter(|(version, _)| *version <= reached)?;
+            self.ahead.pop_first().map(|(_, key)| key)
+        });
+        for key in passed.chain(changed.filter(|_| !self.writes.is_empty()).cloned()) {
+            if self.writes.get(&key).is_some_and(|write| write.is_confirmed(&key, reached, &holds)) {
+                self.writes.remove(&key);
+            }
+        }
+    }
+
+    /// Takes out the writes that a list requested at `began` has settled. That is all earlier ones, even if a
+    /// restored etcd took versions backwards.
+    pub(super) fn settle(
+        &mut self,
+        version: &Version,
+        began: Instant,
+        holds: impl Holds,
+    ) -> Vec<(Key, Unconfirmed)> {
+        let reached = self.reach(version);
+        let settled = self
+            .writes
+            .extract_if(|key, write| write.made < began || write.is_confirmed(key, reached, &holds))
+            .collect();
+        self.ahead.retain(|(_, key)| self.writes.contains_key(key));
+        settled
+    }
+
+    fn reach(&mut self, version: &Version) -> u64 {
+        // Versions without an order confirm everything.
+        self.reached = version.ordinal().unwrap_or(u64::MAX);
+        self.reached
+    }
+}
