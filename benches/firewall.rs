@@ -26,7 +26,7 @@ use kube::{
     Api, ResourceExt,
     api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams},
 };
-use kubecast::firewall::api::Policy;
+use kubecast::firewall::api::Firewall;
 use kubecast_actors::{Object, testing::until};
 use serde_json::{Map, Value, json};
 use socket2::{Domain, Protocol, Socket, Type};
@@ -94,11 +94,11 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
     let bare_node = bare.node("worker").await;
     bare.apply(&policy("edited", &bare_node, denying(PORT))).await;
     bare_node.set_rules(&["eth0"], &denying(PORT)).await;
-    let [policies, bare_policies] = [world, &bare].map(|world| Api::<Policy>::all(world.server.client()));
+    let [policies, bare_policies] = [world, &bare].map(|world| Api::<Firewall>::all(world.server.client()));
     let (mut policy_changes, mut state_changes) = (pin!(changes(&bare_policies).await), pin!(changes(&bare.states).await));
 
     let mut port = PORT;
-    let figures = Figures::gather("edit-to-wire", &["kubecast", "bare writes"], async |side| {
+    let figures = Figures::gather("edit-to-wire", vec!["kubecast", "bare writes"], async |side| {
         let mut times = Vec::new();
         for _ in 0..EDITS {
             tokio::time::sleep(REST).await;
@@ -168,7 +168,7 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
             listing.split_once("packets ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
         }
     };
-    let figures = Figures::gather("flood", &["kubecast", "nftables"], async |side| {
+    let figures = Figures::gather("flood", vec!["kubecast", "nftables"], async |side| {
         let before = dropped(side).await;
         let took = if side == "kubecast" { &node.eth0 } else { &other_wire }.peer.run(|| {
             let socket = Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW))).unwrap();
@@ -193,7 +193,7 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
 /// From sending one policy's edit until a watch has seen every node's new NodeState. These nodes have no agents.
 async fn fleet(world: &World) -> Row {
     const NODES: usize = 1000;
-    let (nodes, policies) = (Api::<Node>::all(world.server.client()), Api::<Policy>::all(world.server.client()));
+    let (nodes, policies) = (Api::<Node>::all(world.server.client()), Api::<Firewall>::all(world.server.client()));
     let entries = |index: u16, port: u16| json!([{"sourceCIDRs": [format!("10.200.{index}.0/24")], "rules": [rule(1, "Deny", "TCP", port)]}]);
     for index in 0..20 {
         let spec = json!({"nodeSelector": {"matchLabels": {"fleet": "yes"}}, "interfaces": ["eth0"], "ingress": entries(index, PORT)});
@@ -209,7 +209,7 @@ async fn fleet(world: &World) -> Row {
     until("every node has its NodeState", async || has_status().await > NODES).await;
 
     let (mut states, mut port) = (pin!(changes(&world.states).await), PORT);
-    let figures = Figures::gather("fleet", &["kubecast"], async |_| {
+    let figures = Figures::gather("fleet", vec!["kubecast"], async |_| {
         port += 1;
         let sent = Instant::now();
         patch(&policies, "fleet-0", json!({"ingress": entries(0, port)})).await;

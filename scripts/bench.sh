@@ -34,7 +34,7 @@ for bench in reconcile packet firewall ovn; do
     export KUBECAST_GO_PEER=$out/controller-runtime
     go build -C benches/controller-runtime -buildvcs=false -o "$KUBECAST_GO_PEER" .
   fi
-  cargo bench --locked --bench "$bench" -- "${wanted[@]}" | jq --slurp add "$results" - >"$results.new"
+  cargo bench --locked --workspace --bench "$bench" -- "${wanted[@]}" | jq --slurp add "$results" - >"$results.new"
   mv "$results.new" "$results"
 done
 

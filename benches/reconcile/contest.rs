@@ -96,4 +96,3 @@ impl Process {
         Stage { said, seconds, cpu_seconds: ticks / 100.0, peak_mib: peak_kib / 1024.0 }
     }
 }
-

@@ -15,7 +15,7 @@ impl Figures {
     /// Each round takes the contenders in turn, starting one further on, so that drift favours nobody.
     pub async fn gather<const N: usize>(
         id: &str,
-        contenders: &[&'static str],
+        contenders: Vec<&'static str>,
         mut measure: impl AsyncFnMut(&'static str) -> [(&'static str, f64); N],
     ) -> Self {
         let rounds = std::env::var("KUBECAST_BENCH_ROUNDS").map_or(5, |rounds| rounds.parse().unwrap());

@@ -40,7 +40,7 @@ pub async fn cold_start() -> [Row; 3] {
     create::<Pod>(&server, "bench", (0..PODS).map(pod)).await;
     let peers = [peers(), vec!["kube-runtime-paged"]].concat();
     let figures =
-        Figures::gather("cold-start", &[vec![OURS, VIEW], peers.clone()].concat(), async |contender| {
+        Figures::gather("cold-start", [vec![OURS, VIEW], peers.clone()].concat(), async |contender| {
             let done =
                 Process::start(contender, &server.kubeconfig(), "", "pods", PODS).reaches("done").await;
             [("s", done.seconds), ("MiB", done.peak_mib), ("s CPU", done.cpu_seconds)]
@@ -55,7 +55,7 @@ pub async fn converge() -> [Row; 1] {
     let server = ApiServer::start().await;
     server.install_crds([Widget::crd()]).await;
     let (client, mut turn) = (server.client(), 0);
-    let figures = Figures::gather("converge", &everyone(), async |contender| {
+    let figures = Figures::gather("converge", everyone(), async |contender| {
         turn += 1;
         let namespace = format!("turn-{turn}");
         create::<Widget>(&server, &namespace, (0..OBJECTS).map(|index| widget(index, 0, true, 0))).await;
@@ -115,7 +115,7 @@ pub async fn handover() -> [Row; 1] {
     let server = ApiServer::start().await;
     server.install_crds([Widget::crd()]).await;
     create::<Widget>(&server, "bench", [widget(0, 0, true, 0)].into_iter()).await;
-    let figures = Figures::gather("handover", &CASES, async |case| {
+    let figures = Figures::gather("handover", CASES.into(), async |case| {
         let (runs, mut starts) = mpsc::unbounded_channel();
         let replica = |run_time| {
             let controller = Controller::new("bench", Busy(runs.clone(), run_time));

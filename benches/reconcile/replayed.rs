@@ -27,7 +27,7 @@ pub async fn events() -> [Row; 1] {
         event(widget(index, serial + 1, serial + OBJECTS >= UPDATES, 0), index, OBJECTS + serial + 1)
     };
     let updates = Bytes::from((0..UPDATES).map(update).collect::<String>());
-    let figures = Figures::gather("events", &everyone(), async |contender| {
+    let figures = Figures::gather("events", everyone(), async |contender| {
         let (replay, mut process) = start(contender, &listed, "events", OBJECTS).await;
         replay.send(updates.clone());
         let done = process.reaches("done").await;
@@ -45,7 +45,7 @@ pub async fn urgent() -> [Row; 1] {
     const BACKLOG: usize = 50_000;
     const CHANGES: usize = 300;
     let listed = list(BACKLOG, |index| widget(index, 0, false, 0));
-    let figures = Figures::gather("urgent", &everyone(), async |contender| {
+    let figures = Figures::gather("urgent", everyone(), async |contender| {
         let (replay, mut process) = start(contender, &listed, "urgent", CHANGES).await;
         let started = process.reaches("started").await;
         // The backlog is what is measured, not a contender that is still queueing it.
@@ -70,7 +70,7 @@ pub async fn urgent() -> [Row; 1] {
 pub async fn timers() -> [Row; 1] {
     const OBJECTS: usize = 100_000;
     let listed = list(OBJECTS, |index| widget(index, 0, true, 0));
-    let figures = Figures::gather("timers", &everyone(), async |contender| {
+    let figures = Figures::gather("timers", everyone(), async |contender| {
         let (_replay, mut process) = start(contender, &listed, "timers", OBJECTS).await;
         let (warm, done) = (process.reaches("warm").await, process.reaches("done").await);
         let per_run = (done.cpu_seconds - warm.cpu_seconds) * 1e6 / (done.runs() - warm.runs());
@@ -82,7 +82,7 @@ pub async fn timers() -> [Row; 1] {
 pub async fn growth() -> [Row; 1] {
     const SIZES: [&str; 2] = ["20000", "200000"];
     let lists = SIZES.map(|size| list(size.parse().unwrap(), pod));
-    let figures = Figures::gather("growth", &SIZES, async |size| {
+    let figures = Figures::gather("growth", SIZES.into(), async |size| {
         let (_replay, mut process) =
             start(OURS, &lists[usize::from(size == SIZES[1])], "pods", size.parse().unwrap()).await;
         let done = process.reaches("done").await;
