@@ -2,15 +2,19 @@
 
 export KUBECAST_CACHE ?= $(HOME)/.cache/kubecast
 export PATH := $(KUBECAST_CACHE)/bin:$(PATH):/usr/sbin:/sbin
-export KUBECAST_BIN = $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/kubecast
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+export KUBECAST_BIN = $(TARGET)/debug/kubecast
+
+IMAGE ?= localhost/kubecast:$(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
+ARCHIVE := $(TARGET)/kubecast-image.tar
 
 SERVERS := etcd kube-apiserver kubectl
 NETWORK := curl ip nsenter openssl setpriv unshare
 
-.PHONY: help demo dev test lint bench ebpf
+.PHONY: help demo dev test lint bench ebpf image chart cluster-test
 
 help: ## List the tasks
-	@sed -n 's/^\([a-z ]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z -]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 demo dev: ## Show the firewall at work on a private cluster; dev leaves that running (needs root)
 	@scripts/setup.sh $(SERVERS) $(NETWORK)
@@ -21,12 +25,26 @@ test: ## Install what is missing and run every test (those on the kernel need ro
 	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables
 	@scripts/setup-ovn.sh
 	cargo test --locked --workspace --no-fail-fast
-	scripts/test-install.sh
+	tests/cluster/chart.sh $(KUBECAST_BIN)
+	scripts/test-install.sh $(TARGET)/installed
+	$(MAKE) cluster-test BINARY=$(TARGET)/installed/bin/kubecast
+
+cluster-test: image ## Run the shell tests of the chart and the image on two real nodes; CASES=FILE... picks some
+	tests/cluster/run.sh $(ARCHIVE) $(CASES)
+
+image: ## Build the image IMAGE into target/kubecast-image.tar; BINARY=FILE packs that instead of a release build
+	$(if $(BINARY),,cargo build --locked --release)
+	scripts/image.sh $(or $(BINARY),$(TARGET)/release/kubecast) $(IMAGE) $(ARCHIVE)
+
+chart: ## Regenerate the chart's CRDs and RBAC rules
+	@scripts/setup.sh jq
+	cargo build --locked
+	scripts/chart.sh $(KUBECAST_BIN)
 
 lint: ## Check formatting, lints, docs, scripts and the committed eBPF object
 	@scripts/setup.sh shellcheck
 	cargo fmt --all --check
-	shellcheck .ci/run scripts/*.sh
+	shellcheck -x .ci/run scripts/*.sh scripts/cluster/*.sh tests/cluster/*.sh tests/cluster/cases/*.sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
 	scripts/ebpf.sh check

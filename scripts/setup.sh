@@ -4,10 +4,11 @@
 #   setup.sh PROGRAM...
 #
 # Each is taken from KUBEBUILDER_ASSETS or PATH if it is there, else from conda-forge through micromamba, else
-# from its project's release download, checked against its checksum. Network tools come from apt.
+# from its project's release download, checked against its checksum. Network tools come from apt, and the test
+# cluster's container runtime is unpacked from apt's packages.
 set -euo pipefail
 
-readonly KUBERNETES=1.34.3 ETCD_RELEASE=3.5.21
+readonly KUBERNETES=1.34.3 ETCD_RELEASE=3.5.21 HELM=4.2.0
 
 cache=${KUBECAST_CACHE:-$HOME/.cache/kubecast}
 mkdir -p "$cache/bin"
@@ -67,18 +68,51 @@ from_etcd_release() {
   link "$cache/$name/etcd"
 }
 
-# from_apt PROGRAM PACKAGE
-from_apt() {
+from_helm_release() {
+  local name sum
+  name=helm-v$HELM-linux-$(architecture helm)
+  sum=$(curl -fsSL --retry 3 "https://get.helm.sh/$name.tar.gz.sha256sum") ||
+    die "cannot download helm: put it on PATH, or install micromamba"
+  download "https://get.helm.sh/$name.tar.gz" "${sum%% *}" "$cache/$name/archive"
+  tar -C "$cache/$name" --no-same-owner --strip-components 1 -xzf "$cache/$name/archive"
+  rm "$cache/$name/archive"
+  link "$cache/$name/helm"
+}
+
+# prepare_apt PROGRAM PACKAGE
+prepare_apt() {
   have apt-get || die "$1 is missing: install your system's $2 package"
   ((EUID == 0)) || die "$1 is missing, and installing it needs root: sudo apt-get install $2"
+  [[ -v apt_is_current ]] || apt-get update -qq
+  apt_is_current=
+}
+
+# from_apt PROGRAM PACKAGE
+from_apt() {
+  prepare_apt "$@"
   say "installing $2"
-  apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$2" >/dev/null
 }
 
+# unpacked PROGRAM PACKAGE PATH...: links those paths of a package, whose installation would start a service or
+# displace another package.
+unpacked() {
+  local folder=$cache/debian/$2 path
+  prepare_apt "$1" "$2"
+  say "unpacking $2"
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root "$2" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+  for path in "${@:3}"; do link "$(find "$folder" -path "*/$path" -print -quit)"; done
+}
+
 # A cloud SDK's kubectl is a dispatcher that asks every server for its version first, and may be years old.
+# The test cluster's images hold busybox with no libraries.
 is_usable() {
-  have "$1" && { [[ $1 != kubectl ]] || ! kubectl version --client 2>/dev/null | grep -q dispatcher; }
+  have "$1" && case $1 in
+    kubectl) ! kubectl version --client 2>/dev/null | grep -q dispatcher ;;
+    busybox) ! ldd "$(command -v busybox)" >/dev/null 2>&1 ;;
+  esac
 }
 
 provide() {
@@ -94,10 +128,21 @@ provide() {
       ;;
     etcd) from_conda etcd etcd etcd || from_etcd_release ;;
     shellcheck) from_conda shellcheck shellcheck shellcheck || from_apt shellcheck shellcheck ;;
+    helm) from_conda helm helm "kubernetes-helm=$HELM" || from_helm_release ;;
+    promtool)
+      # Since Debian 13 it has a package of its own.
+      prepare_apt promtool prometheus
+      unpacked promtool "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)" bin/promtool
+      ;;
+    containerd) unpacked containerd containerd bin/{containerd,containerd-shim-runc-v2,ctr} ;;
+    runc) unpacked runc runc sbin/runc ;;
+    busybox) unpacked busybox busybox-static bin/busybox ;;
+    cni) unpacked cni containernetworking-plugins lib/cni ;;
+    pgrep) from_apt pgrep procps ;;
     ip) from_apt ip iproute2 ;;
     nft) from_apt nft nftables ;;
     nsenter | setpriv | unshare) from_apt "$1" util-linux ;;
-    curl | iptables | jq | openssl) from_apt "$1" "$1" ;;
+    buildah | curl | iptables | jq | openssl) from_apt "$1" "$1" ;;
     *) die "do not know how to provide $1" ;;
   esac
 }

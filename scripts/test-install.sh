@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# Uses the last commit the way the README tells others to: from a git URL, outside this workspace.
+# Uses the working tree the way the README tells others to: from a git URL or from crates, outside this workspace.
+#
+#   test-install.sh FOLDER      leaves the release binary in FOLDER/bin
 set -euo pipefail
 
+installed=$(realpath -m "${1:?usage: test-install.sh FOLDER}")
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -16,9 +19,38 @@ for shared in registry config.toml; do
 done
 
 git init --quiet --bare "$scratch/kubecast.git"
-git -C "$root" push --quiet "$scratch/kubecast.git" HEAD:refs/heads/main
-git -C "$scratch/kubecast.git" symbolic-ref HEAD refs/heads/main
+snapshot=(git -C "$root" --git-dir "$scratch/kubecast.git" --work-tree . -c commit.gpgSign=false -c core.hooksPath=/dev/null)
+"${snapshot[@]}" add --all
+"${snapshot[@]}" -c user.name=kubecast -c user.email=kubecast@example.com commit --quiet --message snapshot
 url=file://$scratch/kubecast.git
+git clone --quiet "$url" "$scratch/clone"
+
+# works BINARY: it prints the same CRDs as the chart has, and its completions load.
+works() {
+  diff <("$1" crds --controllers firewall) <(sed 1d "$root/deploy/chart/generated/crds-firewall.yaml")
+  bash -ec 'source <("$0" completions bash) && complete -p kubecast' "$1" >/dev/null
+}
+
+echo "installing from a git URL"
+cd "$scratch"
+cargo install --quiet --locked --force --git "$url" --root "$installed" kubecast
+works "$installed/bin/kubecast"
+
+echo "installing from the packaged crates"
+(cd clone && cargo package --quiet --locked --workspace --no-verify --target-dir "$scratch/packaged")
+for name in kubecast-actors kubecast-ebpf kubecast; do
+  mkdir -p "crates/$name"
+  tar -C "crates/$name" --strip-components 1 -xzf "packaged/package/$name"-[0-9]*.crate
+done
+cd crates/kubecast
+# Until the two libraries are in a registry, a patch stands in for it. That changes their entries in the lock file.
+mkdir .cargo
+printf '[patch.crates-io]\nkubecast-actors.path = "../kubecast-actors"\nkubecast-ebpf.path = "../kubecast-ebpf"\n' >.cargo/config.toml
+cp "$root/Cargo.lock" .
+cargo metadata --quiet --format-version 1 >/dev/null
+# With the tests' profile and features, most dependencies are built already.
+cargo install --quiet --locked --debug --features kubecast-actors/testing --path . --root "$scratch/from-crates"
+works "$scratch/from-crates/bin/kubecast"
 
 echo "building the website example as a crate of its own"
 mkdir -p "$scratch/website/src"

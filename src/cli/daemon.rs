@@ -1,13 +1,10 @@
 //! The two long-running commands, and the flags that they share.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use clap::Args;
-use kube::{Config, config::Kubeconfig};
 use kubecast_actors::{Election, Manager};
 
-use super::{controllers, logging, print};
+use super::{cluster::Cluster, controllers, logging, print};
 use crate::{
     bind_address::{BindAddress, bind_address},
     firewall::agent,
@@ -67,12 +64,8 @@ pub(super) struct Agent {
 #[derive(Args)]
 #[group(skip)]
 struct Shared {
-    /// Where kubecast keeps its own objects
-    #[arg(long, env = "NAMESPACE", default_value = "kubecast", value_parser = namespace)]
-    namespace: String,
-    /// The cluster to use [default: KUBECONFIG, ~/.kube/config, or the pod's account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    cluster: Cluster,
     /// How to write the log, which RUST_LOG filters
     #[arg(long, value_name = "FORMAT", env = "KUBECAST_LOG_FORMAT", default_value = "text")]
     log_format: logging::Format,
@@ -84,7 +77,7 @@ struct Shared {
 impl Operator {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(self.shared.log_format);
-        let namespace = &self.shared.namespace;
+        let namespace = &self.shared.cluster.namespace;
         let mut manager = controllers::register(&self.controllers, &self.options, namespace)?;
         if self.leader_elect || self.shards > 1 {
             manager = manager.election(
@@ -104,7 +97,7 @@ impl Operator {
 impl Agent {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(self.shared.log_format);
-        let manager = agent::register(Manager::new(), &self.options, &self.shared.namespace)?;
+        let manager = agent::register(Manager::new(), &self.options, &self.shared.cluster.namespace)?;
         self.shared
             .run(
                 manager.debug_port(self.debug_port),
@@ -123,15 +116,11 @@ impl Shared {
         health: BindAddress,
     ) -> anyhow::Result<()> {
         if let Some(account) = &self.print_rbac {
-            let (namespace, account) = account.split_once('/').unwrap_or((&self.namespace, account));
+            let (namespace, account) = account.split_once('/').unwrap_or((&self.cluster.namespace, account));
             return print(&serde_json::to_string_pretty(&manager.rbac().manifests(namespace, account))?);
         }
-        if let Some(file) = &self.kubeconfig {
-            let load = async {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await
-            };
-            manager = manager
-                .config(load.await.with_context(|| format!("cannot use --kubeconfig {}", file.display()))?);
+        if let Some(config) = self.cluster.named().await? {
+            manager = manager.config(config);
         }
         if let Some(address) = metrics.resolve() {
             manager = manager.metrics_address(address);
@@ -139,16 +128,11 @@ impl Shared {
         if let Some(address) = health.resolve() {
             manager = manager.health_address(address);
         }
-        tracing::info!("kubecast {} is starting in namespace {}", env!("CARGO_PKG_VERSION"), self.namespace);
+        tracing::info!(
+            "kubecast {} is starting in namespace {}",
+            env!("CARGO_PKG_VERSION"),
+            self.cluster.namespace
+        );
         manager.run().await.map_err(|error| anyhow!("{error}"))
-    }
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_label = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    if is_label && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-') {
-        Ok(text.to_owned())
-    } else {
-        Err("a namespace is 1 to 63 lower-case letters, digits and inner dashes")
     }
 }

@@ -1,8 +1,10 @@
 //! The command line.
 
+mod cluster;
 mod controllers;
 mod daemon;
 mod inspect;
+mod install;
 mod logging;
 
 use std::{
@@ -10,7 +12,8 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use self::{
     controllers::Name,
@@ -37,25 +40,49 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the cluster's controllers (the Deployment)
+    #[command(after_help = "Examples:
+  kubecast operator --controllers firewall,upf --leader-elect --agent-image registry.example.com/kubecast:0.1.0
+  kubecast operator --controllers ovn --print-rbac kubecast/kubecast | kubectl apply -f -")]
     Operator(Box<Operator>),
     /// Enforce this node's firewall rules (the DaemonSet)
+    #[command(after_help = "Example:\n  kubecast agent --node-name worker-1 --hook tcx --event-format json")]
     Agent(Box<Agent>),
     /// Print the CustomResourceDefinitions
+    #[command(
+        after_help = "Example:\n  kubecast crds --controllers firewall | kubectl apply --server-side -f -"
+    )]
     Crds {
         /// Only those of these controllers [default: all]
         #[arg(long, value_delimiter = ',', value_name = "NAMES")]
         controllers: Vec<Name>,
     },
     /// Show the actor tree of the daemon on this host or in this pod
+    #[command(after_help = "Example:\n  kubectl -n kubecast exec deployment/kubecast -- kubecast tree")]
     Tree(inspect::Endpoint),
     /// Show why an object last ran, its last error and its next timer
+    #[command(
+        after_help = "Example:\n  kubectl -n kubecast exec POD -- kubecast why ingressnodefirewall/block-web"
+    )]
     Why(inspect::Why),
-    /// Check and explain policies, and inspect this node's firewall
+    /// Check and explain policies, inspect this node's firewall, and install or remove it
     #[command(subcommand)]
-    Firewall(firewall::Command),
+    Firewall(Firewall),
     /// Find a rack's BGP peers
     #[command(subcommand)]
     Bgp(bgp::Command),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:
+  source <(kubecast completions bash)
+  kubecast completions fish > ~/.config/fish/completions/kubecast.fish")]
+    Completions { shell: Shell },
+}
+
+#[derive(Subcommand)]
+enum Firewall {
+    #[command(flatten)]
+    Use(firewall::Command),
+    #[command(flatten)]
+    Install(install::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -86,8 +113,15 @@ impl Command {
             Self::Crds { controllers } => print(&controllers::crds_yaml(&controllers)?),
             Self::Tree(endpoint) => print(&endpoint.tree().await?),
             Self::Why(why) => print(&why.ask().await?),
-            Self::Firewall(command) => command.run().await,
+            Self::Firewall(Firewall::Use(command)) => command.run().await,
+            Self::Firewall(Firewall::Install(command)) => command.run().await,
             Self::Bgp(command) => command.run().await,
+            Self::Completions { shell } => {
+                // Not straight to the output: the generator panics when a write fails.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "kubecast", &mut script);
+                print(&String::from_utf8(script)?)
+            }
         }
     }
 }
@@ -98,10 +132,30 @@ fn print(text: &str) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use super::*;
 
     #[test]
     fn no_two_controllers_claim_one_flag() {
-        super::Cli::command().debug_assert();
+        Cli::command().debug_assert();
+    }
+
+    /// The `kubecast` command lines in the help of `command` and all below it.
+    fn examples(command: &clap::Command) -> Vec<String> {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let own = help.lines().filter_map(|line| {
+            let line = line.split_once(" -- ").map_or(line, |(_, in_pod)| in_pod);
+            line[line.find("kubecast ")?..].split(['|', '>', ')']).next().map(str::to_owned)
+        });
+        own.chain(command.get_subcommands().flat_map(examples)).collect()
+    }
+
+    #[test]
+    fn every_example_in_the_help_parses() {
+        let examples = examples(&Cli::command());
+        assert!(examples.len() > 10, "{examples:?}");
+        for example in examples {
+            let words = example.split_whitespace().map(|word| word.trim_matches('\''));
+            assert_eq!(Cli::try_parse_from(words).err().map(|error| error.to_string()), None, "{example}");
+        }
     }
 }

@@ -12,6 +12,7 @@ use k8s_openapi::api::{
     admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration, WebhookClientConfig},
     core::v1::Secret,
 };
+use kube::Resource;
 use kubecast_actors::{
     Cache, Certificate, Context, Controller, Error, Key, Next, Reconciler, Result, Verb, Written,
 };
@@ -40,13 +41,21 @@ impl Issuer {
     }
 
     /// Writes on top of what was `read`, or fails. An apply would go on to overwrite another replica's keys.
-    async fn save(&self, keyring: &Keyring, read: Option<&Secret>, cx: &Context) -> Result<Written> {
+    async fn save(
+        &self,
+        keyring: &Keyring,
+        read: Option<&Secret>,
+        owner: &ValidatingWebhookConfiguration,
+        cx: &Context,
+    ) -> Result<Written> {
         if let Some(secret) = read {
             return cx.merge_patch(secret, &json!({ "data": keyring.to_data() })).await;
         }
         let mut secret = Secret { data: Some(keyring.to_data()), ..Secret::default() };
         secret.metadata.namespace = Some(self.namespace.clone());
         secret.metadata.name = Some(SECRET.to_owned());
+        // So that the keys go when kubecast is uninstalled.
+        secret.metadata.owner_references = Some(Vec::from_iter(owner.owner_ref(&())));
         cx.create(&secret).await
     }
 }
@@ -72,7 +81,7 @@ impl Reconciler for Issuer {
             None => Keyring::issue(&hosts, None, now)?,
         };
         if stored.as_ref() != Some(&keyring) {
-            self.save(&keyring, secret.as_deref(), cx).await?;
+            self.save(&keyring, secret.as_deref(), configuration, cx).await?;
             tracing::info!("renewed the webhook's certificate in Secret {SECRET}");
         }
         if !is_trusted(&keyring) {

@@ -1,0 +1,28 @@
+{{- if include "kubecast.webhook" . }}
+{{- /* There is no caBundle here: the operator owns that field, so applying this again changes nothing. */}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: {{ include "kubecast.outsideName" . }}
+  labels: {{- include "kubecast.labels" . | nindent 4 }}
+  {{- with .Values.firewall.webhook.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+webhooks:
+  - name: vingressnodefirewall.kb.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: {{ .Values.firewall.webhook.failurePolicy }}
+    clientConfig:
+      service:
+        name: kubecast
+        namespace: {{ .Release.Namespace | quote }}
+        port: 443
+        path: /validate-ingressnodefirewall-openshift-io-v1alpha1-ingressnodefirewall
+    rules:
+      - apiGroups: [ingressnodefirewall.openshift.io]
+        apiVersions: [v1alpha1]
+        resources: [ingressnodefirewalls]
+        operations: [CREATE, UPDATE]
+        scope: Cluster
+{{- end }}
