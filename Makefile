@@ -11,7 +11,7 @@ ARCHIVE := $(TARGET)/kubecast-image.tar
 SERVERS := etcd kube-apiserver kubectl
 NETWORK := curl ip nsenter openssl setpriv unshare
 
-.PHONY: help demo dev test lint bench ebpf image chart cluster-test
+.PHONY: help demo dev test soak lint bench ebpf image chart cluster-test
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z -]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -28,6 +28,11 @@ test: ## Install what is missing and run every test (those on the kernel need ro
 	tests/cluster/chart.sh $(KUBECAST_BIN)
 	scripts/test-install.sh $(TARGET)/installed
 	$(MAKE) cluster-test BINARY=$(TARGET)/installed/bin/kubecast
+
+soak: ## Inject faults for 20 minutes, or MINUTES, and check that nothing grows (needs root)
+	@scripts/setup.sh $(SERVERS) $(NETWORK)
+	@scripts/setup-ovn.sh
+	CI=true KUBECAST_SOAK_MINUTES=$(MINUTES) cargo test --locked --workspace --test e2e faults::soak -- --ignored --nocapture
 
 cluster-test: image ## Run the shell tests of the chart and the image on two real nodes; CASES=FILE... picks some
 	tests/cluster/run.sh $(ARCHIVE) $(CASES)

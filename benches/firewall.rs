@@ -80,9 +80,12 @@ async fn patch<K: Object + Clone + Debug>(api: &Api<K>, name: &str, spec: Value)
 async fn changes<K: Object + Clone + Debug>(api: &Api<K>) -> impl futures::Stream<Item = K> + use<K> {
     // The newest object's version, since etcd 3.4 never tells the watch cache of any later one.
     let newest = api.list_metadata(&ListParams::default()).await.unwrap();
-    let newest = newest.iter().filter_map(|object| object.resource_version()?.parse::<u64>().ok()).max().unwrap();
+    let newest =
+        newest.iter().filter_map(|object| object.resource_version()?.parse::<u64>().ok()).max().unwrap();
     let events = api.watch(&WatchParams::default(), &newest.to_string()).await.unwrap();
-    events.filter_map(async |event| if let WatchEvent::Modified(object) = event.unwrap() { Some(object) } else { None })
+    events.filter_map(
+        async |event| if let WatchEvent::Modified(object) = event.unwrap() { Some(object) } else { None },
+    )
 }
 
 /// From sending an edit that opens a port until a datagram gets through, beside the least that two hops through the
@@ -95,7 +98,8 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
     bare.apply(&policy("edited", &bare_node, denying(PORT))).await;
     bare_node.set_rules(&["eth0"], &denying(PORT)).await;
     let [policies, bare_policies] = [world, &bare].map(|world| Api::<Firewall>::all(world.server.client()));
-    let (mut policy_changes, mut state_changes) = (pin!(changes(&bare_policies).await), pin!(changes(&bare.states).await));
+    let (mut policy_changes, mut state_changes) =
+        (pin!(changes(&bare_policies).await), pin!(changes(&bare.states).await));
 
     let mut port = PORT;
     let figures = Figures::gather("edit-to-wire", vec!["kubecast", "bare writes"], async |side| {
@@ -113,7 +117,10 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
                 let (sent, rules) = (Instant::now(), json!({"interfaceIngressRules": {"eth0": entries}}));
                 let second = async {
                     policy_changes.next().await;
-                    tokio::join!(patch(&bare.states, "worker", rules), async { state_changes.next().await.map(|_| sent.elapsed()) }).1
+                    tokio::join!(patch(&bare.states, "worker", rules), async {
+                        state_changes.next().await.map(|_| sent.elapsed())
+                    })
+                    .1
                 };
                 tokio::join!(patch(&bare_policies, "edited", json!({"ingress": entries})), second).1.unwrap()
             };
@@ -145,7 +152,13 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
     const PACKETS: u32 = 500_000;
     let network = |index: u32| Ipv4Addr::from_bits(0x0a80_0000 + ((index % 1000) << 9));
     let cidrs: Vec<String> = (0..1000).map(|index| format!("{}/24", network(index))).collect();
-    world.enforce(&policy("edited", node, json!([{"sourceCIDRs": cidrs, "rules": [rule(1, "Deny", "UDP", PORT)]}]))).await;
+    world
+        .enforce(&policy(
+            "edited",
+            node,
+            json!([{"sourceCIDRs": cidrs, "rules": [rule(1, "Deny", "UDP", PORT)]}]),
+        ))
+        .await;
 
     let other = support::netns::Netns::new().unwrap();
     let other_wire = Wire::new(&other, "eth0", 1, "");
@@ -171,12 +184,21 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
     let figures = Figures::gather("flood", vec!["kubecast", "nftables"], async |side| {
         let before = dropped(side).await;
         let took = if side == "kubecast" { &node.eth0 } else { &other_wire }.peer.run(|| {
-            let socket = Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW))).unwrap();
+            let socket =
+                Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::from(libc::IPPROTO_RAW))).unwrap();
             // IPv4 and UDP headers. The kernel fills in the length and the checksum.
-            let mut packet = [&[0x45, 0, 0, 0, 0, 1, 0, 0, 64, 17, 0, 0, 0, 0, 0, 0][..], &NODE.octets(), &[4, 0], &PORT.to_be_bytes(), &[0, 8, 0, 0]].concat();
+            let mut packet = [
+                &[0x45, 0, 0, 0, 0, 1, 0, 0, 64, 17, 0, 0, 0, 0, 0, 0][..],
+                &NODE.octets(),
+                &[4, 0],
+                &PORT.to_be_bytes(),
+                &[0, 8, 0, 0],
+            ]
+            .concat();
             let (to, began) = (SocketAddr::from((NODE, 0)).into(), Instant::now());
             for index in 0..PACKETS {
-                packet[12..16].copy_from_slice(&(network(index * 7).to_bits() + index % 251 + 1).to_be_bytes());
+                packet[12..16]
+                    .copy_from_slice(&(network(index * 7).to_bits() + index % 251 + 1).to_be_bytes());
                 socket.send_to(&packet, &to).unwrap();
             }
             began.elapsed()
@@ -184,7 +206,8 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
         [("thousand drops per second", (dropped(side).await - before) as f64 / took.as_secs_f64() / 1e3)]
     })
     .await;
-    let [ours, theirs] = ["kubecast", "nftables"].map(|side| figures.median("thousand drops per second", side));
+    let [ours, theirs] =
+        ["kubecast", "nftables"].map(|side| figures.median("thousand drops per second", side));
     let (id, mut row) = figures.row("flood", "thousand drops per second", "kubecast", &["nftables"]);
     row["summary"] = format!("{ours:.0} thousand drops per second; nftables {theirs:.0}").into();
     (id, row)
@@ -193,7 +216,8 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
 /// From sending one policy's edit until a watch has seen every node's new NodeState. These nodes have no agents.
 async fn fleet(world: &World) -> Row {
     const NODES: usize = 1000;
-    let (nodes, policies) = (Api::<Node>::all(world.server.client()), Api::<Firewall>::all(world.server.client()));
+    let (nodes, policies) =
+        (Api::<Node>::all(world.server.client()), Api::<Firewall>::all(world.server.client()));
     let entries = |index: u16, port: u16| json!([{"sourceCIDRs": [format!("10.200.{index}.0/24")], "rules": [rule(1, "Deny", "TCP", port)]}]);
     for index in 0..20 {
         let spec = json!({"nodeSelector": {"matchLabels": {"fleet": "yes"}}, "interfaces": ["eth0"], "ingress": entries(index, PORT)});
@@ -201,11 +225,22 @@ async fn fleet(world: &World) -> Row {
         world.apply(&policy).await;
     }
     let create = async |index| {
-        let node = serde_json::from_value(json!({"metadata": {"name": format!("fleet-{index}"), "labels": {"fleet": "yes"}}}));
+        let node = serde_json::from_value(
+            json!({"metadata": {"name": format!("fleet-{index}"), "labels": {"fleet": "yes"}}}),
+        );
         nodes.create(&Default::default(), &node.unwrap()).await.unwrap();
     };
     stream::iter(0..NODES).for_each_concurrent(16, create).await;
-    let has_status = async || world.states.list(&ListParams::default()).await.unwrap().iter().filter(|it| it.status.is_some()).count();
+    let has_status = async || {
+        world
+            .states
+            .list(&ListParams::default())
+            .await
+            .unwrap()
+            .iter()
+            .filter(|it| it.status.is_some())
+            .count()
+    };
     until("every node has its NodeState", async || has_status().await > NODES).await;
 
     let (mut states, mut port) = (pin!(changes(&world.states).await), PORT);
@@ -213,7 +248,8 @@ async fn fleet(world: &World) -> Row {
         port += 1;
         let sent = Instant::now();
         patch(&policies, "fleet-0", json!({"ingress": entries(0, port)})).await;
-        let is_new = |state: &_| std::future::ready(json!(state).to_string().contains(&format!("\"ports\":{port}")));
+        let is_new =
+            |state: &_| std::future::ready(json!(state).to_string().contains(&format!("\"ports\":{port}")));
         states.as_mut().filter(is_new).take(NODES).count().await;
         [("s", sent.elapsed().as_secs_f64())]
     })

@@ -3,6 +3,7 @@
 
 mod agent;
 mod bgp;
+mod faults;
 mod operator;
 mod ovn;
 mod rmd;

@@ -7,9 +7,10 @@ use std::{
     task::Poll,
 };
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use tracing::Instrument;
+use tracing::{Instrument, Level};
 
 use super::{Ledger, Message, Outcome, Start, Wiring};
 use crate::{Context, context::PrivateState, lease::Permit};
@@ -66,10 +67,16 @@ impl ObjectActor {
         let span = tracing::info_span!(
             parent: None, "reconcile", controller = &*wiring.name, object = %start.key, causes = %start.causes
         );
+        // Read before the lease is checked. The log's own time is later, by a whole freeze if one comes between.
+        let logged = tracing::enabled!(Level::DEBUG).then(|| (Timestamp::now(), wiring.shard_of(&start.key)));
         let state = std::mem::take(&mut tenancy.state);
         let mut cx = Context::new(Arc::clone(wiring), start.key, start.ledger, permit.clone(), state);
         let outcome = {
-            let mut run = pin!(wiring.runner.run(&mut cx).instrument(span));
+            let run = async {
+                logged.inspect(|(began, shard)| tracing::debug!(shard, %began, "running"));
+                wiring.runner.run(&mut cx).await
+            };
+            let mut run = pin!(run.instrument(span));
             // The lease is checked before every step of the run, not by a timer: a process that was frozen past
             // its deadline must not take even one more.
             let fenced = poll_fn(|task| {

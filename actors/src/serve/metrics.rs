@@ -52,6 +52,7 @@ pub(crate) fn routes(
 impl Overview {
     async fn sample(&self) {
         join_all(self.controllers.iter().map(|wiring| wiring.ask(Message::Report))).await;
+        gauge!("kubecast_tasks").set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as f64);
         // Summed by kind: a selector can hold a name, and no label may name an object.
         let mut kinds: BTreeMap<String, (usize, usize, Duration)> = BTreeMap::new();
         for store in &self.stores {

@@ -5,6 +5,7 @@ use std::{
     net::TcpListener,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use http::Method;
@@ -28,20 +29,27 @@ use crate::{
 pub struct ApiServer {
     // Dropped in this order: the processes before their files.
     api_server: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Mutex<Option<Process>>,
     folder: TempDir,
     config: Config,
     port: u16,
     etcd_port: u16,
+    peer_port: u16,
+    flags: String,
 }
 
 impl ApiServer {
     /// Starts both and waits until the API server is ready.
     pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    /// Like [`start`](Self::start), with more flags for `kube-apiserver`. None may hold a space.
+    pub async fn start_with(flags: &[&str]) -> Self {
         // A port that was free when it was picked can be taken before the server binds it.
         let mut logs = String::new();
         for _ in 0..3 {
-            match Self::try_start().await {
+            match Self::try_start(flags.join(" ")).await {
                 Ok(server) => return server,
                 Err(log) => logs = log,
             }
@@ -49,7 +57,7 @@ impl ApiServer {
         panic!("the API server did not start:\n{logs}");
     }
 
-    async fn try_start() -> Result<Self, String> {
+    async fn try_start(flags: String) -> Result<Self, String> {
         let folder = TempDir::with_prefix("kubecast-").expect("a temporary folder");
         let [port, etcd_port, peer_port] = free_ports();
         let token = format!("{:032x}", fastrand::u128(..));
@@ -64,21 +72,27 @@ impl ApiServer {
         ] {
             fs::write(folder.path().join(name), contents).expect("a writable temporary folder");
         }
-        let etcd = Process::start(
+        let config = load(&folder.path().join("kubeconfig")).await;
+        let (api_server, etcd) = Default::default();
+        let server = Self { api_server, etcd, folder, config, port, etcd_port, peer_port, flags };
+        server.launch_etcd();
+        server.launch().await.map(|()| server)
+    }
+
+    fn launch_etcd(&self) {
+        let Self { etcd_port, peer_port, .. } = self;
+        *self.etcd.lock() = Some(Process::start(
             "etcd",
-            folder.path(),
+            self.folder.path(),
             &format!(
                 "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer_port} \
              --listen-client-urls=http://127.0.0.1:{etcd_port} --advertise-client-urls=http://127.0.0.1:{etcd_port}"
             ),
-        );
-        let config = load(&folder.path().join("kubeconfig")).await;
-        let server = Self { api_server: Mutex::default(), _etcd: etcd, folder, config, port, etcd_port };
-        server.launch().await.map(|()| server)
+        ));
     }
 
     async fn launch(&self) -> Result<(), String> {
-        let Self { port, etcd_port, .. } = self;
+        let Self { port, etcd_port, flags, .. } = self;
         *self.api_server.lock() = Some(Process::start(
             "kube-apiserver",
             self.folder.path(),
@@ -89,7 +103,7 @@ impl ApiServer {
              --authorization-mode=RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=account.pub --service-account-signing-key-file=tls.key \
              --disable-admission-plugins=ServiceAccount --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
-             --allow-privileged --enable-priority-and-fairness=false --profiling=false"
+             --allow-privileged --enable-priority-and-fairness=false --profiling=false {flags}"
             ),
         ));
         let rest = self.rest();
@@ -106,8 +120,44 @@ impl ApiServer {
 
     /// Stops the API server abruptly and starts it again on the same port and data.
     pub async fn restart(&self) {
+        self.restart_after(Duration::ZERO).await;
+    }
+
+    /// Like [`restart`](Self::restart), and leaves it down for `outage`.
+    pub async fn restart_after(&self, outage: Duration) {
         drop(self.api_server.lock().take());
+        tokio::time::sleep(outage).await;
         self.launch().await.unwrap_or_else(|logs| panic!("the API server did not start again:\n{logs}"));
+    }
+
+    /// Stops etcd abruptly, under the running API server, and starts it again on the same data after `outage`.
+    pub async fn restart_etcd_after(&self, outage: Duration) {
+        drop(self.etcd.lock().take());
+        tokio::time::sleep(outage).await;
+        self.launch_etcd();
+        self.etcd_revision().await;
+    }
+
+    /// Makes etcd forget every version but the present one. The API server's watch cache keeps a history of its
+    /// own, so to have a watch refused, [turn that off](Self::start_with) with `--watch-cache-sizes=pods#0`.
+    pub async fn compact_history(&self) {
+        let request = json!({"revision": self.etcd_revision().await});
+        match self.ask_etcd("compaction", &request).await {
+            // That one means that nothing has been written since the last compaction.
+            Err(error) if !error.has_code(400) => panic!("etcd did not compact: {error}"),
+            _ => {}
+        }
+    }
+
+    async fn etcd_revision(&self) -> String {
+        let any_key = json!({"key": "AA=="});
+        let answer = eventually("etcd answers", async || self.ask_etcd("range", &any_key).await.ok()).await;
+        json::read(&answer, ["header", "revision"])
+    }
+
+    async fn ask_etcd(&self, call: &str, request: &Value) -> crate::Result<bytes::Bytes> {
+        let etcd = Rest::connect(Config::new(format!("http://127.0.0.1:{}", self.etcd_port).parse()?))?;
+        etcd.send(Method::POST, &format!("/v3/kv/{call}"), JSON, request).await
     }
 
     /// How to reach it as an administrator.

@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use axum::{Router, body::Body, extract::State, response::Response};
@@ -34,8 +34,10 @@ pub struct Request {
     pub query: String,
     /// Null if there is none, or it is not JSON.
     pub body: Value,
-    /// The status of the answer, once there is one.
+    /// The status of the answer, once there is one. That of a lost answer is the server's.
     pub code: Option<u16>,
+    /// When it arrived.
+    pub at: SystemTime,
 }
 
 impl Request {
@@ -46,6 +48,7 @@ impl Request {
             query: head.uri.query().unwrap_or_default().to_owned(),
             body: serde_json::from_slice(body).unwrap_or_default(),
             code: None,
+            at: SystemTime::now(),
         }
     }
 
@@ -72,6 +75,8 @@ pub enum Fault {
     Delay(Duration),
     /// It reaches the server, and its answer waits until the fault is lifted. An open watch falls silent.
     Stall,
+    /// It takes effect, and is answered with 500 all the same.
+    LoseAnswer,
 }
 
 struct Rule {
@@ -85,12 +90,13 @@ struct Shared {
     log: Mutex<Vec<Arc<Mutex<Request>>>>,
     rules: watch::Sender<Vec<Rule>>,
     cuts: watch::Sender<()>,
+    silences: watch::Sender<()>,
 }
 
 /// Plain HTTP on loopback, forwarding with the credentials it was started with.
 pub struct Proxy {
     shared: Arc<Shared>,
-    url: String,
+    port: u16,
     kubeconfig: NamedTempFile,
     _server: AbortOnDropHandle<()>,
 }
@@ -112,10 +118,11 @@ impl Proxy {
             log: Mutex::default(),
             rules: watch::Sender::default(),
             cuts: watch::Sender::default(),
+            silences: watch::Sender::default(),
         });
         let routes = Router::new().fallback(forward).with_state(Arc::clone(&shared));
         let server = Server::bind("proxy", ([127, 0, 0, 1], 0).into(), routes, None).expect("a free port");
-        let url = format!("http://{}", server.address);
+        let (url, port) = (format!("http://{}", server.address), server.address.port());
         let kubeconfig = NamedTempFile::new().expect("a temporary file");
         let contents = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
@@ -125,7 +132,7 @@ impl Proxy {
         });
         std::fs::write(&kubeconfig, contents.to_string()).expect("a writable temporary file");
         let server = tokio::spawn(async move { drop(server.serve().await) });
-        Self { shared, url, kubeconfig, _server: AbortOnDropHandle::new(server) }
+        Self { shared, port, kubeconfig, _server: AbortOnDropHandle::new(server) }
     }
 
     /// Starts a proxy to the server in a kubeconfig file, such as an [account](super::ApiServer::account)'s.
@@ -135,7 +142,7 @@ impl Proxy {
 
     /// How to reach the API server through this proxy.
     pub fn config(&self) -> Config {
-        Config::new(self.url.parse().expect("a valid URL"))
+        Config::new(format!("http://127.0.0.1:{}", self.port).parse().expect("a valid URL"))
     }
 
     /// The same as a kubeconfig file, for another process.
@@ -143,9 +150,20 @@ impl Proxy {
         self.kubeconfig.path().to_owned()
     }
 
+    /// The loopback port that it listens on.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     /// The requests since the last call, in order of arrival.
     pub fn take_requests(&self) -> Vec<Request> {
         std::mem::take(&mut *self.shared.log.lock()).iter().map(|request| request.lock().clone()).collect()
+    }
+
+    /// Like [`take_requests`](Self::take_requests), but leaves those that await their answer for a later call.
+    pub fn take_finished_requests(&self) -> Vec<Request> {
+        let mut log = self.shared.log.lock();
+        log.extract_if(.., |request| Arc::strong_count(request) == 1).map(|it| it.lock().clone()).collect()
     }
 
     /// Makes `fault` happen to every request for which `applies` holds, until the result is dropped. Where
@@ -163,6 +181,11 @@ impl Proxy {
     /// Breaks every open watch, once.
     pub fn cut_watches(&self) {
         self.shared.cuts.send_replace(());
+    }
+
+    /// Makes every open watch silent for good, as when a firewall forgets its connection. New ones work.
+    pub fn silence_watches(&self) {
+        self.shared.silences.send_replace(());
     }
 }
 
@@ -194,7 +217,7 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
     if !request.query.ends_with(UNLOGGED) {
         shared.log.lock().push(Arc::clone(&logged));
     }
-    let cuts = shared.cuts.subscribe();
+    let (cuts, silences) = (shared.cuts.subscribe(), shared.silences.subscribe());
     let fault = fault_for(&shared.rules.borrow(), &request);
     head.headers.remove(header::HOST);
     let answer = match fault {
@@ -206,6 +229,7 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
     };
     logged.lock().code = Some(answer.as_ref().map_or_else(|code| *code, |answer| answer.status().as_u16()));
     let (head, body) = match answer {
+        Ok(_) if matches!(fault, Some(Fault::LoseAnswer)) => return refusal(500),
         Ok(answer) => answer.into_parts(),
         Err(code) => return refusal(code),
     };
@@ -216,7 +240,7 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
 
     let is_watch = request.is_watch();
     let chunks = futures::stream::unfold((body.into_data_stream(), cuts), move |(mut chunks, mut cuts)| {
-        let (shared, request) = (Arc::clone(&shared), request.clone());
+        let (shared, request, mut silences) = (Arc::clone(&shared), request.clone(), silences.clone());
         async move {
             let next = async {
                 let chunk = chunks.next().await?;
@@ -225,6 +249,7 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
             };
             let chunk = tokio::select! {
                 biased;
+                _ = silences.changed(), if is_watch => std::future::pending().await,
                 () = shared.wait_until(&request, |fault| matches!(fault, Some(Fault::Cut))) => cut(),
                 _ = cuts.changed(), if is_watch => cut(),
                 chunk = next => chunk?,

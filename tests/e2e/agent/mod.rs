@@ -7,8 +7,8 @@ mod interfaces;
 mod policies;
 mod reference;
 mod verdicts;
-mod wire;
-mod world;
+pub mod wire;
+pub mod world;
 
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 

@@ -8,4 +8,4 @@ mod pipeline;
 mod probe;
 mod rack;
 mod racks;
-mod site;
+pub mod site;

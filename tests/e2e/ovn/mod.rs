@@ -1,6 +1,6 @@
 //! The OVN controller, against private copies of ovsdb-server and ovn-northd.
 
-mod central;
+pub mod central;
 mod default_network;
 mod driver;
 mod on_request;
@@ -8,4 +8,4 @@ mod ports;
 mod restart;
 mod topology;
 mod transport;
-mod world;
+pub mod world;

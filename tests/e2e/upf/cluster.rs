@@ -30,6 +30,19 @@ pub fn sample() -> Value {
     serde_saphyr::from_str::<Value>(include_str!("../../../deploy/samples/upf.yaml")).unwrap()["spec"].take()
 }
 
+pub async fn install_attachment_crd(server: &ApiServer) {
+    let Kind(group, version, kind, plural) = ATTACHMENT;
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let crd = json!({
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    server.install_crds([serde_json::from_value(crd).unwrap()]).await;
+}
+
 pub struct Cluster {
     operator: Option<Daemon>,
     pub proxy: Proxy,
@@ -75,20 +88,6 @@ impl Cluster {
 
     pub fn operator(&self) -> &Daemon {
         self.operator.as_ref().unwrap()
-    }
-
-    pub async fn install_attachment_crd(&self) {
-        let Kind(group, version, kind, plural) = ATTACHMENT;
-        let schema =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let crd = json!({
-            "metadata": {"name": format!("{plural}.{group}")},
-            "spec": {
-                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-            },
-        });
-        self.server.install_crds([serde_json::from_value(crd).unwrap()]).await;
     }
 
     /// The NFDeployment `edge` in a namespace of its own, not yet created.

@@ -17,7 +17,7 @@ pub async fn crds_and_attachments_arrive_in_any_order(cluster: &Cluster) {
     );
     cluster.operator().ready().await;
 
-    cluster.install_attachment_crd().await;
+    install_attachment_crd(&cluster.server).await;
     site.attach(&["n4"]).await;
     let waits =
         async || site.reports("Reconciling", "AttachmentsMissing").await.ends_with(": edge-n3, edge-n6");

@@ -1,7 +1,7 @@
 //! The `upf` controller. No Deployment controller runs here, so the tests write Deployments' status themselves,
 //! and count changes to the pod template as restarts.
 
-mod cluster;
+pub mod cluster;
 mod lifecycle;
 mod nephio;
 mod obstacles;

@@ -141,6 +141,11 @@ impl Double {
         self.state().model.allocated().find(|workload| workload["uuid"] == uuid).cloned().unwrap_or_default()
     }
 
+    /// All that really have an allocation.
+    pub fn workloads(&self) -> Vec<Value> {
+        self.state().model.allocated().cloned().collect()
+    }
+
     /// Every request so far.
     pub fn requests(&self) -> Vec<Request> {
         self.state().requests.clone()

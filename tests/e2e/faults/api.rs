@@ -1,0 +1,133 @@
+//! The API server as an administrator sees it, past the proxies. Any request can fail.
+
+use std::collections::BTreeMap;
+
+use http::{Method, Request, header::CONTENT_TYPE};
+use kube::{Client, Result};
+use kubecast_actors::testing::ApiServer;
+use serde_json::{Value, json};
+
+use crate::agent::world::{API_VERSION as FIREWALL, NAMESPACE};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub name: &'static str,
+    version: &'static str,
+    plural: &'static str,
+    namespaced: bool,
+}
+
+const fn namespaced(version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind { name, version, plural, namespaced: true }
+}
+
+const fn global(version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind { name, version, plural, namespaced: false }
+}
+
+const OVN: &str = "k8s.plugin.opnfv.org/v1alpha1";
+const NEPHIO: &str = "workload.nephio.org/v1alpha1";
+const CALICO: &str = "projectcalico.org/v3";
+const INTEL: &str = "intel.com/v1alpha1";
+
+pub const NODE: Kind = global("v1", "Node", "nodes");
+pub const POD: Kind = namespaced("v1", "Pod", "pods");
+pub const CONFIG_MAP: Kind = namespaced("v1", "ConfigMap", "configmaps");
+pub const DEPLOYMENT: Kind = namespaced("apps/v1", "Deployment", "deployments");
+pub const DAEMON_SET: Kind = namespaced("apps/v1", "DaemonSet", "daemonsets");
+pub const JOB: Kind = namespaced("batch/v1", "Job", "jobs");
+pub const LEASE: Kind = namespaced("coordination.k8s.io/v1", "Lease", "leases");
+pub const POLICY: Kind = global(FIREWALL, "IngressNodeFirewall", "ingressnodefirewalls");
+pub const NODE_STATE: Kind =
+    namespaced(FIREWALL, "IngressNodeFirewallNodeState", "ingressnodefirewallnodestates");
+pub const FIREWALL_CONFIG: Kind =
+    namespaced(FIREWALL, "IngressNodeFirewallConfig", "ingressnodefirewallconfigs");
+pub const NETWORK: Kind = namespaced(OVN, "Network", "networks");
+pub const PROVIDER_NETWORK: Kind = namespaced(OVN, "ProviderNetwork", "providernetworks");
+pub const NF: Kind = namespaced(NEPHIO, "NFDeployment", "nfdeployments");
+pub const UPF: Kind = namespaced(NEPHIO, "UPFDeployment", "upfdeployments");
+pub const ATTACHMENT: Kind =
+    namespaced("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "network-attachment-definitions");
+pub const RACKS: Kind = namespaced("topology.cninanny.sap.cc/v1alpha1", "LabelDiscovery", "labeldiscoveries");
+pub const ROUTERS: Kind =
+    namespaced("bgp.cninanny.sap.cc/v1alpha1", "BgpPeerDiscovery", "bgppeerdiscoveries");
+pub const PEER: Kind = global(CALICO, "BGPPeer", "bgppeers");
+pub const HOST_ENDPOINT: Kind = global(CALICO, "HostEndpoint", "hostendpoints");
+pub const RMD_CONFIG: Kind = namespaced(INTEL, "RmdConfig", "rmdconfigs");
+pub const RMD_STATE: Kind = namespaced(INTEL, "RmdNodeState", "rmdnodestates");
+pub const WORKLOAD: Kind = namespaced(INTEL, "RmdWorkload", "rmdworkloads");
+
+impl Kind {
+    fn path(self) -> String {
+        let root = if self.version == "v1" { "api" } else { "apis" };
+        let scope = if self.namespaced { format!("namespaces/{NAMESPACE}/") } else { String::new() };
+        format!("/{root}/{}/{scope}{}", self.version, self.plural)
+    }
+}
+
+/// The objects of one kind, by name.
+pub type Objects = BTreeMap<String, Value>;
+
+pub struct Api(Client);
+
+impl Api {
+    pub fn new(server: &ApiServer) -> Self {
+        let mut config = server.config();
+        config.default_retry = false;
+        Self(config.try_into().unwrap())
+    }
+
+    pub async fn list(&self, kind: Kind) -> Result<Objects> {
+        let list = self.send(Method::GET, kind.path(), &Value::Null).await?;
+        Ok(items(&list["items"]).map(|it| (text(&it["metadata"]["name"]).to_owned(), it.clone())).collect())
+    }
+
+    /// Writes the status too, if there is one.
+    pub async fn apply(&self, kind: Kind, name: &str, mut object: Value) -> Result<()> {
+        (object["apiVersion"], object["kind"]) = (json!(kind.version), json!(kind.name));
+        object["metadata"]["name"] = json!(name);
+        for part in std::iter::once("").chain(object.get("status").map(|_| "/status")) {
+            let path = format!("{}/{name}{part}?fieldManager=user&force=true", kind.path());
+            self.send(Method::PATCH, path, &object).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the object is now gone. `preconditions` can be null.
+    pub async fn delete(&self, kind: Kind, name: &str, preconditions: Value) -> Result<bool> {
+        let path = format!("{}/{name}", kind.path());
+        let options = json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background", "preconditions": preconditions});
+        let delete_and_look = async {
+            self.send(Method::DELETE, path.clone(), &options).await?;
+            self.send(Method::GET, path, &Value::Null).await
+        };
+        match delete_and_look.await {
+            // A server that is starting also says 404 of whole kinds, but names no object.
+            Err(kube::Error::Api(status)) if status.code == 404 && status.message.contains(name) => Ok(true),
+            answer => answer.map(|_| false),
+        }
+    }
+
+    async fn send(&self, method: Method, path: String, body: &Value) -> Result<Value> {
+        let format =
+            if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, format);
+        self.0.request(request.body(body).unwrap()).await
+    }
+}
+
+/// Empty unless it is a string.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Empty unless it is an array.
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// Empty unless it is an object.
+pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}

@@ -1,0 +1,180 @@
+//! The faults, and the order in which they come.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    os::unix::process::ExitStatusExt,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use kubecast_actors::testing::{Fault, Injection, Proxy, Request};
+use rustix::process::Signal;
+use tokio::{sync::Mutex, time::sleep};
+
+use super::{
+    model::leases::LEASES,
+    script::some_of,
+    stage::{ELDER, LEASE_SECONDS, MORTAL, Stage, replica_name},
+};
+use crate::support::Daemon;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    KillOperator,
+    KillAgent,
+    KillApiServer,
+    KillEtcd,
+    KillOvsdb,
+    FreezeLeader,
+    CutWatches,
+    StallWatches,
+    CompactHistory,
+    Answer409,
+    Answer429,
+    Answer500,
+    LoseAnswers,
+    /// Rare, because a daemon takes 90 s to give up on a silent watch.
+    SilenceWatches,
+}
+
+impl Kind {
+    pub const COMMON: [Self; 13] = [
+        Self::KillOperator,
+        Self::KillAgent,
+        Self::KillApiServer,
+        Self::KillEtcd,
+        Self::KillOvsdb,
+        Self::FreezeLeader,
+        Self::CutWatches,
+        Self::StallWatches,
+        Self::CompactHistory,
+        Self::Answer409,
+        Self::Answer429,
+        Self::Answer500,
+        Self::LoseAnswers,
+    ];
+
+    /// Breaks something for a while, and mends it.
+    pub async fn inject(self, stage: &Stage, mut random: Rng) {
+        let span = Duration::from_millis(random.u64(500..5000));
+        let victims = some_of(&mut random, &stage.proxies());
+        match self {
+            Self::KillOperator => {
+                let replica = &stage.replicas[MORTAL];
+                kill(stage, replica_name(MORTAL), &replica.daemon, span, || replica.successor()).await;
+            }
+            Self::KillAgent => {
+                let host = &stage.hosts[MORTAL];
+                kill(stage, host.node.name.clone(), &host.agent, span, || host.successor()).await;
+            }
+            Self::KillApiServer => {
+                let _turn = stage.api_server_turn.lock().await;
+                stage.server.restart_after(span / 4).await;
+            }
+            Self::KillEtcd => {
+                let _turn = stage.etcd_turn.lock().await;
+                stage.server.restart_etcd_after(span / 2).await;
+            }
+            Self::KillOvsdb => {
+                let mut ovn = stage.ovn.lock().await;
+                ovn.kill("nb");
+                sleep(span).await;
+                ovn.start_server("nb", &[]);
+            }
+            Self::FreezeLeader => {
+                stage.read_proxies();
+                let leader = stage.tenures.borrow().holder(random.choice(LEASES).unwrap().name);
+                let daemon = stage.replicas[leader.unwrap_or(ELDER)].daemon.lock().await;
+                daemon.signal(Signal::STOP);
+                sleep(Duration::from_secs(LEASE_SECONDS) + span).await;
+                daemon.signal(Signal::CONT);
+            }
+            Self::CutWatches => {
+                let _cuts = inject(&victims, Fault::Cut, Request::is_watch);
+                sleep(span).await;
+            }
+            // Long enough for a replica to take a Lease while its caches are behind.
+            Self::StallWatches => {
+                let _stalls = inject(&victims, Fault::Stall, Request::is_watch);
+                sleep(span * 2).await;
+            }
+            Self::SilenceWatches => victims.iter().for_each(|proxy| proxy.silence_watches()),
+            Self::CompactHistory => {
+                let _cuts = inject(&stage.proxies(), Fault::Cut, Request::is_watch);
+                sleep(span / 2).await;
+                let _turn = stage.etcd_turn.lock().await;
+                stage.server.compact_history().await;
+            }
+            Self::Answer409 => disturb(stage, Fault::Status(409), Request::is_write, span, random).await,
+            Self::Answer429 => disturb(stage, Fault::Status(429), |_| true, span, random).await,
+            Self::Answer500 => disturb(stage, Fault::Status(500), |_| true, span, random).await,
+            Self::LoseAnswers => disturb(stage, Fault::LoseAnswer, Request::is_write, span, random).await,
+        }
+    }
+}
+
+async fn kill(
+    stage: &Stage,
+    name: String,
+    daemon: &Mutex<Daemon>,
+    outage: Duration,
+    successor: impl Fn() -> Daemon,
+) {
+    let mut daemon = daemon.lock().await;
+    daemon.signal(Signal::KILL);
+    assert_eq!(daemon.ended().await.signal(), Some(Signal::KILL.as_raw()), "{name} had ended by itself");
+    stage.old_logs.borrow_mut().push((name, daemon.log()));
+    sleep(outage).await;
+    *daemon = successor();
+}
+
+fn inject(
+    proxies: &[&Proxy],
+    fault: Fault,
+    applies: impl Fn(&Request) -> bool + Copy + Send + Sync + 'static,
+) -> Vec<Injection> {
+    proxies.iter().map(|proxy| proxy.inject(fault, applies)).collect()
+}
+
+/// Applies `fault` to a share of all daemons' `eligible` requests.
+async fn disturb(
+    stage: &Stage,
+    fault: Fault,
+    eligible: fn(&Request) -> bool,
+    span: Duration,
+    mut random: Rng,
+) {
+    let percent = random.choice([30, 70, 100]).unwrap();
+    // A lost Lease makes every object run again, which would hide a retry that never comes.
+    let spares_leases = random.u8(..3) > 0;
+    let _injections = inject(&stage.proxies(), fault, move |request| {
+        let lot = BuildHasherDefault::<DefaultHasher>::default().hash_one(request.at) % 100;
+        eligible(request) && lot < percent && !(spares_leases && request.path.contains("/leases"))
+    });
+    sleep(span).await;
+}
+
+/// Deals the kinds as from one shuffled deck after another, so that all come about as often.
+pub struct Dealer {
+    random: Rng,
+    deck: Vec<Kind>,
+    decks: usize,
+}
+
+impl Dealer {
+    pub fn new(random: Rng) -> Self {
+        Self { random, deck: Vec::new(), decks: 0 }
+    }
+
+    /// The faults of one round, each with the source of its details.
+    pub fn hand(&mut self) -> Vec<(Kind, Rng)> {
+        if self.deck.is_empty() {
+            self.deck.extend(Kind::COMMON);
+            self.deck.extend((self.decks % 10 == 3).then_some(Kind::SilenceWatches));
+            self.random.shuffle(&mut self.deck);
+            self.decks += 1;
+        }
+        let rest = self.deck.len().saturating_sub(self.random.usize(3..=8));
+        self.deck.split_off(rest).into_iter().map(|kind| (kind, self.random.fork())).collect()
+    }
+}

@@ -1,0 +1,165 @@
+//! Policies, merged into NodeStates and enforced on real packets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use kube::Result;
+use serde_json::{Value, json};
+
+use super::{Facts, TIERS, condition, has_labels, owners, status_of, uid};
+use crate::{
+    agent::{wire::Probe, world::rule},
+    faults::{
+        api::*,
+        script::{Change::*, Family, numbered, some_of},
+        stage::{HOSTS, Host, Stage},
+    },
+};
+
+pub const FLAGS: &str = "--agent-image=kubecast";
+/// UDP ports on which every version of the policy `guard` has the first say.
+pub const DENIED: u16 = 7000;
+pub const ALLOWED: u16 = 7001;
+/// The UDP ports of all other rules.
+const PORTS: [u16; 3] = [5000, 5001, 5002];
+/// The subnets of `eth0` and `eth1`, and one that holds both.
+const CIDRS: [&str; 3] = ["10.1.0.0/24", "10.2.0.0/24", "10.0.0.0/8"];
+const INTERFACES: [&str; 2] = ["eth0", "eth1"];
+
+pub fn families() -> Vec<Family> {
+    let guard = |random: &mut Rng, _| {
+        let fixed = [rule(1, "Deny", "UDP", DENIED), rule(2, "Allow", "UDP", ALLOWED)];
+        policy(json!({"host": "true"}), &INTERFACES[..1], &CIDRS[..1], [fixed.into(), rules(random)].concat())
+    };
+    let other = |random: &mut Rng, _| {
+        let labels =
+            if random.bool() { json!({"host": "true"}) } else { json!({"tier": random.choice(TIERS)}) };
+        policy(labels, &some_of(random, &INTERFACES), &some_of(random, &CIDRS), rules(random))
+    };
+    let config = |random: &mut Rng, _| json!({"spec": {"nodeSelector": {"tier": random.choice(TIERS)}}});
+    vec![
+        Family::new(POLICY, ["guard"], &[Edit], guard),
+        Family::new(POLICY, numbered("policy", 4), &[Edit, Delete, Recreate, Rename], other),
+        Family::new(FIREWALL_CONFIG, ["ingressnodefirewallconfig"], &[Edit], config),
+    ]
+}
+
+fn policy(labels: Value, interfaces: &[&str], cidrs: &[&str], rules: Vec<Value>) -> Value {
+    let ingress = json!([{"sourceCIDRs": cidrs, "rules": rules}]);
+    json!({"spec": {"nodeSelector": {"matchLabels": labels}, "interfaces": interfaces, "ingress": ingress}})
+}
+
+/// From few enough orders that policies often conflict.
+fn rules(random: &mut Rng) -> Vec<Value> {
+    let orders = [random.u32(10..16), random.u32(16..22)];
+    orders
+        .map(|order| rule(order, random.choice(["Allow", "Deny"]).unwrap(), "UDP", random.choice(PORTS)))
+        .into()
+}
+
+/// An interface, a CIDR and an order.
+type Slot<'a> = (&'a str, &'a str, u64);
+/// An action and a port.
+type Rule<'a> = (&'a str, u64);
+
+fn slots<'a>(interface: &'a str, entries: &'a Value) -> Vec<(Slot<'a>, Rule<'a>)> {
+    let mut slots = Vec::new();
+    for entry in items(entries) {
+        for (cidr, rule) in
+            items(&entry["sourceCIDRs"]).flat_map(|it| items(&entry["rules"]).map(move |r| (it, r)))
+        {
+            let port = rule["protocolConfig"]["udp"]["ports"].as_u64().unwrap_or_default();
+            slots.push((
+                (interface, text(cidr), rule["order"].as_u64().unwrap()),
+                (text(&rule["action"]), port),
+            ));
+        }
+    }
+    slots
+}
+
+pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &mut Facts) -> Result<()> {
+    let policies = api.list(POLICY).await?;
+    let mut by_age = Vec::from_iter(&policies);
+    by_age.sort_by_key(|(name, policy)| (text(&policy["metadata"]["creationTimestamp"]), *name));
+    let selects = |policy: &Value, node| has_labels(node, &policy["spec"]["nodeSelector"]["matchLabels"]);
+
+    let mut losers = BTreeSet::new();
+    for (name, node) in nodes {
+        let (mut merged, mut uids) = (BTreeMap::new(), BTreeSet::new());
+        for (policy_name, policy) in by_age.iter().filter(|(_, policy)| selects(policy, node)) {
+            uids.insert(text(uid(policy)));
+            let spec = &policy["spec"];
+            for (slot, rule) in items(&spec["interfaces"]).flat_map(|it| slots(text(it), &spec["ingress"])) {
+                if *merged.entry(slot).or_insert(rule) != rule {
+                    losers.insert(*policy_name);
+                }
+            }
+        }
+        if !uids.is_empty() {
+            facts.want(format!("NodeState {name}"), json!({"owners": uids, "deleted": null}));
+        }
+        merged.iter().for_each(|(slot, rule)| facts.want(format!("NodeState {name} {slot:?}"), json!(rule)));
+        if let Some(host) = stage.hosts.iter().find(|host| host.node.name == *name) {
+            compare_kernel(host, &merged, facts);
+        }
+    }
+    for (name, state) in api.list(NODE_STATE).await? {
+        let deleted = &state["metadata"]["deletionTimestamp"];
+        facts.find(format!("NodeState {name}"), json!({"owners": owners(&state), "deleted": deleted}));
+        let interfaces = fields(&state["spec"]["interfaceIngressRules"]);
+        for (slot, rule) in interfaces.flat_map(|(interface, entries)| slots(interface, entries)) {
+            facts.find(format!("NodeState {name} {slot:?}"), json!(rule));
+        }
+    }
+
+    for (name, policy) in &policies {
+        let selected =
+            Vec::from_iter(nodes.iter().filter(|(_, node)| selects(policy, node)).map(|(it, _)| &**it));
+        let has_agents = !selected.is_empty() && selected.iter().all(|node| HOSTS.contains(node));
+        facts.expect(
+            format!("status of policy {name}"),
+            json!([status_of(has_agents && !losers.contains(name)), selected.len()]),
+            json!([condition(policy, "Enforced")["status"], policy["status"]["selectedNodes"]]),
+        );
+    }
+
+    for config in api.list(FIREWALL_CONFIG).await?.values() {
+        facts.want("DaemonSet kubecast-agent".into(), json!([[uid(config)], config["spec"]["nodeSelector"]]));
+    }
+    for (name, set) in api.list(DAEMON_SET).await? {
+        facts.find(
+            format!("DaemonSet {name}"),
+            json!([owners(&set), set["spec"]["template"]["spec"]["nodeSelector"]]),
+        );
+    }
+    Ok(())
+}
+
+/// The longest CIDR that holds the source is chosen, and its first rule for the port decides.
+fn compare_kernel(host: &Host, merged: &BTreeMap<Slot, Rule>, facts: &mut Facts) {
+    let name = &host.node.name;
+    for (index, wire) in [&host.node.eth0, &host.eth1].into_iter().enumerate() {
+        let (interface, peer) = (INTERFACES[index], [10, index as u8 + 1, 0, 2].into());
+        let rules_of = |cidr| {
+            Vec::from_iter(
+                merged.range((interface, cidr, 0)..(interface, cidr, u64::MAX)).map(|(_, rule)| *rule),
+            )
+        };
+        let rules =
+            [CIDRS[index], CIDRS[2]].map(rules_of).into_iter().find(|it| !it.is_empty()).unwrap_or_default();
+        for port in PORTS {
+            let first = rules.iter().find(|(_, theirs)| *theirs == u64::from(port));
+            let passes = first.is_none_or(|(action, _)| *action == "Allow");
+            facts.expect(
+                format!("{name} {interface} passes {port}"),
+                passes,
+                wire.passes_from(peer, Probe::Udp(port)),
+            );
+        }
+    }
+    // There are no pins to list before the first rules are in.
+    let links = host.node.snapshot().digest.map_or(0, |_| host.node.pins("links").len());
+    let interfaces = BTreeSet::from_iter(merged.keys().map(|(interface, ..)| interface));
+    facts.expect(format!("links pinned on {name}"), interfaces.len(), links);
+}

@@ -1,0 +1,219 @@
+//! One seeded run: rounds of faults and changes, each followed by a calm in which the world must come right.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use futures::{StreamExt, stream};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
+
+use super::{
+    SEED,
+    api::Api,
+    fault::{Dealer, Kind},
+    model::{self, firewall, leases::LEASES},
+    script::Script,
+    stage::{Host, Stage, replica_name},
+    user::{User, collect_garbage, vandalize},
+};
+use crate::agent::wire::Stream;
+
+/// The next fault begins after this many changes, whether or not the last one is over.
+const CHANGES_PER_FAULT: usize = 16;
+const PACE: Duration = Duration::from_millis(100);
+/// Twice what it takes to notice a silent watch.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub struct Trial {
+    pub stage: Stage,
+    seed: Seed,
+    api: Api,
+    script: Script,
+    user: User,
+    dealer: Dealer,
+    vandal: Rng,
+    streams: Vec<Stream>,
+    began: Instant,
+    faults: BTreeMap<Kind, usize>,
+    /// How long each calm took.
+    recoveries: Vec<Duration>,
+    journal: Vec<String>,
+}
+
+/// Printed if the test fails, at whatever stage.
+struct Seed(u64);
+
+impl Drop for Seed {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("replay this with {SEED}={}", self.0);
+        }
+    }
+}
+
+impl Trial {
+    /// Returns once the world is right for the first time, and packets are flowing.
+    pub async fn start(seed: u64) -> Option<Self> {
+        println!("seed {seed}");
+        let (mut random, seed) = (Rng::with_seed(seed), Seed(seed));
+        let stage = Stage::start().await?;
+        let mut trial = Self {
+            api: Api::new(&stage.server),
+            script: Script::new(model::families(&stage), random.fork()),
+            user: User::default(),
+            dealer: Dealer::new(random.fork()),
+            vandal: random.fork(),
+            streams: Vec::new(),
+            began: Instant::now(),
+            faults: BTreeMap::new(),
+            recoveries: Vec::new(),
+            journal: Vec::new(),
+            stage,
+            seed,
+        };
+        trial.calm().await;
+        let stream = |host: &Host| host.node.eth0.stream(firewall::DENIED, firewall::ALLOWED);
+        (trial.streams, trial.began) = (trial.stage.hosts.iter().map(stream).collect(), Instant::now());
+        Some(trial)
+    }
+
+    pub fn faults(&self) -> usize {
+        self.faults.values().sum()
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub async fn round(&mut self) {
+        let hand = self.dealer.hand();
+        let kinds = Vec::from_iter(hand.iter().map(|(kind, _)| *kind));
+        println!("{:4} s: {kinds:?}", self.elapsed().as_secs());
+        kinds.iter().for_each(|kind| *self.faults.entry(*kind).or_default() += 1);
+        self.storm(hand).await;
+        let recovery = self.calm().await;
+        println!("        right after {recovery:.1?}");
+        self.recoveries.push(recovery);
+        for stream in &self.streams {
+            stream.flows().await;
+        }
+        self.stage.read_proxies();
+    }
+
+    async fn storm(&mut self, hand: Vec<(Kind, Rng)>) {
+        let Self { stage, api, script, user, vandal, journal, .. } = self;
+        let (begin, mut begun) = mpsc::unbounded_channel::<(Kind, Rng)>();
+        let faults = stream::poll_fn(|task| begun.poll_recv(task))
+            .for_each_concurrent(None, |(kind, random)| kind.inject(stage, random));
+        // The script keeps its own pace, so that an outage of the API server holds up no other fault.
+        let (wish, mut wishes) = watch::channel(script.inputs.clone());
+        let changes = async move {
+            for fault in hand {
+                journal.push(stamped(&format!("fault {:?}", fault.0)));
+                begin.send(fault).unwrap();
+                for _ in 0..CHANGES_PER_FAULT {
+                    journal.push(stamped(&script.step()));
+                    wish.send_replace(script.inputs.clone());
+                    sleep(PACE).await;
+                }
+            }
+        };
+        // What fails here is made up for in the calm.
+        let writes = async {
+            let mut vandal = vandal.fork();
+            while wishes.changed().await.is_ok() {
+                let inputs = wishes.borrow_and_update().clone();
+                let _ = user.catch_up(api, &inputs).await;
+                if vandal.u8(..8) == 0 {
+                    let _ = tokio::join!(vandalize(api, vandal.fork()), collect_garbage(api));
+                }
+            }
+        };
+        tokio::join!(faults, changes, writes);
+    }
+
+    /// Waits until the world equals the model, and says how long that took.
+    async fn calm(&mut self) -> Duration {
+        self.journal.push(stamped("calm"));
+        let began = Instant::now();
+        loop {
+            let wrong = self.differences().await.unwrap_or_else(|error| vec![error.to_string()]);
+            if wrong.is_empty() {
+                return began.elapsed();
+            }
+            assert!(began.elapsed() < PATIENCE, "the world did not come right:\n{}", wrong.join("\n"));
+            sleep((began.elapsed() / 10).max(Duration::from_millis(400))).await;
+        }
+    }
+
+    async fn differences(&mut self) -> kube::Result<Vec<String>> {
+        let leaving = self.user.catch_up(&self.api, &self.script.inputs).await?;
+        collect_garbage(&self.api).await?;
+        let mut wrong = model::differences(&self.stage, &self.api, &self.script.inputs).await?;
+        wrong.extend(leaving.iter().map(|(kind, name)| format!("{} {name} does not go", kind.name)));
+        Ok(wrong)
+    }
+
+    /// Makes the checks that span the whole run, and prints a summary.
+    pub fn finish(&mut self) {
+        let datagrams: u64 = self.streams.drain(..).map(Stream::end).sum();
+        let logs = self.stage.logs();
+        self.stage.read_proxies();
+        let (tenures, mut runs) = (self.stage.tenures.borrow(), Vec::new());
+        for (name, log) in &logs {
+            assert_eq!(log.lines().find(|line| line.contains("panicked")), None, "in the log of {name}");
+            if let Some(replica) = (0..self.stage.replicas.len()).find(|it| replica_name(*it) == *name) {
+                runs.extend(
+                    tenures.audit(replica, log).unwrap_or_else(|run| panic!("{name} began a run {run}")),
+                );
+            }
+        }
+        let audited = BTreeSet::from_iter(&runs);
+        assert!(LEASES.iter().all(|lease| audited.contains(&lease.shard(0))), "runs only under {audited:?}");
+
+        self.recoveries.sort();
+        let (rounds, changes) = (self.recoveries.len(), self.faults() * CHANGES_PER_FAULT);
+        println!(
+            "\nseed {}: {} faults and {changes} changes in {:.0?}",
+            self.seed.0,
+            self.faults(),
+            self.elapsed()
+        );
+        self.faults.iter().for_each(|(kind, count)| println!("{count:6} {kind:?}"));
+        let (median, longest) = (self.recoveries[rounds / 2], self.recoveries[rounds - 1]);
+        println!(
+            "the world came right {rounds} times: after {median:.1?} at the median, {longest:.1?} at most"
+        );
+        println!("{} runs, all within a Lease; {} handovers", runs.len(), tenures.handovers());
+        println!("{datagrams} denied datagrams dropped, and as many allowed ones delivered");
+        println!("answers by status: {:?}", self.stage.answers.borrow());
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("faults-{}", self.seed.0));
+        let _ = fs::remove_dir_all(&folder);
+        let _ = fs::create_dir_all(&folder);
+        let _ = fs::write(folder.join("journal.log"), self.journal.join("\n"));
+        for (index, (name, log)) in self.stage.logs().iter().enumerate() {
+            let _ = fs::write(folder.join(format!("{name}-{index:03}.log")), log);
+        }
+        eprintln!("the journal of changes and all logs are in {}", folder.display());
+    }
+}
+
+/// With the time in front, as in the daemons' logs.
+fn stamped(entry: &str) -> String {
+    format!("{:.6} {entry}", k8s_openapi::jiff::Timestamp::now())
+}
