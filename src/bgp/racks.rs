@@ -1,4 +1,4 @@
-//! Keeps the LabelDiscovery in step with the nodes, and has each unfinalized rack probed.
+//! Keeps the LabelDiscovery in step with the nodes, and has each unfinalized rack probed if its routers are not known.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,12 +13,14 @@ use serde_json::json;
 
 use super::{
     api::{
-        BgpPeerDiscovery, LabelDiscovery, LabelDiscoveryStatus, NodeLabels, RACK_LABEL, labels, node_cache,
+        BgpPeerDiscovery, LabelDiscovery, LabelDiscoveryStatus, NodeLabels, RACK_LABEL, is_managed, labels,
+        node_cache,
     },
     job::{self, Attempt, Phase, Step},
     names::Rack,
     options::Settings,
     problems::Problems,
+    routers::Routers,
 };
 
 pub struct Racks(Arc<Settings>);
@@ -54,19 +56,27 @@ impl Reconciler for Racks {
         let status = status(discovery, &racks);
         cx.set_status(&status).await?;
 
-        let (finalized, pending): (Vec<_>, Vec<_>) =
+        let (finalized, mut pending): (Vec<_>, Vec<_>) =
             racks.iter().partition(|rack| status.discovered_topology_values[rack.value()].finalized);
         self.report_unrecorded(&finalized, cx, &mut problems);
         let mut jobs = BTreeMap::new();
         for job in cx.list::<Job>().complete()? {
             let rack = job.labels().get(RACK_LABEL).and_then(|value| value.parse::<Rack>().ok());
-            if let Some(rack) = rack.filter(|rack| racks.contains(rack)) {
+            if let Some(rack) = rack.filter(|rack| racks.contains(rack) && !is_given_by_hand(rack, cx)) {
                 jobs.insert(rack, job);
             } else if let Err(error) = cx.delete(&*job).await {
                 problems.fail("JobRefused", error);
             }
         }
 
+        // A probe would replace the list, and the peers of the routers that it cannot see would be deleted.
+        pending.retain(|rack| match cx.get::<BgpPeerDiscovery>(&rack.stem()) {
+            Ok(found) => !found.is_some_and(|found| lists_routers(&found)),
+            Err(unknown) => {
+                problems.warn("DiscoveryUnreadable", format!("rack {rack} is not probed: {unknown}"));
+                false
+            }
+        });
         cx.state::<Attempts>().retain(|rack, _| pending.binary_search(&rack).is_ok());
         let mut waits = Vec::new();
         for rack in pending {
@@ -137,6 +147,18 @@ impl Racks {
             problems.warn("DiscoveryMissing", note);
         }
     }
+}
+
+fn lists_routers(discovery: &BgpPeerDiscovery) -> bool {
+    discovery
+        .status
+        .as_ref()
+        .is_some_and(|status| !Routers::parse(&status.discovered_peers).usable.is_empty())
+}
+
+/// Then a Job that is still under way has to go. One that has just recorded its own result can finish.
+fn is_given_by_hand(rack: &Rack, cx: &Context) -> bool {
+    matches!(cx.get::<BgpPeerDiscovery>(&rack.stem()), Ok(Some(found)) if lists_routers(&found) && !is_managed(&*found))
 }
 
 fn racks_of(nodes: &[Arc<NodeLabels>], label: &str, problems: &mut Problems) -> BTreeSet<Rack> {

@@ -96,7 +96,7 @@ async fn a_taken_name_is_read_again_and_converged_only_if_it_is_ours() {
 #[tokio::test]
 async fn routers_can_be_given_by_hand() {
     let site = Site::shared("by-hand").await;
-    let _operator = site.operator(&["--bgp-remote-as=4294967295"]).await;
+    let operator = site.operator(&["--bgp-remote-as=4294967295"]).await;
     site.record(&"n".repeat(64), &["192.0.2.1"]).await;
     site.sees_warning("InvalidRack", &format!("{:?} is not a label value", "n".repeat(64))).await;
 
@@ -108,6 +108,26 @@ async fn routers_can_be_given_by_hand() {
     assert_eq!(peers.values().next().unwrap()["spec"], site.peer("rack7", "2001:db8:7::1", u32::MAX)["spec"]);
     // No node is in that rack, so it is not listed.
     site.sees_racks(&[]).await;
+
+    // It is probed neither when it gets a node, nor by a rediscovery.
+    let job = "bgp-peer-discovery-";
+    site.node("by-hand-7", "rack7").await;
+    site.sees_racks(&[("rack7", true)]).await;
+    for kind in ["bgppeerdiscoveries", "labeldiscoveries"] {
+        site.kubectl(&format!("delete {kind} --wait=false -l app.kubernetes.io/managed-by=cni-nanny")).await;
+    }
+    site.node("by-hand-8", "rack8").await;
+    site.sees_racks(&[("rack7", true), ("rack8", false)]).await;
+    site.sees_named(&site.jobs, job, &["rack8"]).await;
+    let started = operator.take_writes().into_iter().filter(|write| write.path == site.jobs);
+    let started = Vec::from_iter(started.map(|write| write.body["metadata"]["name"].clone()));
+    assert_eq!(started, ["bgp-peer-discovery-rack8"]);
+
+    // A Job that is under way is called off.
+    site.create(&site.discoveries, "BgpPeerDiscovery", json!({"metadata": {"name": "rack8"}})).await;
+    site.record("rack8", &["2001:db8:8::1"]).await;
+    site.sees_named(&site.jobs, job, &[]).await;
+    site.sees_racks(&[("rack7", true), ("rack8", true)]).await;
 }
 
 #[tokio::test]
