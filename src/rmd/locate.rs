@@ -140,7 +140,12 @@ impl Locator {
         if pods.is_empty() {
             let Some(node) = cx.get::<Node>(node)? else { return Ok(Err(Missing::Node)) };
             for known in &node.status.addresses {
-                pods.extend(cx.lookup(&DAEMONS_BY_HOST_IP, &known.address).complete()?);
+                for pod in cx.lookup(&DAEMONS_BY_HOST_IP, &known.address).complete()? {
+                    // A machine that registers under a new name leaves a Node with the same addresses behind.
+                    if cx.get::<Node>(&pod.spec.node_name)?.is_none() {
+                        pods.push(pod);
+                    }
+                }
             }
         }
         let first_usable = pods.iter().map(|pod| pod.address()).min_by_key(Result::is_err);

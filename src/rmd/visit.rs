@@ -34,7 +34,8 @@ impl Error {
 /// What earlier visits learned that a list does not show. Losing it costs at most one needless or missed write.
 #[derive(Clone, Default)]
 pub struct Memory {
-    /// The last request that was accepted, and what came of it. Sending it again would only make the workload flap.
+    /// The last request that was accepted or found met, and what came of it.
+    /// Sending it again would only make the workload flap.
     accepted: Option<(Allocation, Held)>,
     /// A PATCH did not succeed. The daemon may have released the allocation, and still lists it as successful.
     is_hollow: bool,
@@ -61,7 +62,10 @@ impl<'a> Visit<'a> {
             None => self.session.create(self.uuid, &wanted).await?,
             Some(held) if held.is_foreign() => return Err(Error::Foreign(quote(&held.origin))),
             Some(held) => match self.change(&held, &wanted)? {
-                Change::None => return Ok(None),
+                Change::None => {
+                    self.memory.accepted = Some((wanted, held));
+                    return Ok(None);
+                }
                 Change::Patch => self.patch(&held, &wanted).await?,
                 Change::Replace => {
                     // Found out now, this costs nothing; after the delete it would cost the old allocation.
@@ -75,7 +79,7 @@ impl<'a> Visit<'a> {
         };
         self.memory = Memory::default();
         let held = self.look().await?.0.ok_or(Error::NotHonoured)?;
-        let is_honoured = Change::between(&held, &wanted) == Change::None;
+        let is_honoured = Change::between(&held, &wanted, None) == Change::None;
         self.memory.accepted = Some((wanted, held));
         if is_honoured { Ok(Some(code)) } else { Err(Error::NotHonoured) }
     }
@@ -109,11 +113,10 @@ impl<'a> Visit<'a> {
     }
 
     fn change(&self, held: &Held, wanted: &Allocation) -> Result<Change, Error> {
-        let is_repeat =
-            self.memory.accepted.as_ref().is_some_and(|(sent, got)| sent == wanted && got == held);
-        match Change::between(held, wanted) {
+        let earlier = self.memory.accepted.as_ref().filter(|(_, got)| got == held).map(|(sent, _)| sent);
+        match Change::between(held, wanted, earlier) {
             _ if self.memory.is_hollow => Ok(Change::Replace),
-            Change::Patch | Change::Replace if is_repeat => Err(Error::NotHonoured),
+            Change::Patch | Change::Replace if earlier == Some(wanted) => Err(Error::NotHonoured),
             change => Ok(change),
         }
     }

@@ -34,6 +34,24 @@ const STATES_BY_WORKLOAD: Index<RmdNodeState> =
 
 type Nodes = BTreeSet<String>;
 
+#[derive(Clone, Copy)]
+enum Goal<'a> {
+    /// On these nodes, and on no others.
+    Place { wanted: &'a Wanted, targets: &'a Nodes },
+    /// On no node.
+    Clear,
+}
+
+impl<'a> Goal<'a> {
+    /// What `node` should hold.
+    fn on(self, node: &str) -> Option<&'a Wanted> {
+        match self {
+            Self::Place { wanted, targets } => targets.contains(node).then_some(wanted),
+            Self::Clear => None,
+        }
+    }
+}
+
 pub struct Placer {
     locator: Locator,
     dialer: Dialer,
@@ -64,22 +82,26 @@ impl Reconciler for Placer {
             cx.set_condition(cx.condition(READY, false, "InvalidSpec", message)).await?;
             return Ok(Next::Idle);
         }
-        let wanted = Wanted::new(&workload.spec).map_err(|invalid| format!("{invalid:#}"));
-        let round = self.converge(workload, &targets, &wanted, cx).await?;
-        let condition = match (&wanted, round.first_failure()) {
-            (Err(invalid), _) => cx.condition(READY, false, "InvalidSpec", invalid),
-            (_, Some(failure)) => cx.condition(READY, false, "NodesFailing", failure),
-            _ if targets.is_empty() => {
+        let wanted = match Wanted::new(&workload.spec) {
+            Ok(wanted) => wanted,
+            Err(invalid) => return hold(workload, &targets, format!("{invalid:#}"), cx).await,
+        };
+        let round = self.converge(workload, Goal::Place { wanted: &wanted, targets: &targets }, cx).await?;
+        let condition = match round.first_failure() {
+            Some(failure) => cx.condition(READY, false, "NodesFailing", failure),
+            None if targets.is_empty() => {
                 cx.condition(READY, false, "NoTargets", "no node is named or selected")
             }
-            _ => cx.condition(READY, true, "Placed", format!("nodes that hold it: {}", targets.len())),
+            None => cx.condition(READY, true, "Placed", format!("nodes that hold it: {}", targets.len())),
         };
         publish(round.states, condition, cx).await?;
         Ok(Next::After(if round.should_retry { RETRY } else { RECHECK }))
     }
 
     async fn finalize(&self, workload: &RmdWorkload, cx: &mut Context) -> Result<Cleanup> {
-        let round = self.converge(workload, &Nodes::new(), &Err("being deleted".into()), cx).await?;
+        let mut round = self.converge(workload, Goal::Clear, cx).await?;
+        // A node that only an old poll connects with the workload was worth one try, but is not waited for.
+        round.states.retain(|_, state| state.may_hold());
         let Some(failure) = round.first_failure() else {
             // Another finalizer may keep the object, and its claims must not outlast the workload.
             cx.set_status(&WorkloadStatus::default()).await?;
@@ -101,17 +123,11 @@ impl Placer {
         Ok(Node::matching(&labels, cx)?.iter().map(|node| node.name_any()).collect())
     }
 
-    /// Brings every node in line, each on its own. If `wanted` is an error, the targets are left as they are.
-    async fn converge(
-        &self,
-        workload: &RmdWorkload,
-        targets: &Nodes,
-        wanted: &Result<Wanted, String>,
-        cx: &mut Context,
-    ) -> Result<Round> {
+    /// Brings every node in line, each on its own.
+    async fn converge(&self, workload: &RmdWorkload, goal: Goal<'_>, cx: &mut Context) -> Result<Round> {
         let mut recorded = workload.status.clone().unwrap_or_default();
         let mut round = Round { states: recorded.workload_states.clone(), should_retry: false };
-        let mut stops = self.plan(workload, targets, wanted, &mut round, cx)?;
+        let mut stops = self.plan(workload, goal, &mut round, cx)?;
 
         // Recorded before any request, so that the finalizer knows the node even if this run gets no further.
         if claim(&mut recorded.workload_states, &stops) {
@@ -135,10 +151,10 @@ impl Placer {
             round.record(&stop, &visit, result);
             memories.insert(stop.node, visit.memory);
         }
-        memories.retain(|node, _| targets.contains(node));
+        memories.retain(|node, _| goal.on(node).is_some());
 
         // A node that has left the cluster will never answer, and must not hold up a deletion.
-        for node in round.states.keys().filter(|node| !targets.contains(*node)).cloned().collect::<Vec<_>>() {
+        for node in round.states.keys().filter(|node| goal.on(node).is_none()).cloned().collect::<Vec<_>>() {
             if cx.get::<Node>(&node)?.is_none() {
                 round.states.remove(&node);
             }
@@ -150,8 +166,7 @@ impl Placer {
     fn plan<'a>(
         &self,
         workload: &RmdWorkload,
-        targets: &Nodes,
-        wanted: &'a Result<Wanted, String>,
+        goal: Goal<'a>,
         round: &mut Round,
         cx: &Context,
     ) -> Result<Vec<Stop<'a>>, Unknown> {
@@ -161,16 +176,19 @@ impl Placer {
 
         // This read is also what wakes the workload when a poll finds it changed or gone.
         let (listing_it, _) = cx.lookup(&STATES_BY_WORKLOAD, &workload.name_any()).partial();
-        round.states.retain(|node, state| targets.contains(node) || state.may_hold());
+        round.states.retain(|node, state| goal.on(node).is_some() || state.may_hold());
         let mut nodes: Nodes = listing_it.iter().map(|state| state.spec.node.clone()).collect();
-        nodes.extend(targets.iter().chain(round.states.keys()).cloned());
+        nodes.extend(round.states.keys().cloned());
+        if let Goal::Place { targets, .. } = goal {
+            nodes.extend(targets.iter().cloned());
+        }
 
         let mut stops = Vec::new();
         for node in nodes {
-            let goal = targets.contains(&node).then_some(wanted.as_ref()).transpose();
+            let wanted = goal.on(&node);
             if let Some(holder) = ourselves.yields_to(&rivals, &node) {
                 round.states.remove(&node);
-                if targets.contains(&node) {
+                if wanted.is_some() {
                     let namespace = holder.namespace().unwrap_or_default();
                     round.fail(
                         &node,
@@ -180,15 +198,12 @@ impl Placer {
                 continue;
             }
             let state = cx.get_in::<RmdNodeState>(&self.locator.namespace, &node_state_name(&node))?;
-            match (goal, self.locator.find(&node, cx)?, state.as_deref().and_then(stall)) {
-                (Err(invalid), ..) => round.fail(&node, invalid),
+            match (wanted, self.locator.find(&node, cx)?, state.as_deref().and_then(stall)) {
                 // With neither a daemon nor a state, the node has been taken out of RMD's hands.
-                (Ok(None), Err(Missing::Pod { .. }), _) if state.is_none() => {
-                    drop(round.states.remove(&node))
-                }
+                (None, Err(Missing::Pod { .. }), _) if state.is_none() => drop(round.states.remove(&node)),
                 (_, Err(missing), _) => round.fail(&node, missing),
                 (_, _, Some(stall)) => round.fail(&node, stall),
-                (Ok(wanted), Ok(address), None) => stops.push(Stop { node, address, wanted }),
+                (_, Ok(address), None) => stops.push(Stop { node, address, wanted }),
             }
         }
         Ok(stops)
@@ -199,6 +214,18 @@ impl Placer {
         let wants = if is_active { self.targets(object, cx)? } else { Nodes::new() };
         Ok(Contender { object, wants: if wants.len() <= MAX_TARGETS { wants } else { Nodes::new() } })
     }
+}
+
+/// Reports an invalid spec and calls no daemon. Half of the edit, the removal from former targets, would leave the
+/// workload nowhere.
+async fn hold(workload: &RmdWorkload, targets: &Nodes, invalid: String, cx: &Context) -> Result<Next> {
+    let mut states = workload.status.clone().unwrap_or_default().workload_states;
+    states.retain(|_, state| state.may_hold());
+    let nodes: Nodes = targets.iter().chain(states.keys()).cloned().collect();
+    let mut round = Round { states, should_retry: false };
+    nodes.iter().for_each(|node| round.fail(node, &invalid));
+    publish(round.states, cx.condition(READY, false, "InvalidSpec", invalid), cx).await?;
+    Ok(Next::Idle)
 }
 
 /// The other objects with this one's name. An unreadable object matters only if it may be one of them.

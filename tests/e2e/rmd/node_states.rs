@@ -150,6 +150,11 @@ async fn a_daemon_is_found_by_its_host_address(cluster: &Cluster) {
         .patch(&format!("{path}/status"), json!({"status": {"hostIP": host, "hostIPs": [{"ip": host}]}}))
         .await;
     assert_eq!(keys(&cluster.reports(&watch(cluster, "hosted").await, "Polled", "").await), ["by-host"]);
+
+    // Once the alias is a Node, the daemon is that one's alone.
+    cluster.create(&node("alias"), json!({"status": status})).await;
+    cluster.reports(&state("hosted"), "NoDaemon", "no daemon pod").await;
+    assert_eq!(keys(&cluster.reports(&watch(cluster, "alias").await, "Polled", "").await), ["by-host"]);
 }
 
 async fn unfit_pods_are_not_called(cluster: &Cluster) {

@@ -22,6 +22,7 @@ async fn workloads_follow_their_specs() {
         a_restart_between_list_and_write_harms_nobody(&cluster),
         nodes_fail_one_by_one(&cluster),
         selectors_follow_labels_and_strays_are_removed(&cluster),
+        a_stray_on_a_silent_node_does_not_hold_up_deletion(&cluster),
         a_namesake_waits_its_turn(&cluster),
         false_answers_are_seen_through(&cluster),
         an_old_daemon_is_served_without_flapping(&cluster),
@@ -105,13 +106,19 @@ fn bystander() -> Value {
 async fn every_kind_of_change_takes_effect(cluster: &Cluster) {
     let case = Case::placed(cluster, "changing", UNPOLLED).await;
     let pstate = |ratio: Value| json!({"pstate": {"ratio": ratio, "monitoring": "on"}});
+    let mba = |percentage: Value| json!({"rdt": {"mba": {"percentage": percentage}}});
     for (edit, methods, field, value) in [
         (json!({"coreIds": ["3", "0-2"]}), "", "/core_ids", json!(["0-3"])),
         (json!({"rdt": ways(3)}), "PATCH", "/rdt/cache/max", json!(3)),
         (json!({"rdt": {"mba": {"percentage": 40}}}), "PATCH", "/rdt/mba", json!({"percentage": 40})),
         (json!({"rdt": {"mba": null}}), "DELETE POST", "/rdt/mba", json!({})),
         (json!({"coreIds": ["4-5"]}), "DELETE POST", "/core_ids", json!(["4-5"])),
-        (json!({"policy": "silver"}), "PATCH", "/rdt/cache/min", json!(1)),
+        (mba(json!(50)), "PATCH", "/rdt/mba", json!({"percentage": 50})),
+        (json!({"policy": "gold", "rdt": {"mba": null}}), "DELETE POST", "/rdt/mba", json!({})),
+        (mba(json!(30)), "DELETE POST", "/rdt/mba", json!({"percentage": 30})),
+        (mba(json!(null)), "DELETE POST", "/rdt/mba", json!({})),
+        (json!({"rdt": ways(1)}), "", "/rdt/cache/max", json!(4)),
+        (json!({"policy": "silver", "rdt": ways(3)}), "DELETE POST", "/rdt/cache/min", json!(1)),
         (json!({"policy": null}), "DELETE POST", "/rdt/cache/min", json!(3)),
         (
             json!({"allCores": true, "reservedCoreIds": ["0-1", "36"]}),
@@ -130,7 +137,7 @@ async fn every_kind_of_change_takes_effect(cluster: &Cluster) {
         assert_eq!(entry["id"], case.held()["id"]);
     }
     let expected = json!({
-        "response": "Success: 200", "claimed": true, "id": "5", "cosName": "COS2", "status": "Successful",
+        "response": "Success: 200", "claimed": true, "id": "9", "cosName": "COS2", "status": "Successful",
         "coreIds": ["2-35,37-71"], "rdt": ways(3), "plugins": pstate(json!("1.500000")),
     });
     assert_eq!(case.reports("Placed", "").await, expected);
@@ -171,6 +178,9 @@ async fn mistakes_are_reported_and_cost_nothing(cluster: &Cluster) {
         assert!(entry["response"].as_str().unwrap().contains(text), "{entry}");
         assert_eq!(entry["coreIds"], json!(["0-3"]));
     }
+    // Nor is it taken off a node that the same edit drops.
+    case.edit(json!({"nodes": ["elsewhere"]})).await;
+    assert_eq!(case.reports("InvalidSpec", "reservedCoreIds").await["coreIds"], json!(["0-3"]));
     case.edit(json!({"nodes": (0..2001).map(|number| format!("n{number}")).collect::<Vec<_>>()})).await;
     case.reports("InvalidSpec", "the limit is 2000").await;
     assert_eq!(case.double.writes(), ["POST /v1/workloads"]);
@@ -268,6 +278,20 @@ async fn selectors_follow_labels_and_strays_are_removed(cluster: &Cluster) {
     case.edit(json!({"nodeSelector": {POLLED: "no"}})).await;
     case.reports("Placed", "hold it: 1").await;
     assert!(outside.workload(case.name).is_object());
+}
+
+async fn a_stray_on_a_silent_node_does_not_hold_up_deletion(cluster: &Cluster) {
+    let mut silent = cluster.rmd_node("silent", POLLED, Setup::default()).await;
+    silent.preload(&json!({"uuid": "leaving", "core_ids": ["9"]}));
+    cluster.wait(&state("silent"), "lists it", |it| it["status"]["workloads"]["leaving"].is_object()).await;
+    silent.stop();
+    let case = Case::new(cluster, "leaving", UNPOLLED).await;
+    case.create(json!({})).await;
+    case.reports("NodesFailing", "silent: ").await;
+    assert!(case.held().is_object());
+    cluster.delete(&case.path).await;
+    cluster.is_gone(&case.path).await;
+    assert_eq!(case.held(), Value::Null);
 }
 
 async fn a_namesake_waits_its_turn(cluster: &Cluster) {
