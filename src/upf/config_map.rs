@@ -19,9 +19,14 @@ pub fn render(upf: &Upf) -> Result<ConfigMap> {
 }
 
 /// Whether `stored` means what [`render`] would write. Other keys are not mounted, so they do not count.
-pub fn agrees_with(upf: &Upf, stored: &ConfigMap) -> bool {
+///
+/// Only some lines of Nephio's script are understood, so it passes only while this very version `is_in_use` by the
+/// pod. Any later write restarts the pod anyway.
+pub fn agrees_with(upf: &Upf, stored: &ConfigMap, is_in_use: bool) -> bool {
+    let script_agrees =
+        |text: &str| text == script::render(upf) || (is_in_use && script::inherited_agrees_with(upf, text));
     file(stored, CONFIG_KEY).is_some_and(|yaml| Config::of(upf).agrees_with(yaml))
-        && file(stored, SCRIPT_KEY).is_some_and(|text| script::agrees_with(upf, text))
+        && file(stored, SCRIPT_KEY).is_some_and(script_agrees)
 }
 
 /// Whether `stored` was made for a UPF at all.

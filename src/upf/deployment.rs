@@ -10,6 +10,8 @@ use super::{
 };
 
 const VERSION_ANNOTATION: &str = "workload.nephio.org/configMapVersion";
+const NETWORKS_ANNOTATION: &str = "k8s.v1.cni.cncf.io/networks";
+const CONTAINER: &str = "upf";
 
 /// `config_version` is the ConfigMap's `resourceVersion`, so that a change there restarts the pod.
 pub fn render(upf: &Upf, image: &str, config_version: &str) -> serde_json::Result<Deployment> {
@@ -18,7 +20,7 @@ pub fn render(upf: &Upf, image: &str, config_version: &str) -> serde_json::Resul
         Size::Large => json!({"cpu": "1", "memory": "1Gi"}),
     };
     let container = json!({
-        "name": "upf",
+        "name": CONTAINER,
         "image": image,
         "imagePullPolicy": "Always",
         "command": [format!("/free5gc/config//{SCRIPT_KEY}")],
@@ -41,7 +43,7 @@ pub fn render(upf: &Upf, image: &str, config_version: &str) -> serde_json::Resul
                     "labels": selector.match_labels,
                     "annotations": {
                         VERSION_ANNOTATION: config_version,
-                        "k8s.v1.cni.cncf.io/networks": networks(&upf.attachments),
+                        NETWORKS_ANNOTATION: networks(&upf.attachments),
                     },
                 },
                 "spec": {
@@ -61,19 +63,20 @@ pub fn render(upf: &Upf, image: &str, config_version: &str) -> serde_json::Resul
 /// The Multus annotation. It is laid out by hand because its white space is part of the template; an object's
 /// name and an address need no escaping.
 fn networks(attachments: &[Attachment]) -> String {
-    let network = |Attachment { interface, definition, address, prefix_length, gateway }: &Attachment| {
-        let length = prefix_length.map(|length| format!("/{length}")).unwrap_or_default();
-        let gateway = gateway.map(|gateway| gateway.to_string()).unwrap_or_default();
-        format!(
-            r#" {{
+    format!("[\n{}\n]", attachments.iter().map(network).collect::<Vec<_>>().join(",\n"))
+}
+
+fn network(Attachment { interface, definition, address, prefix_length, gateway }: &Attachment) -> String {
+    let length = prefix_length.map(|length| format!("/{length}")).unwrap_or_default();
+    let gateway = gateway.map(|gateway| gateway.to_string()).unwrap_or_default();
+    format!(
+        r#" {{
   "name": "{definition}",
   "interface": "{interface}",
   "ips": ["{address}{length}"],
   "gateways": ["{gateway}"]
  }}"#
-        )
-    };
-    format!("[\n{}\n]", attachments.iter().map(network).collect::<Vec<_>>().join(",\n"))
+    )
 }
 
 fn selector(name: &str) -> LabelSelector {
@@ -85,10 +88,25 @@ pub fn selects(deployment: &Deployment, name: &str) -> bool {
     deployment.spec.as_ref().is_some_and(|spec| spec.selector == selector(name))
 }
 
+pub fn runs_a_upf(deployment: &Deployment) -> bool {
+    let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+    pod.is_some_and(|pod| pod.containers.iter().any(|container| container.name == CONTAINER))
+}
+
+/// Whether the pod has the interfaces that the files of `upf` rely on, which are all but `n9`.
+pub fn can_use_files_of(deployment: &Deployment, upf: &Upf) -> bool {
+    let attached = pod_annotation(deployment, NETWORKS_ANNOTATION).unwrap_or_default();
+    upf.attachments.iter().filter(|it| it.interface != "n9").all(|it| attached.contains(&network(it)))
+}
+
 /// The version of the ConfigMap that the pod was started for.
 pub fn config_version(deployment: &Deployment) -> Option<&str> {
+    pod_annotation(deployment, VERSION_ANNOTATION)
+}
+
+fn pod_annotation<'a>(deployment: &'a Deployment, key: &str) -> Option<&'a str> {
     let annotations = deployment.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?;
-    annotations.get(VERSION_ANNOTATION).map(String::as_str)
+    annotations.get(key).map(String::as_str)
 }
 
 pub fn has_rolling_update(deployment: &Deployment) -> bool {

@@ -9,8 +9,14 @@ use kube::{ResourceExt, core::ObjectMeta};
 use super::{config_map, deployment, status::Obstacle};
 
 pub fn claim_deployment(owner: &ObjectMeta, found: &Deployment) -> Result<(), Obstacle> {
-    let fits = deployment::selects(found, &found.name_any());
-    claim(owner, "Deployment", &found.metadata, (!fits).then_some("selects other pods"))
+    let misfit = if !deployment::selects(found, &found.name_any()) {
+        Some("selects other pods")
+    } else {
+        // `name: NAME` is a common selector, and what is adopted is deleted with its owner.
+        let fits = has_controller(&found.metadata) || deployment::runs_a_upf(found);
+        (!fits).then_some("has no container named upf")
+    };
+    claim(owner, "Deployment", &found.metadata, misfit)
 }
 
 pub fn claim_config_map(owner: &ObjectMeta, found: &ConfigMap) -> Result<(), Obstacle> {

@@ -104,12 +104,16 @@ impl<K: Object> UpfReconciler<K> {
         let running = running.as_deref();
         running.map_or(Ok(()), |running| claim_deployment(owner, running)).map_err(Stop::Blocked)?;
 
-        if let Some(missing) = missing_attachments(&upf, cx)? {
+        let (names, is_served) = (missing_attachments(&upf, cx)?, cx.is_served::<AttachmentMeta>()?);
+        if !names.is_empty() {
             // A new pod could not start, so a running one keeps its template and the files that go with it.
-            if running.is_none() || cx.get::<ConfigMapMeta>(&upf.name)?.is_none() {
+            let needs_files = running.is_none() || cx.get::<ConfigMapMeta>(&upf.name)?.is_none();
+            let files_fit = running.is_none_or(|running| deployment::can_use_files_of(running, &upf));
+            if needs_files && files_fit {
                 converge_config_map(owner, &upf, running, cx).await?;
             }
-            return Err(Stop::Blocked(missing));
+            let lacks_files = needs_files && !files_fit;
+            return Err(Stop::Blocked(Obstacle::MissingAttachments { names, is_served, lacks_files }));
         }
 
         let config_version = converge_config_map(owner, &upf, running, cx).await?;
@@ -123,15 +127,14 @@ impl<K: Object> UpfReconciler<K> {
     }
 }
 
-fn missing_attachments(upf: &Upf, cx: &Context) -> Result<Option<Obstacle>, Unknown> {
+fn missing_attachments(upf: &Upf, cx: &Context) -> Result<Vec<String>, Unknown> {
     let mut names = Vec::new();
     for attachment in &upf.attachments {
         if cx.get::<AttachmentMeta>(&attachment.definition)?.is_none() {
             names.push(attachment.definition.clone());
         }
     }
-    let is_served = cx.is_served::<AttachmentMeta>()?;
-    Ok((!names.is_empty()).then_some(Obstacle::MissingAttachments { names, is_served }))
+    Ok(names)
 }
 
 /// Returns the ConfigMap's version. Any write to it restarts the pod, so one that agrees is left as it is.
@@ -156,7 +159,10 @@ async fn converge_config_map(
     stored.as_ref().map_or(Ok(()), |stored| claim_config_map(owner, stored)).map_err(Stop::Blocked)?;
     // An orphan is adopted only when that costs no restart.
     let kept = stored.filter(|stored| {
-        config_map::agrees_with(upf, stored) && (running.is_some() || has_controller(&stored.metadata))
+        let started_with = running.and_then(deployment::config_version);
+        let is_in_use = started_with == stored.metadata.resource_version.as_deref();
+        config_map::agrees_with(upf, stored, is_in_use)
+            && (running.is_some() || has_controller(&stored.metadata))
     });
     let version = match kept.and_then(|kept| kept.metadata.resource_version) {
         Some(version) => version,

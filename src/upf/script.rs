@@ -38,10 +38,9 @@ exec /free5gc/upf/upf -c /free5gc/config/upfcfg.yaml
     )
 }
 
-/// Whether a pod that runs `script` can be left running: it is ours, or it is one of Nephio's with the same
-/// pools, device and gateway.
-pub fn agrees_with(upf: &Upf, script: &str) -> bool {
-    script == render(upf) || inherited_steps(script) == wanted_steps(upf)
+/// Whether `script` is one of Nephio's, with the same pools, device and gateway.
+pub fn inherited_agrees_with(upf: &Upf, script: &str) -> bool {
+    inherited_steps(script) == wanted_steps(upf)
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -92,7 +91,7 @@ mod tests {
 
     #[test]
     fn an_inherited_script_agrees_while_its_pools_device_and_gateway_do() {
-        assert!(agrees_with(&edge(), INHERITED));
+        assert!(inherited_agrees_with(&edge(), INHERITED));
         for (from, to) in [
             ("-o n6", "-o n3"),
             ("dev n6", "dev n3"),
@@ -100,16 +99,14 @@ mod tests {
             ("/16", "/17"),
             ("# ip rule", "ip rule"),
         ] {
-            assert!(!agrees_with(&edge(), &INHERITED.replace(from, to)), "{to}");
+            assert!(!inherited_agrees_with(&edge(), &INHERITED.replace(from, to)), "{to}");
         }
         let pools = json!([{"prefix": "10.60.0.1/16"}, {"prefix": "10.61.0.0/16"}]);
-        assert!(!agrees_with(&parse_with(&format!("{NETWORK}/pool"), pools).unwrap(), INHERITED));
+        assert!(!inherited_agrees_with(&parse_with(&format!("{NETWORK}/pool"), pools).unwrap(), INHERITED));
     }
 
     #[test]
-    fn our_own_script_agrees_only_unedited() {
-        let script = render(&edge());
-        assert!(agrees_with(&edge(), &script));
-        assert!(!agrees_with(&edge(), &script.replace("exec ", "")));
+    fn our_own_script_does_not_pass_for_an_inherited_one() {
+        assert!(!inherited_agrees_with(&edge(), &render(&edge())));
     }
 }

@@ -16,14 +16,21 @@ pub enum Obstacle {
     Clash { kind: &'static str, name: String, whose: String },
     #[error("{0}")]
     Refused(String),
-    #[error("waiting for NetworkAttachmentDefinitions: {}{}", names.join(", "), crd_hint(*is_served))]
-    MissingAttachments { names: Vec<String>, is_served: bool },
+    #[error(
+        "waiting for NetworkAttachmentDefinitions: {}{}{}",
+        names.join(", "), crd_hint(*is_served), files_hint(*lacks_files)
+    )]
+    MissingAttachments { names: Vec<String>, is_served: bool, lacks_files: bool },
     #[error("waiting until the old {kind} is gone")]
     Terminating { kind: &'static str },
 }
 
 fn crd_hint(is_served: bool) -> &'static str {
     if is_served { "" } else { "; their CRD, which comes with Multus, is not installed" }
+}
+
+fn files_hint(lacks_files: bool) -> &'static str {
+    if lacks_files { "; the ConfigMap is gone, and the new addresses do not fit the running pod" } else { "" }
 }
 
 impl Obstacle {

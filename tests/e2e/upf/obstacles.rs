@@ -1,7 +1,7 @@
 //! What must not be applied, and what the status says meanwhile.
 
 use kubecast_actors::testing::{Fault, until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{cluster::*, nephio};
 
@@ -36,14 +36,30 @@ pub async fn an_invalid_spec_leaves_the_running_upf_alone(cluster: &Cluster) {
 pub async fn a_new_interface_waits_for_its_attachment(cluster: &Cluster) {
     let site = cluster.running_site("n9").await;
     let children = site.children().await;
-    site.edit(|spec| {
+    let add_n9 = |spec: &mut Value| {
         let n9 = json!({"name": "n9", "ipv4": {"address": "10.9.0.2/24", "gateway": ""}});
         spec["interfaces"].as_array_mut().unwrap().push(n9);
         spec["networkInstances"][0]["dataNetworks"][0]["name"] = json!("ims: #1");
-    })
-    .await;
+    };
+    site.edit(add_n9).await;
     assert!(site.reports("Reconciling", "AttachmentsMissing").await.ends_with(": edge-n9"));
     assert_eq!(site.children().await, children);
+
+    // Deleted files come back meanwhile, but never with an address that the pod lacks.
+    site.delete(CONFIG_MAP).await;
+    site.once(CONFIG_MAP, "the files are back", Value::is_object).await;
+    site.edit(|spec| {
+        add_n9(spec);
+        spec["interfaces"][0]["ipv4"]["address"] = json!("192.0.2.77/24");
+    })
+    .await;
+    site.reports("Reconciling", "AttachmentsMissing").await;
+    site.delete(CONFIG_MAP).await;
+    let says_so =
+        async || site.reports("Reconciling", "AttachmentsMissing").await.contains("ConfigMap is gone");
+    until("the status says that the files are gone", says_so).await;
+    assert_eq!(site.children().await, [json!(null), children[1].clone()]);
+
     site.attach(&["n9"]).await;
     assert_eq!(config(&site.rolled_to(2).await)["dnnList"][0]["dnn"], "ims: #1");
     assert!(site.get(DEPLOYMENT).await["spec"].to_string().contains("edge-n9"));
@@ -62,11 +78,14 @@ pub async fn others_objects_are_not_written(cluster: &Cluster) {
     let pods = |label| nephio::deployment(&nephio::template(label, &sample(), &json!({}), nephio::SMALL));
     let mut controlled = pods("owned-pods");
     controlled["metadata"]["ownerReferences"] = owners.clone();
+    let mut web = pods("web");
+    web["spec"]["template"]["spec"] = json!({"containers": [{"name": "web", "image": "web"}]});
     for (name, kind, object, problem) in [
         ("owned-files", CONFIG_MAP, json!({"metadata": {"ownerReferences": owners}}), "by NFDeployment edge"),
         ("stray-files", CONFIG_MAP, json!({"data": {"a": "b"}}), "does not configure a UPF"),
         ("owned-pods", DEPLOYMENT, controlled, "by NFDeployment edge"),
         ("stray-pods", DEPLOYMENT, pods("something-else"), "selects other pods"),
+        ("web", DEPLOYMENT, web, "has no container named upf"),
     ] {
         let clashing = site.with(NF, name);
         untouched.push((clashing.clone(), kind, clashing.create(kind, object).await));

@@ -26,6 +26,8 @@ pub async fn an_inherited_upf_keeps_its_pod(cluster: &mut Cluster) {
     let owned = cluster.site("takeover").await;
     let orphaned = owned.with(NF, "orphaned");
     let inherited = [(&owned, inherit(&owned, true).await), (&orphaned, inherit(&orphaned, false).await)];
+    let edited = owned.with(NF, "edited");
+    let [files, _] = inherit(&edited, true).await;
     cluster.start_operator(&[]);
 
     for (site, [config_map, before]) in inherited {
@@ -46,4 +48,10 @@ pub async fn an_inherited_upf_keeps_its_pod(cluster: &mut Cluster) {
         assert!(site.rolled_to(3).await["wrapper.sh"].as_str().unwrap().contains("via 203.0.113.9 "));
         assert_eq!(site.get(CONFIG_MAP).await["metadata"]["ownerReferences"], site.owner_references().await);
     }
+
+    // An edit to the inherited script is undone, though its pools and gateway still agree.
+    edited.rolled_to(2).await;
+    let script = files["data"]["wrapper.sh"].as_str().unwrap().replace("/free5gc/upf/upf", "true");
+    edited.patch(CONFIG_MAP, json!({"data": {"wrapper.sh": script}})).await;
+    assert!(edited.rolled_to(3).await["wrapper.sh"].as_str().unwrap().contains("exec /free5gc/upf/upf "));
 }
