@@ -57,7 +57,7 @@ impl Subject {
     }
 }
 
-/// This form is stored, as a switch's owner mark.
+/// This form is stored, as the owner mark of a switch or a node port.
 impl fmt::Display for Subject {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (kind, Name { namespace, name }) = match self {

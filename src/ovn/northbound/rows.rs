@@ -10,7 +10,7 @@ use crate::ovn::names::{self, Name, Subject};
 use crate::ovn::ovsdb::{Column, Map, Uuid};
 use crate::ovn::subnet::{Pool, address_part};
 
-/// In a switch's `external_ids`: the object it belongs to.
+/// In a switch's or node port's `external_ids`: the object it belongs to.
 pub const OWNER_KEY: &str = "kubecast.io/owner";
 /// In a pod port's `external_ids`: which of the pods that ever had this name it belongs to.
 pub const POD_UID_KEY: &str = "kubecast.io/pod-uid";

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::link::{Parent, RouterLink};
 use super::{Outcome, Planned, Reason, Step, View, network};
 use crate::ovn::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, ROUTER, Subject};
-use crate::ovn::northbound::{Port, Router, Row, Switch};
+use crate::ovn::northbound::{OWNER_KEY, Port, Router, Row, Switch};
 use crate::ovn::ovsdb::{Transaction, map};
 use crate::ovn::subnet::Subnet;
 
@@ -49,14 +49,34 @@ pub(super) fn node_port(view: &View, node: &str) -> Planned<Step> {
     let name = names::node_port(node);
     let switch = view.switch(DEFAULT_SWITCH)?;
     let switch = switch.ok_or_else(|| Outcome::Pending("the default network does not exist yet".into()))?;
-    match view.port(&name)? {
-        Some(port) if switch.ports.contains(&port.uuid) => Ok(Step::REACHED),
-        Some(_) => Err(Reason::NameConflict.because(format!("another switch has a port named {name}"))),
-        None => {
-            let mut transaction = Transaction::default();
-            let values = json!({"name": name, "addresses": "dynamic"});
-            Parent::<Switch>::existing(switch).add_port::<Port>(&mut transaction, values);
-            Ok(Step::Commit(transaction))
+    let (mark, mut transaction) = (Subject::Node(node.to_owned()).to_string(), Transaction::default());
+    let ids = [(OWNER_KEY, mark.as_str())];
+    match port_of_node(view, node)? {
+        Some(port) if switch.ports.contains(&port.uuid) => {
+            transaction.expect(Port::TABLE, port.uuid, json!({"external_ids": map(&port.external_ids)}));
+            transaction.set_keys(Port::TABLE, port.uuid, "external_ids", &port.external_ids, &ids);
         }
+        Some(_) => {
+            return Err(Reason::NameConflict.because(format!("another switch has a port named {name}")));
+        }
+        None => {
+            let values = json!({"name": name, "addresses": "dynamic", "external_ids": map(ids)});
+            Parent::<Switch>::existing(switch).add_port::<Port>(&mut transaction, values);
+        }
+    }
+    Ok(if transaction.is_empty() { Step::REACHED } else { Step::Commit(transaction) })
+}
+
+/// The port's name has only 24 bits of a hash, so another node may have got there first.
+pub(super) fn port_of_node<'a>(view: &View<'a>, node: &str) -> Planned<Option<&'a Port>> {
+    let name = names::node_port(node);
+    let port = view.port(&name)?;
+    match port.and_then(|port| port.external_ids.get(OWNER_KEY)) {
+        Some(owner) if *owner != Subject::Node(node.to_owned()).to_string() => {
+            let note =
+                format!("node {node} needs port {name}, which belongs to {owner}: their names hash alike");
+            Err(Reason::NameConflict.because(note))
+        }
+        _ => Ok(port),
     }
 }

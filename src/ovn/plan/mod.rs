@@ -29,6 +29,11 @@ pub enum Goal {
         name: Name,
         subnet: Subnet,
     },
+    /// A switch of the object's name and kind that has no owner is the object's, whatever its subnet.
+    Adoption {
+        kind: Kind,
+        name: Name,
+    },
     /// `subnet` is the object's, if known. It tells whether a switch without an owner was made for the object.
     NoNetwork {
         kind: Kind,
@@ -127,7 +132,9 @@ impl Goal {
         match self {
             Self::Cluster(_) => Subject::Cluster,
             Self::Node(name) => Subject::Node(name.clone()),
-            Self::Network { kind, name, .. } | Self::NoNetwork { kind, name, .. } => kind.subject(name),
+            Self::Network { kind, name, .. }
+            | Self::Adoption { kind, name }
+            | Self::NoNetwork { kind, name, .. } => kind.subject(name),
             Self::Pod { name, .. } | Self::NoPod(name) => Subject::Pod(name.clone()),
         }
     }
@@ -142,6 +149,7 @@ impl Goal {
             Self::Cluster(subnet) => cluster::converge(view, subnet.as_ref()),
             Self::Node(name) => cluster::node_port(view, name),
             Self::Network { kind, name, subnet } => network::converge(view, *kind, name, subnet),
+            Self::Adoption { kind, name } => network::adopt(view, *kind, name),
             Self::NoNetwork { kind, name, subnet } => network::remove(view, *kind, name, subnet.as_ref()),
             Self::Pod { name, uid, ports } => pod::converge(view, name, uid, ports),
             Self::NoPod(name) => Ok(pod::remove(view, name, |_| true).unwrap_or(Step::REACHED)),

@@ -60,6 +60,18 @@ pub(super) fn converge(view: &View, kind: Kind, object: &Name, subnet: &Subnet) 
     Ok(Step::alone_if_any(transaction))
 }
 
+/// Marks an inherited switch as the object's, and changes nothing else.
+pub(super) fn adopt(view: &View, kind: Kind, object: &Name) -> Planned<Step> {
+    let (owner, mut transaction) = (kind.subject(object), Transaction::default());
+    if let Some(switch) = view.switch(&object.name)?.filter(|switch| !is_built_in(&switch.name)) {
+        check_owner(view, switch, &owner)?;
+        let ids = [(OWNER_KEY, &*owner.to_string())];
+        transaction.set_keys(Switch::TABLE, switch.uuid, "external_ids", &switch.external_ids, &ids);
+        freeze(&mut transaction, switch);
+    }
+    Ok(Step::alone_if_any(transaction))
+}
+
 pub(super) fn remove(view: &View, kind: Kind, object: &Name, subnet: Option<&Subnet>) -> Planned<Step> {
     let name = &object.name;
     let mut transaction = Transaction::default();

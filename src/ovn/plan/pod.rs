@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use serde_json::json;
 
 use super::link::Parent;
-use super::{Obstacle, Outcome, Planned, Reason, Step, View, claim};
+use super::{Obstacle, Outcome, Planned, Reason, Step, View, claim, cluster};
 use crate::ovn::invalid::Invalid;
 use crate::ovn::mac::Mac;
 use crate::ovn::names::{self, DEFAULT_SWITCH, Name};
@@ -255,11 +255,10 @@ fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Ne
     let gateway = match (entry.gateway, node) {
         (Some(gateway), _) => gateway,
         (None, Some(node)) if network == DEFAULT_SWITCH => {
-            let port = names::node_port(node);
-            if view.port(&port)?.is_none() {
+            let Some(port) = cluster::port_of_node(view, node)? else {
                 return Err(Outcome::Pending(format!("node {node} has no port on the default network")));
-            }
-            addresses(view, &port, network)?.1
+            };
+            addresses(view, &port.name, network)?.1
         }
         (None, _) => net.addr(),
     };

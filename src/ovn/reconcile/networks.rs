@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use std::marker::PhantomData;
 
-use kubecast_actors::{Cleanup, Context, Controller, Key, Next, Object, Reconciler, Result, Trigger};
+use kube::ResourceExt;
+use kubecast_actors::{
+    Cache, Cleanup, Context, Controller, Index, Key, Next, Object, Reconciler, Result, Trigger,
+};
 
 use super::{LEASE, name_of, report};
 use crate::ovn::api::{Network, NetworkSpec, NetworkStatus, ProviderNetwork};
@@ -56,6 +59,7 @@ impl NetworkObject for ProviderNetwork {
 
 pub fn networks<K: NetworkObject>(northbound: &Northbound) -> Controller<Networks<K>> {
     Controller::new(K::CONTROLLER, Networks { northbound: northbound.clone(), kind: PhantomData })
+        .cache(Cache::new().index(&Networks::<K>::NAMESAKES))
         .expects([Northbound::sweep_key()])
         .triggered_by(K::trigger(&northbound.triggers))
         .lease(LEASE)
@@ -66,6 +70,25 @@ pub struct Networks<K> {
     kind: PhantomData<K>,
 }
 
+impl<K: NetworkObject> Networks<K> {
+    const NAMESAKES: Index<K> = Index::new("name", |network| vec![network.name_any()]);
+
+    /// Takes an inherited switch even if the spec cannot be applied to it, or it would outlive the object. Among
+    /// namesakes that would be a guess, so there the switch goes to the one whose spec fits, or to the last.
+    async fn adopt(&self, cx: &Context) -> Result<()> {
+        let (key, name) = (cx.key(), cx.key().name());
+        let (namesakes, gaps) = cx.lookup(&Self::NAMESAKES, name).partial();
+        let has_rival =
+            namesakes.iter().any(|it| Key::of(&**it) != *key && it.meta().deletion_timestamp.is_none())
+                || gaps.iter().any(|gap| gap.key().is_none_or(|key| key.name() == name));
+        if !has_rival {
+            // If the switch is another's, the goal that follows says so.
+            self.northbound.pursue(cx, Goal::Adoption { kind: K::KIND, name: name_of(key) }).await?;
+        }
+        Ok(())
+    }
+}
+
 impl<K: NetworkObject> Reconciler for Networks<K> {
     type Resource = K;
 
@@ -73,13 +96,16 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
 
     async fn reconcile(&self, network: &K, cx: &mut Context) -> Result<Next> {
         let (spec, status) = network.parts();
-        let attempt = match Subnet::of(spec) {
-            Ok(subnet) => {
+        let adoption = self.adopt(cx).await;
+        let attempt = match (Subnet::of(spec), adoption) {
+            (Ok(subnet), Ok(())) => {
                 self.northbound
                     .pursue(cx, Goal::Network { kind: K::KIND, name: name_of(cx.key()), subnet })
                     .await
             }
-            Err(invalid) => {
+            (Ok(_), Err(error)) => Err(error),
+            // The spec matters more. A database that comes back wakes the object, and `finalize` adopts too.
+            (Err(invalid), _) => {
                 Ok(Outcome::Blocked(Obstacle { reason: Reason::InvalidSpec, note: invalid.to_string() }))
             }
         };
@@ -94,10 +120,11 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
 
     async fn finalize(&self, network: &K, cx: &mut Context) -> Result<Cleanup> {
         let subnet = Subnet::of(network.parts().0).ok();
-        let attempt = self
-            .northbound
-            .pursue(cx, Goal::NoNetwork { kind: K::KIND, name: name_of(cx.key()), subnet })
-            .await;
+        let goal = Goal::NoNetwork { kind: K::KIND, name: name_of(cx.key()), subnet };
+        let attempt = match self.adopt(cx).await {
+            Ok(()) => self.northbound.pursue(cx, goal).await,
+            Err(error) => Err(error),
+        };
         if let Ok(Outcome::Reached(_)) = attempt {
             return Ok(Cleanup::Done);
         }

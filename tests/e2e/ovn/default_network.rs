@@ -6,7 +6,7 @@ use std::process::Command;
 use kubecast_actors::testing::until;
 use serde_json::json;
 
-use super::world::{REQUEST, World, asking_for, network, node, pod};
+use super::world::{REPLY, REQUEST, World, asking_for, network, node, pod};
 use crate::support::{Daemon, KUBECAST};
 
 const ARGUMENTS: [&str; 3] = ["--controllers=ovn", "--leader-elect", "--namespace=default"];
@@ -34,6 +34,10 @@ async fn every_pod_joins_the_default_network_through_its_node() {
     until("the default network exists", async || config().is_some()).await;
     assert_eq!(config().unwrap(), "exclude_ips=10.64.0.2..10.64.0.9 subnet=10.64.0.0/18");
     assert!(world.ovn.rows("Logical_Router_Port").keys().eq(["rtoj-ovn4nfv-master"]));
+
+    // The standby has another idea of the subnet, and sees all that follows.
+    let standby = replica(&world, &account, "10.64.0.0/19");
+    standby.ready().await;
 
     let placed = || json!({"nodeName": "node1"});
     world.create(&pod("unplaced", asking_for(&["blue"]), json!({}))).await;
@@ -67,15 +71,26 @@ async fn every_pod_joins_the_default_network_through_its_node() {
     let note = world.warning("astray", "NetworkPending").await;
     assert_eq!(note, "node unknown has no port on the default network");
 
-    // The standby has another idea of the subnet, and the leader is stopped before it can see a pod go.
-    let standby = replica(&world, &account, "10.64.0.0/19");
-    standby.ready().await;
+    // With both annotations removed, the pod keeps just its default port.
+    let default_port = world.ovn.pod_ports()["default_unplaced"].clone();
+    world.kubectl(&format!("annotate pod/unplaced {REQUEST}- {REPLY}-")).await;
+    assert_eq!(world.reply("unplaced").await.len(), 1);
+    world.ports_match_replies().await;
+    assert_eq!(world.ovn.pod_ports()["default_unplaced"], default_port);
+
+    let work = async || {
+        let runs = standby.metric("controller_runtime_reconcile_total", &[]).await;
+        [runs, standby.metric("kubecast_ovn_transactions_total", &[]).await]
+    };
+    assert_eq!(work().await, [0.0; 2]);
+
+    // The leader is stopped before it can see a pod go.
     leader.signal(rustix::process::Signal::STOP);
     world.delete("both").await;
-    assert_eq!(standby.metric("kubecast_ovn_transactions_total", &[]).await, 0.0);
     drop(leader);
     world.kubectl("delete lease/ovn").await;
     world.ports_match_replies().await;
+    until("the standby's work is counted", async || work().await.iter().all(|count| *count > 0.0)).await;
     let note = world.warning("kube-system", "NetworkInUse").await;
     assert!(note.starts_with("the subnet cannot change from 10.64.0.0/18 to 10.64.0.0/19"), "{note}");
     assert!(config().unwrap().ends_with("subnet=10.64.0.0/18"));

@@ -230,6 +230,8 @@ async fn what_happened_during_downtime_is_caught_up_with(world: &World, proxy: &
     .into();
     let created = world.create(&pod("old", annotations, json!({}))).await;
 
+    leave_inherited_networks(world).await;
+
     let _operator = world.operator(&proxy.kubeconfig(), ARGUMENTS);
     assert_eq!(world.reply("early").await[0]["ip_address"], "10.20.1.32/24");
     world.ports_match_replies().await;
@@ -245,4 +247,55 @@ async fn what_happened_during_downtime_is_caught_up_with(world: &World, proxy: &
         [&old["_uuid"], &old["dynamic_addresses"]]
     );
     assert_eq!(world.pods.get("old").await.unwrap(), created);
+    inherited_switches_go_with_their_networks(world).await;
+}
+
+/// Switches with no owner mark and a port each, whose Networks' specs cannot be applied to them.
+async fn leave_inherited_networks(world: &World) {
+    let specs = [
+        ("drifted", "10.60.0.0/24"),
+        ("garbled", "nonsense"),
+        ("doomed", "nonsense"),
+        ("disputed", "nonsense"),
+    ];
+    for (index, (name, subnet)) in specs.into_iter().enumerate() {
+        world.ovn.nbctl(&format!(
+            "ls-add {name} -- lsp-add {name} vm-{name} -- set Logical_Switch {name}
+             other_config:subnet=10.50.{index}.0/24 external_ids:gateway_ip=10.50.{index}.1/24
+             -- lrp-add ovn4nfv-master rtos-{name} 00:00:00:aa:bb:0{index} 10.50.{index}.1/24"
+        ));
+        let mut object = network(name, subnet);
+        object["metadata"]["finalizers"] = json!(["nfnCleanUpNetwork"]);
+        world.apply(&object).await;
+    }
+    world.kubectl("delete network/doomed --wait=false").await;
+    let mut rival = network("disputed", "10.61.0.0/24");
+    rival["metadata"]["namespace"] = "other".into();
+    world.apply(&rival).await;
+}
+
+async fn inherited_switches_go_with_their_networks(world: &World) {
+    let marks = |name: &str| world.ovn.rows("Logical_Switch")[name]["external_ids"].clone();
+    world.state("network/drifted", "CreateInternalError/NetworkInUse").await;
+    assert_eq!(marks("drifted"), "gateway_ip=10.50.0.1/24 kubecast.io/owner=Network/default/drifted");
+    world.state("network/doomed", "DeleteInternalError/NetworkInUse").await;
+
+    // Neither of two namesakes gets a switch that it does not fit, until it is the last.
+    world.state("network/disputed", "CreateInternalError/InvalidSpec").await;
+    world.state("network/disputed -n other", "CreateInternalError/NetworkInUse").await;
+    assert_eq!(marks("disputed"), "gateway_ip=10.50.3.1/24");
+    world.kubectl("delete network/disputed -n other --timeout=90s").await;
+    until("the last has it", async || marks("disputed").ends_with("=Network/default/disputed")).await;
+
+    let names = ["drifted", "garbled", "doomed", "disputed"];
+    world.kubectl("delete network drifted garbled disputed --wait=false").await;
+    for name in names {
+        world.state(&format!("network/{name}"), "DeleteInternalError/NetworkInUse").await;
+        world.ovn.nbctl(&format!("lsp-del vm-{name}"));
+    }
+    until("the switches and their router ports are gone", async || {
+        let (switches, ports) = (world.ovn.rows("Logical_Switch"), world.ovn.rows("Logical_Router_Port"));
+        names.iter().all(|name| !switches.contains_key(*name) && !ports.contains_key(&format!("rtos-{name}")))
+    })
+    .await;
 }

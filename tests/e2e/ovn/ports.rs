@@ -296,6 +296,21 @@ async fn only_the_default_network_has_the_node_as_its_gateway() {
         got.iter().map(|it| format!("{} {} {}", it.name, it.address, it.gateway.unwrap())).collect();
     assert_eq!(summary, ["net0 10.1.0.2/24 10.1.0.1", "* 10.8.0.11/18 10.8.0.10"]);
     let node = &ovn.ports()["ovn4nfv0-f937c3"];
-    assert_eq!((&*node["addresses"], &*node["external_ids"]), ("dynamic", ""));
+    assert_eq!((&*node["addresses"], &*node["external_ids"]), ("dynamic", "kubecast.io/owner=Node/node1"));
     assert!(ovn.pod_ports().keys().eq(["a_web", "a_web_net0"]));
+
+    // These two names hash alike. The first node has the port, whether it is inherited or new.
+    let [first, second] = ["node649", "node2597"].map(|node| Goal::Node(node.into()));
+    let request = super::driver::request(json!([]), Mode::DefaultNetwork);
+    let ports = Ports::Requested { request, node: Some("node2597".into()) };
+    let stranded = Goal::Pod { name: name("a/stranded"), uid: "one".into(), ports };
+    for setup in ["lsp-add ovn4nfvk8s-default-nw ovn4nfv0-cef3d5", "lsp-del ovn4nfv0-cef3d5"] {
+        ovn.nbctl(setup);
+        driver.catch_up().await;
+        driver.attempt_all(&[first.clone(), second.clone()]).await;
+        for goal in [&second, &stranded] {
+            driver.refuse(goal, Reason::NameConflict, "ovn4nfv0-cef3d5, which belongs to Node/node649").await;
+        }
+        driver.reach(&first).await;
+    }
 }

@@ -154,6 +154,7 @@ async fn a_newcomer_neither_shares_nor_destroys_a_switch() {
         (Kind::Routed, "a/ovn4nfvk8s-default-nw", "built-in"),
     ] {
         driver.refuse(&network(kind, path, subnet("10.1.0.0/24", "", "")), Reason::NameConflict, words).await;
+        driver.attempt(&Goal::Adoption { kind, name: name(path) }).await;
         driver.reach(&removal(kind, path)).await;
     }
     assert_eq!(rows(), before);
