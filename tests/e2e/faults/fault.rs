@@ -26,6 +26,8 @@ pub enum Kind {
     KillEtcd,
     KillOvsdb,
     FreezeLeader,
+    /// The leader is frozen while the other replica's watches are stalled, so that one starts from the past.
+    StaleTakeover,
     CutWatches,
     StallWatches,
     CompactHistory,
@@ -38,13 +40,14 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const COMMON: [Self; 13] = [
+    pub const COMMON: [Self; 14] = [
         Self::KillOperator,
         Self::KillAgent,
         Self::KillApiServer,
         Self::KillEtcd,
         Self::KillOvsdb,
         Self::FreezeLeader,
+        Self::StaleTakeover,
         Self::CutWatches,
         Self::StallWatches,
         Self::CompactHistory,
@@ -81,22 +84,20 @@ impl Kind {
                 sleep(span).await;
                 ovn.start_server("nb", &[]);
             }
-            Self::FreezeLeader => {
-                stage.read_proxies();
-                let leader = stage.tenures.borrow().holder(random.choice(LEASES).unwrap().name);
-                let daemon = stage.replicas[leader.unwrap_or(ELDER)].daemon.lock().await;
-                daemon.signal(Signal::STOP);
-                sleep(Duration::from_secs(LEASE_SECONDS) + span).await;
-                daemon.signal(Signal::CONT);
+            Self::FreezeLeader => freeze(stage, leader(stage, &mut random), span).await,
+            Self::StaleTakeover => {
+                let leader = leader(stage, &mut random);
+                let _stall = stage.replicas[1 - leader].proxy.inject(Fault::Stall, Request::is_watch);
+                sleep(span).await;
+                freeze(stage, leader, Duration::from_secs(2)).await;
             }
             Self::CutWatches => {
                 let _cuts = inject(&victims, Fault::Cut, Request::is_watch);
                 sleep(span).await;
             }
-            // Long enough for a replica to take a Lease while its caches are behind.
             Self::StallWatches => {
                 let _stalls = inject(&victims, Fault::Stall, Request::is_watch);
-                sleep(span * 2).await;
+                sleep(span).await;
             }
             Self::SilenceWatches => victims.iter().for_each(|proxy| proxy.silence_watches()),
             Self::CompactHistory => {
@@ -111,6 +112,19 @@ impl Kind {
             Self::LoseAnswers => disturb(stage, Fault::LoseAnswer, Request::is_write, span, random).await,
         }
     }
+}
+
+/// The replica that holds one of the Leases.
+fn leader(stage: &Stage, random: &mut Rng) -> usize {
+    stage.read_proxies();
+    stage.tenures.borrow().holder(random.choice(LEASES).unwrap().name).unwrap_or(ELDER)
+}
+
+async fn freeze(stage: &Stage, replica: usize, past_its_lease: Duration) {
+    let daemon = stage.replicas[replica].daemon.lock().await;
+    daemon.signal(Signal::STOP);
+    sleep(Duration::from_secs(LEASE_SECONDS) + past_its_lease).await;
+    daemon.signal(Signal::CONT);
 }
 
 async fn kill(

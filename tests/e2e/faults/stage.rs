@@ -6,7 +6,7 @@ use kube::Api;
 use kubecast_actors::testing::{ApiServer, Proxy};
 use tokio::sync::Mutex;
 
-use super::{model, tenure::Tenures};
+use super::{model::{self, firewall::Editions}, tenure::Tenures};
 use crate::{
     agent::{
         wire::Wire,
@@ -38,6 +38,7 @@ pub struct Stage {
     pub api_server_turn: Mutex<()>,
     pub etcd_turn: Mutex<()>,
     pub tenures: RefCell<Tenures>,
+    pub editions: RefCell<Editions>,
     /// How many answers of each status the daemons got.
     pub answers: RefCell<BTreeMap<u16, usize>>,
     /// The logs of killed daemons.
@@ -81,9 +82,9 @@ impl Stage {
             [Replica::start(&account, &arguments).await, Replica::start(&account, &arguments).await];
         let world = World { states: Api::namespaced(server.client(), NAMESPACE), server, kubectl };
         let hosts = [Host::start(&world, HOSTS[0]).await, Host::start(&world, HOSTS[1]).await];
-        let (api_server_turn, etcd_turn, tenures, answers, old_logs) = Default::default();
+        let (api_server_turn, etcd_turn, tenures, editions, answers, old_logs) = Default::default();
         let (ovn, server) = (ovn.into(), world.server);
-        Some(Self { replicas, hosts, ovn, server, api_server_turn, etcd_turn, tenures, answers, old_logs })
+        Some(Self { replicas, hosts, ovn, server, api_server_turn, etcd_turn, tenures, editions, answers, old_logs })
     }
 
     /// The replicas' and then the agents'.
@@ -96,6 +97,7 @@ impl Stage {
         for (index, proxy) in self.proxies().into_iter().enumerate() {
             for request in proxy.take_finished_requests() {
                 self.tenures.borrow_mut().note_request(index, &request);
+                self.editions.borrow_mut().note_request(&request);
                 request.code.inspect(|code| *self.answers.borrow_mut().entry(*code).or_default() += 1);
             }
         }

@@ -99,12 +99,12 @@ impl Trial {
         kinds.iter().for_each(|kind| *self.faults.entry(*kind).or_default() += 1);
         self.storm(hand).await;
         let recovery = self.calm().await;
-        println!("        right after {recovery:.1?}");
         self.recoveries.push(recovery);
         for stream in &self.streams {
             stream.flows().await;
         }
         self.stage.read_proxies();
+        self.stage.editions.borrow().assert_none_went_back();
     }
 
     async fn storm(&mut self, hand: Vec<(Kind, Rng)>) {
@@ -142,12 +142,14 @@ impl Trial {
     /// Waits until the world equals the model, and says how long that took.
     async fn calm(&mut self) -> Duration {
         self.journal.push(stamped("calm"));
-        let began = Instant::now();
+        let (began, mut last) = (Instant::now(), "nothing".to_owned());
         loop {
             let wrong = self.differences().await.unwrap_or_else(|error| vec![error.to_string()]);
-            if wrong.is_empty() {
+            let Some(first) = wrong.first() else {
+                println!("        right after {:.1?}; last wrong was {last:.80}", began.elapsed());
                 return began.elapsed();
-            }
+            };
+            last.clone_from(first);
             assert!(began.elapsed() < PATIENCE, "the world did not come right:\n{}", wrong.join("\n"));
             sleep((began.elapsed() / 10).max(Duration::from_millis(400))).await;
         }
@@ -178,6 +180,9 @@ impl Trial {
         let audited = BTreeSet::from_iter(&runs);
         assert!(LEASES.iter().all(|lease| audited.contains(&lease.shard(0))), "runs only under {audited:?}");
 
+        let writes = self.stage.editions.borrow().writes();
+        assert_ne!(writes, 0, "no write to a NodeState was recognised");
+
         self.recoveries.sort();
         let (rounds, changes) = (self.recoveries.len(), self.faults() * CHANGES_PER_FAULT);
         println!(
@@ -192,6 +197,7 @@ impl Trial {
             "the world came right {rounds} times: after {median:.1?} at the median, {longest:.1?} at most"
         );
         println!("{} runs, all within a Lease; {} handovers", runs.len(), tenures.handovers());
+        println!("{writes} writes of the guard policy, none of older rules");
         println!("{datagrams} denied datagrams dropped, and as many allowed ones delivered");
         println!("answers by status: {:?}", self.stage.answers.borrow());
     }

@@ -1,9 +1,10 @@
 //! Policies, merged into NodeStates and enforced on real packets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{cell::Cell, collections::{BTreeMap, BTreeSet}, time::SystemTime};
 
 use fastrand::Rng;
 use kube::Result;
+use kubecast_actors::testing::Request;
 use serde_json::{Value, json};
 
 use super::{Facts, TIERS, condition, has_labels, owners, status_of, uid};
@@ -20,6 +21,8 @@ pub const FLAGS: &str = "--agent-image=kubecast";
 /// UDP ports on which every version of the policy `guard` has the first say.
 pub const DENIED: u16 = 7000;
 pub const ALLOWED: u16 = 7001;
+/// The order of a rule in `guard` whose port goes up with each edit.
+const EDITION: u32 = 3;
 /// The UDP ports of all other rules.
 const PORTS: [u16; 3] = [5000, 5001, 5002];
 /// The subnets of `eth0` and `eth1`, and one that holds both.
@@ -27,8 +30,10 @@ const CIDRS: [&str; 3] = ["10.1.0.0/24", "10.2.0.0/24", "10.0.0.0/8"];
 const INTERFACES: [&str; 2] = ["eth0", "eth1"];
 
 pub fn families() -> Vec<Family> {
-    let guard = |random: &mut Rng, _| {
-        let fixed = [rule(1, "Deny", "UDP", DENIED), rule(2, "Allow", "UDP", ALLOWED)];
+    let edition = Cell::new(20_000);
+    let guard = move |random: &mut Rng, _| {
+        edition.set(edition.get() + 1);
+        let fixed = [rule(1, "Deny", "UDP", DENIED), rule(2, "Allow", "UDP", ALLOWED), rule(EDITION, "Deny", "UDP", edition.get())];
         policy(json!({"host": "true"}), &INTERFACES[..1], &CIDRS[..1], [fixed.into(), rules(random)].concat())
     };
     let other = |random: &mut Rng, _| {
@@ -38,7 +43,7 @@ pub fn families() -> Vec<Family> {
     };
     let config = |random: &mut Rng, _| json!({"spec": {"nodeSelector": {"tier": random.choice(TIERS)}}});
     vec![
-        Family::new(POLICY, ["guard"], &[Edit], guard),
+        Family::new(POLICY, ["guard"], &[Edit; 8], guard),
         Family::new(POLICY, numbered("policy", 4), &[Edit, Delete, Recreate, Rename], other),
         Family::new(FIREWALL_CONFIG, ["ingressnodefirewallconfig"], &[Edit], config),
     ]
@@ -76,6 +81,31 @@ fn slots<'a>(interface: &'a str, entries: &'a Value) -> Vec<(Slot<'a>, Rule<'a>)
         }
     }
     slots
+}
+
+/// The edition of `guard` in each write to a NodeState. Going back would lift a Deny that was in force.
+#[derive(Default)]
+pub struct Editions(BTreeMap<String, BTreeMap<SystemTime, u64>>);
+
+impl Editions {
+    pub fn note_request(&mut self, request: &Request) {
+        let written = slots(INTERFACES[0], &request.body["spec"]["interfaceIngressRules"][INTERFACES[0]]);
+        let edition = written.iter().find(|((.., order), _)| *order == u64::from(EDITION));
+        if let (Some((_, (_, port))), "PATCH", Some(200)) = (edition, &*request.method, request.code) {
+            self.0.entry(request.path.clone()).or_default().insert(request.at, *port);
+        }
+    }
+
+    pub fn assert_none_went_back(&self) {
+        for (path, writes) in &self.0 {
+            let mut pairs = writes.iter().zip(writes.iter().skip(1));
+            assert_eq!(pairs.find(|(old, new)| new.1 < old.1), None, "{path} went back to older rules");
+        }
+    }
+
+    pub fn writes(&self) -> usize {
+        self.0.values().map(BTreeMap::len).sum()
+    }
 }
 
 pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &mut Facts) -> Result<()> {

@@ -117,11 +117,10 @@ pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &m
             condition(network, "Ready")["status"].clone(),
         );
     }
-    let addresses = ovn.pod_ports();
     for (name, pod) in pods.iter().filter(|(_, pod)| pod["spec"]["hostNetwork"] != true) {
         let node = ports.get(&node_port(text(&pod["spec"]["nodeName"])));
         let node_address = node.and_then(|port| port["dynamic_addresses"].split(' ').nth(1));
-        compare_pod(name, pod, &networks, node_address, &addresses, facts);
+        compare_pod(name, pod, &networks, node_address, &ports, facts);
     }
     Ok(())
 }
@@ -132,7 +131,7 @@ fn compare_pod(
     pod: &Value,
     networks: &Objects,
     node_address: Option<&str>,
-    addresses: &BTreeMap<String, String>,
+    ports: &BTreeMap<String, Row>,
     facts: &mut Facts,
 ) {
     let (request, reply) = (annotation(pod, REQUEST), annotation(pod, REPLY));
@@ -161,7 +160,10 @@ fn compare_pod(
             ]),
         );
         let replied = format!("{} {ip}", text(&granted["mac_address"]));
-        facts.expect(format!("addresses of {port}"), replied, json!(addresses.get(&port)));
+        // A dynamic port that was wrongly deleted would have come back with fixed addresses.
+        let wanted = if entry["ipAddress"].is_null() { json!(["dynamic", replied]) } else { json!([replied, ""]) };
+        let found = ports.get(&port).map(|row| [&row["addresses"], &row["dynamic_addresses"]]);
+        facts.expect(format!("addresses of {port}"), wanted, json!(found));
         // Found twice if two pods were told the same address.
         facts.expect(format!("holder of {ip}"), &*port, &*port);
     }
