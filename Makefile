@@ -22,7 +22,7 @@ demo dev: ## Show the firewall at work on a private cluster; dev leaves that run
 	@scripts/demo.sh $@
 
 test: ## Install what is missing and run every test (those on the kernel need root)
-	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables
+	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables nft
 	@scripts/setup-ovn.sh
 	cargo test --locked --workspace --no-fail-fast
 	tests/cluster/chart.sh $(KUBECAST_BIN)
@@ -33,6 +33,11 @@ soak: ## Inject faults for 20 minutes, or MINUTES, and check that nothing grows 
 	@scripts/setup.sh $(SERVERS) $(NETWORK)
 	@scripts/setup-ovn.sh
 	CI=true KUBECAST_SOAK_MINUTES=$(MINUTES) cargo test --locked --workspace --test e2e faults::soak -- --ignored --nocapture
+
+bench: ## Measure everything beside its peers, or just ONLY=id (needs root and Go)
+	@scripts/setup.sh $(SERVERS) $(NETWORK) jq nft
+	@scripts/setup-ovn.sh
+	@scripts/bench.sh $(ONLY)
 
 cluster-test: image ## Run the shell tests of the chart and the image on two real nodes; CASES=FILE... picks some
 	tests/cluster/run.sh $(ARCHIVE) $(CASES)

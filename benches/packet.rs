@@ -21,10 +21,13 @@ use std::{
 use ipnet::IpNet;
 use kubecast::firewall::{
     api::Hook,
-    datapath::{Bound, Compiled, Pins, Programs},
+    datapath::{Attachment, Bound, Compiled, Pins, Programs, sys},
     rules::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
 };
-use kubecast_ebpf::packet::Framing;
+use kubecast_ebpf::{
+    flow::{Flow, Life},
+    packet::Framing,
+};
 use serde_json::{Value, json};
 
 use crate::frames::{Described, TCP};
@@ -45,11 +48,14 @@ const IPV6_NETWORKS: Layout =
 const IPV6_CLUSTERS: Layout =
     ("IPv6 /128s in two /64s", |index| cidr(ipv6(0x2001_0db8 << (index % 2), 0, index), 128));
 
-/// Each row's id, number of CIDRs and layouts. Its ratio is that of its slowest case.
-const ROWS: [(&str, u32, &[Layout]); 3] = [
-    ("packet", 1_000, &[IPV4_NETWORKS]),
-    ("packet-large", 50_000, &[IPV4_HOSTS, IPV6_NETWORKS]),
-    ("packet-clustered", 50_000, &[IPV6_CLUSTERS]),
+type Cases = fn(&mut Programs, u32, Layout, u32) -> [Value; 3];
+
+/// Each row's id, number of CIDRs, layouts and cases. Its ratio is that of its slowest case.
+const ROWS: [(&str, u32, &[Layout], Cases); 4] = [
+    ("packet", 1_000, &[IPV4_NETWORKS], stateless),
+    ("packet-large", 50_000, &[IPV4_HOSTS, IPV6_NETWORKS], stateless),
+    ("packet-clustered", 50_000, &[IPV6_CLUSTERS], stateless),
+    ("packet-replies", 1_000, &[IPV4_NETWORKS, IPV6_NETWORKS], with_replies),
 ];
 
 fn noise(index: u32, stream: u8) -> u32 {
@@ -71,13 +77,14 @@ fn port(order: u16) -> u16 {
 }
 
 /// Every rule denies, since a drop costs more than a pass: it is counted and offered as an event.
-fn rules(cidrs: Vec<IpNet>) -> NodeRules {
+fn rules(cidrs: Vec<IpNet>, allow_replies: bool) -> NodeRules {
     let rule = |order: u16| Rule {
         order: order.into(),
         matcher: Match::Ports(Transport::Tcp, PortRange { first: port(order), last: port(order) + 4 }),
         action: Action::Deny,
         policy: Some("bench".into()),
         audit: false,
+        allow_replies,
     };
     let rules = RuleSet { enforced: (1..=RULES).map(rule).collect(), ..RuleSet::default() };
     NodeRules { interfaces: [("eth0".into(), InterfaceRules::new([SourceGroup { cidrs, rules }]))].into() }
@@ -95,33 +102,83 @@ fn median(mut values: Vec<f64>) -> (f64, [f64; 2]) {
     (values[values.len() / 2], [values[0], values[values.len() - 1]])
 }
 
-/// Measures one layout's cases. Rounds go through different CIDRs, each just after the empty program.
-fn measure(programs: &mut Programs, count: u32, (layout, nth): Layout, repeat: u32) -> Vec<Value> {
-    let bound = Bound { ifindex: bpf::TEST_IFINDEX, interface: "eth0".into(), framing: Framing::Ethernet };
-    let compiled = Compiled::new(&rules((0..count).map(nth).collect()), false).unwrap();
+fn install(programs: &mut Programs, count: u32, (_, nth): Layout, allow_replies: bool) {
+    let (ifindex, framing) = (bpf::TEST_IFINDEX, Framing::Ethernet);
+    let bound = Bound { ifindex, interface: "eth0".into(), interface_index: ifindex, framing };
+    let compiled = Compiled::new(&rules((0..count).map(nth).collect(), allow_replies), false).unwrap();
     programs.swap_table(&compiled.bind(&[bound], EVENT_RATE).unwrap()).unwrap();
-    let (ours, empty) = (programs.get(Hook::Xdp).unwrap(), bpf::constant_program(Hook::Xdp, bpf::XDP_PASS));
+}
 
+/// The sources of each round, spread over the table.
+fn sources(count: u32, (_, nth): Layout) -> impl Iterator<Item = IpAddr> {
+    (0..ROUNDS as u32).map(move |round| nth(count / ROUNDS as u32 * round).addr())
+}
+
+/// Times one frame a round, each just after the empty program.
+fn case(
+    name: &str,
+    ours: BorrowedFd<'_>,
+    frames: impl Iterator<Item = Vec<u8>>,
+    verdict: i32,
+    repeat: u32,
+) -> Value {
+    let (hook, nothing) =
+        if verdict == bpf::TCX_NEXT { (Hook::Tcx, verdict) } else { (Hook::Xdp, bpf::XDP_PASS) };
+    let empty = bpf::constant_program(hook, nothing);
+    let round =
+        |frame: Vec<u8>| (time(empty.as_fd(), &frame, nothing, repeat), time(ours, &frame, verdict, repeat));
+    let (empty, ours): (Vec<_>, Vec<_>) = frames.map(round).unzip();
+    let (ratio, _) = median(ours.iter().zip(&empty).map(|(ours, empty)| ours / empty).collect());
+    let ((empty, empty_range), (ours, range)) = (median(empty), median(ours));
+    eprintln!("{name:<44} {ours:>4} ns {range:>5?}  empty {empty:>3} ns  {ratio:.2} x");
+    json!({"case": name, "ratio": ratio, "ns": ours, "nsRange": range, "emptyNs": empty, "emptyNsRange": empty_range})
+}
+
+fn stateless(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
+    install(programs, count, layout, false);
     let cases = [
         ("first rule", port(1), bpf::XDP_DROP),
         ("last rule", port(RULES), bpf::XDP_DROP),
         ("miss", port(50) + 7, bpf::XDP_PASS),
     ];
-    let case = |(name, port, verdict)| {
-        let round = |round: usize| {
-            let frame = Described::plain(nth(count / ROUNDS as u32 * round as u32).addr(), TCP, port).frame();
-            (time(empty.as_fd(), &frame, bpf::XDP_PASS, repeat), time(ours, &frame, verdict, repeat))
-        };
-        let (empty, ours): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
-        let (ratio, _) = median(ours.iter().zip(&empty).map(|(ours, empty)| ours / empty).collect());
-        let ((empty, empty_range), (ours, range)) = (median(empty), median(ours));
-        eprintln!(
-            "{count:>6} {layout:<24} {name:<11} {ours:>4} ns {range:>5?}  empty {empty:>3} ns  {ratio:.2} x"
-        );
-        json!({"cidrs": count, "layout": layout, "case": name, "ratio": ratio,
-            "ns": ours, "nsRange": range, "emptyNs": empty, "emptyNsRange": empty_range})
-    };
-    cases.map(case).into()
+    cases.map(|(name, port, verdict)| {
+        let frames = sources(count, layout).map(|source| Described::plain(source, TCP, port).frame());
+        case(
+            &format!("{count} {}, {name}", layout.0),
+            programs.get(Hook::Xdp).unwrap(),
+            frames,
+            verdict,
+            repeat,
+        )
+    })
+}
+
+/// The same rules with `allowReplies`, and a flow table of the default size that is three quarters full.
+fn with_replies(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
+    const FLOWS: u32 = 1 << 17;
+    install(programs, count, layout, true);
+    programs.set_flows(Some(sys::create_lru_map::<Flow, Life>(FLOWS).unwrap().as_fd())).unwrap();
+    let packet =
+        |source, source_port| Described { source_port, ..Described::plain(source, TCP, port(RULES)) };
+    for source in sources(count, layout) {
+        for source_port in 1..=(FLOWS as usize * 3 / 4 / ROUNDS) as u16 {
+            time(
+                programs.get(Attachment::Egress).unwrap(),
+                &packet(source, source_port).reversed(),
+                bpf::TCX_NEXT,
+                1,
+            );
+        }
+    }
+    let cases: [(_, _, &dyn Fn(IpAddr) -> Vec<u8>, _); 3] = [
+        ("a reply", Attachment::Xdp, &|source| packet(source, 1).frame(), bpf::XDP_PASS),
+        ("no reply", Attachment::Xdp, &|source| packet(source, 0).frame(), bpf::XDP_DROP),
+        ("outgoing", Attachment::Egress, &|source| packet(source, 1).reversed(), bpf::TCX_NEXT),
+    ];
+    cases.map(|(name, way, frame, verdict)| {
+        let frames = sources(count, layout).map(frame);
+        case(&format!("{count} {}, {name}", layout.0), programs.get(way).unwrap(), frames, verdict, repeat)
+    })
 }
 
 fn main() {
@@ -133,7 +190,7 @@ fn main() {
         std::fs::create_dir("/sys/fs/bpf/maps").unwrap();
         let mut programs = Programs::new(&Pins::new("/sys/fs/bpf")).unwrap();
         let mut results = serde_json::Map::new();
-        for (id, count, layouts) in
+        for (id, count, layouts, measure) in
             ROWS.into_iter().filter(|row| ids.is_empty() || ids.iter().any(|id| id == row.0))
         {
             let cases: Vec<_> =

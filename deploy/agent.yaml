@@ -73,8 +73,15 @@ spec:
             - name: bpffs
               mountPath: /run/kubecast/bpf
               mountPropagation: HostToContainer
+            - name: state
+              mountPath: /var/lib/kubecast
       volumes:
         - name: bpffs
           hostPath:
             path: /sys/fs/bpf
             type: Directory
+        # The last confirmed rules, for after a reboot.
+        - name: state
+          hostPath:
+            path: /var/lib/kubecast
+            type: DirectoryOrCreate

@@ -128,7 +128,7 @@ start_kubecast() {
 
 start_agent() {
     start agent "$KUBECAST_BIN" agent --namespace "$NAMESPACE" --node-name node1 --pin-dir "$dir/private/bpf/kubecast" \
-        --health-probe-bind-address 127.0.0.1:9002 --metrics-bind-address 127.0.0.1:9003
+        --state-dir "$dir/state" --health-probe-bind-address 127.0.0.1:9002 --metrics-bind-address 127.0.0.1:9003
     agent=$started
 }
 

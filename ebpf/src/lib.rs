@@ -3,13 +3,14 @@
 //! A verdict takes two steps. [`packet::parse`] reduces a frame to a source and a service, and
 //! [`table::Table`] maps the interface, the source and the service to an outcome, with two [`ranges`] searches.
 //! All that a policy means is compiled into the table by the agent, so the programs know nothing of
-//! rules, orders or prefixes.
+//! rules, orders or prefixes. Where an outcome lets replies pass, a third step looks for the packet's [`flow`].
 //!
 //! Everything but the programs also compiles for the host, which is how `kubecast firewall explain`
 //! gives the kernel's own answer.
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
+pub mod flow;
 pub mod packet;
 #[cfg(target_arch = "bpf")]
 mod programs;

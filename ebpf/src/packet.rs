@@ -17,7 +17,7 @@ const ETHERTYPE_QINQ: u16 = 0x88a8;
 
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
+pub(crate) const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 
 /// The bytes of a frame, wherever they are kept.

@@ -52,7 +52,7 @@ impl Key for u32 {
 }
 
 /// An IPv6 address as a key. BPF has no 128-bit arithmetic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
 pub struct Wide {
     pub high: u64,

@@ -34,6 +34,8 @@ pub struct Totals {
     pub denied: Counter,
     /// Passed, though an audited policy would have dropped it.
     pub audited: Counter,
+    /// Passed as a reply, though a Deny rule matched.
+    pub replies: Counter,
     /// Dropped with no rule deciding, by [`Defect`].
     pub defective: [Counter; Defect::ALL.len()],
     /// Events withheld by the rate limit.

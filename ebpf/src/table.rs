@@ -10,6 +10,7 @@ use core::num::NonZeroU32;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::flow::Flow;
 use crate::packet::{Defect, Family, Framing, Service, Source};
 use crate::ranges::{Ranges, Wide, record};
 
@@ -53,7 +54,9 @@ pub struct Binding {
     pub ipv6: Ranges<Wide>,
     /// The [`RuleSet`] for frames whose source cannot be read.
     pub unknown: u32,
-    pub reserved: [u32; 4],
+    /// The index under which flows are kept: the device's own, or its bond's. Zero if no rule lets replies pass.
+    pub flows: u32,
+    pub reserved: [u32; 3],
 }
 
 const _: () = assert!(size_of::<Binding>() == 64);
@@ -73,6 +76,8 @@ pub struct RuleSet {
     pub services: [Ranges<u32>; Service::CLASSES],
     /// The rule set that holds the drops there would be if audited policies were enforced too.
     pub audited: u32,
+    /// The rule set for replies, which lacks the Deny rules that let them pass.
+    pub replies: u32,
 }
 
 /// What a rule set says about a packet: a verdict, and the rule or defect behind it.
@@ -92,6 +97,7 @@ impl Outcome {
     const PRESENT: NonZeroU32 = NonZeroU32::new(1 << 31).unwrap();
     const DENY: u32 = 1 << 30;
     const DEFECT: u32 = 1 << 29;
+    const SPARES_REPLIES: u32 = 1 << 28;
 
     pub fn allow(rule: u32) -> Self {
         Self(Self::PRESENT | rule)
@@ -99,6 +105,10 @@ impl Outcome {
 
     pub fn deny(rule: u32) -> Self {
         Self(Self::PRESENT | Self::DENY | rule)
+    }
+
+    pub fn deny_all_but_replies(rule: u32) -> Self {
+        Self(Self::deny(rule).0 | Self::SPARES_REPLIES)
     }
 
     pub fn refuse(defect: Defect) -> Self {
@@ -111,8 +121,13 @@ impl Outcome {
     }
 
     #[inline(always)]
+    pub const fn spares_replies(self) -> bool {
+        self.0.get() & Self::SPARES_REPLIES != 0
+    }
+
+    #[inline(always)]
     pub const fn cause(self) -> Cause {
-        let index = self.0.get() & (Self::DEFECT - 1);
+        let index = self.0.get() & (Self::SPARES_REPLIES - 1);
         if self.0.get() & Self::DEFECT == 0 { Cause::Rule(index) } else { Cause::Defect(index) }
     }
 }
@@ -123,6 +138,20 @@ pub struct Judgement {
     pub enforced: Option<Outcome>,
     /// The drop that an audited policy would add. Absent if the packet is dropped anyway.
     pub audited: Option<Outcome>,
+}
+
+impl Judgement {
+    /// The outcome that is reported.
+    #[inline(always)]
+    pub fn last_word(self) -> Option<Outcome> {
+        self.audited.or(self.enforced)
+    }
+
+    /// Whether a reply would be judged differently.
+    #[inline(always)]
+    pub fn spares_replies(self) -> bool {
+        self.last_word().is_some_and(Outcome::spares_replies)
+    }
 }
 
 /// Read access to a table. Every offset is checked, so any bytes at all are safe to search.
@@ -151,15 +180,39 @@ impl<'a> Table<'a> {
         None
     }
 
-    /// Judges a packet that arrived on a bound device.
+    /// Judges a packet that arrived on a bound device, as one that answers nothing.
     #[inline(always)]
     pub fn judge(self, binding: &Binding, source: Source, service: Service) -> Judgement {
-        let rules = match source.family {
+        self.judge_by(self.rules(binding, source), service)
+    }
+
+    /// Judges a reply whose first judgement [spares replies](Judgement::spares_replies).
+    #[inline(always)]
+    pub fn judge_reply(self, binding: &Binding, source: Source, service: Service) -> Judgement {
+        let rules =
+            self.rules(binding, source).and_then(|rules| self.rule_set(NonZeroU32::new(rules.replies)));
+        self.judge_by(rules, service)
+    }
+
+    /// Whether it makes a difference to a flow's replies that the flow is known.
+    #[inline(always)]
+    pub fn needs(self, binding: &Binding, flow: &Flow) -> bool {
+        let (source, service) = flow.reply();
+        self.judge(binding, source, service).spares_replies()
+    }
+
+    #[inline(always)]
+    fn rules(self, binding: &Binding, source: Source) -> Option<&'a RuleSet> {
+        self.rule_set(match source.family {
             Family::V4 => binding.ipv4.find(self.0, source.bits.low as u32),
             Family::V6 => binding.ipv6.find(self.0, source.bits),
             Family::Unknown => NonZeroU32::new(binding.unknown),
-        };
-        let Some(rules) = self.rule_set(rules) else {
+        })
+    }
+
+    #[inline(always)]
+    fn judge_by(self, rules: Option<&RuleSet>, service: Service) -> Judgement {
+        let Some(rules) = rules else {
             return Judgement::default();
         };
         let enforced = self.outcome(rules, service);

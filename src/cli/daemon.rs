@@ -97,7 +97,8 @@ impl Operator {
 impl Agent {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(self.shared.log_format);
-        let manager = agent::register(Manager::new(), &self.options, &self.shared.cluster.namespace)?;
+        let cluster = &self.shared.cluster;
+        let (manager, _) = agent::assemble(&self.options, &cluster.namespace, cluster.named().await?);
         self.shared
             .run(
                 manager.debug_port(self.debug_port),

@@ -14,9 +14,12 @@ use super::{
         Entry, Firewall, FirewallSpec, MODE_ANNOTATION,
         provenance::{PolicyRecord, Setback},
     },
-    rules::{FieldError, Rule, parse_cidr},
+    rules::{Action, FieldError, Rule, parse_cidr},
     selector::{Labels, NodeSelector},
 };
+
+/// The most errors of one sort that are kept for a policy. One takes a hundred times the room of its cause.
+pub const MAX_ERRORS: usize = 1_000;
 
 /// A policy, with whatever stops it from being understood.
 ///
@@ -80,13 +83,17 @@ impl Policy {
             entries: Vec::new(),
             errors,
         };
-        spec.ingress.iter().for_each(|entry| policy.read_entry(entry));
+        spec.ingress.iter().for_each(|entry| policy.read_entry(entry, spec.allow_replies == Some(true)));
         policy
     }
 
-    fn read_entry(&mut self, entry: &Entry) {
+    fn read_entry(&mut self, entry: &Entry, allow_replies: bool) {
         let path = format!("spec.ingress[{}]", self.entries.len());
-        let mut report = |error: FieldError| self.errors.push(error.under(&path));
+        let mut report = |error: FieldError| {
+            if self.errors.len() < MAX_ERRORS {
+                self.errors.push(error.under(&path));
+            }
+        };
         let mut read = PolicyEntry::default();
         if entry.source_cidrs.is_empty() {
             report(FieldError::new("sourceCIDRs", (), "needs at least one CIDR"));
@@ -104,7 +111,13 @@ impl Policy {
         for (i, spec) in entry.rules.iter().enumerate() {
             match Rule::parse(spec) {
                 Ok(rule) if orders.insert(rule.order) => {
-                    read.rules.push(Rule { policy: Some(self.name.clone()), audit: self.audit, ..rule });
+                    let allow_replies = allow_replies && rule.action == Action::Deny;
+                    read.rules.push(Rule {
+                        policy: Some(self.name.clone()),
+                        audit: self.audit,
+                        allow_replies,
+                        ..rule
+                    });
                 }
                 Ok(rule) => report(FieldError::new(
                     format!("rules[{i}].order"),

@@ -43,18 +43,26 @@ pub struct Rule {
     pub policy: Option<Arc<str>>,
     /// Whether the policy is in audit mode.
     pub audit: bool,
+    /// Whether this is a Deny that does not apply to replies.
+    #[serde(rename = "allowReplies", default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_replies: bool,
 }
 
 impl Rule {
     /// Whether both rules treat the same packets in the same way.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        (self.matcher, self.action) == (other.matcher, other.action)
+        (self.matcher, self.action, self.allow_replies) == (other.matcher, other.action, other.allow_replies)
+    }
+
+    /// The packets that the rule applies to, in words.
+    pub fn packets(&self) -> String {
+        format!("{}{}", self.matcher, if self.allow_replies { " except replies" } else { "" })
     }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "order {} ({} {})", self.order, self.action, self.matcher)
+        write!(f, "order {} ({} {})", self.order, self.action, self.packets())
     }
 }
 
@@ -79,6 +87,17 @@ impl RuleSet {
         let mut rules: Vec<_> = own.iter().chain(&self.audit).collect();
         rules.sort_by_key(|rule| rule.order);
         rules
+    }
+
+    /// Whether any rule, enforced or audited, lets replies pass.
+    pub fn allows_replies(&self) -> bool {
+        self.enforced.iter().chain(&self.audit).any(|rule| rule.allow_replies)
+    }
+
+    /// The rules that apply to replies.
+    pub fn for_replies(&self) -> Self {
+        let keep = |rules: &[Rule]| rules.iter().filter(|rule| !rule.allow_replies).cloned().collect();
+        Self { enforced: keep(&self.enforced), audit: keep(&self.audit), inherited: self.inherited }
     }
 }
 
@@ -122,6 +141,11 @@ impl InterfaceRules {
     /// Every CIDR with its rules. A `/0` also covers the other address family, unless that has its own.
     pub fn sources(&self) -> impl Iterator<Item = (IpNet, &RuleSet)> {
         self.groups.iter().flat_map(|group| group.cidrs.iter().map(|cidr| (*cidr, &group.rules)))
+    }
+
+    /// Whether any rule lets replies pass, so that flows must be recorded.
+    pub fn allows_replies(&self) -> bool {
+        self.groups.iter().any(|group| group.rules.allows_replies())
     }
 
     /// The number of CIDRs.

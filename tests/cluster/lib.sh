@@ -56,7 +56,7 @@ pods() { kubectl -n "$NS" get pods -l "$1" "${@:2}" -o 'jsonpath={.items[*].meta
 
 # ---- Nodes and traffic
 
-# on NODE COMMAND...: runs in the node's network namespace, with its /sys/fs at /host.
+# on NODE COMMAND...: runs in the node's network namespace, with its /sys/fs at /host and the agent's files at /state.
 on() {
   local pod=$WORK/tools-on-$1
   [[ -s $pod ]] || kubectl -n "$TEST_NS" get pods -l app=tools --field-selector "spec.nodeName=$1" -o name >"$pod"
@@ -74,6 +74,7 @@ nodes_are_clean() {
   local node
   for node in "$NODE1" "$NODE2"; do
     expect "pins on $node" "" pins_on "$node"
+    expect "saved rules on $node" "" on "$node" find /state -type f
     lacks "XDP on $node" xdp on "$node" ip link show
   done
   eventually "ping passes" prints passes ping_verdict
@@ -84,7 +85,7 @@ nodes_are_clean() {
 readonly DENY_PING='{order: 10, action: Deny, protocolConfig: {protocol: ICMP, icmp: {icmpType: 8, icmpCode: 0}}}'
 tcp_rule() { echo "{order: 20, action: $1, protocolConfig: {protocol: TCP, tcp: {ports: $2}}}"; }
 
-# policy NAME RULES: applies rules, in YAML's flow style, to what NODE1 sends to NODE2.
+# policy NAME RULES [CIDR]: applies rules, in YAML's flow style, to what NODE1, or the CIDR, sends to NODE2.
 policy() {
   kubectl apply -f - >/dev/null <<EOF
 apiVersion: ingressnodefirewall.openshift.io/v1alpha1
@@ -93,7 +94,7 @@ metadata: {name: $1}
 spec:
   nodeSelector: {matchLabels: {kubernetes.io/hostname: $NODE2}}
   interfaces: [eth0]
-  ingress: [{sourceCIDRs: [$NODE1_IP/32], rules: [$2]}]
+  ingress: [{sourceCIDRs: [${3:-$NODE1_IP/32}], rules: [$2]}]
 EOF
 }
 

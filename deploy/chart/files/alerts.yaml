@@ -16,13 +16,26 @@ groups:
         annotations:
           summary: "The firewall on {{ $labels.node }} was detached by hand."
           description: Run `kubecast firewall detach --undo` in that node's agent pod.
+      - alert: KubecastFirewallRolledBack
+        expr: kubecast_firewall_rolled_back{job="kubecast-agent"} == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "New rules cut {{ $labels.node }} off, so it keeps the earlier ones."
+          description: No further change reaches the node until the policy at fault is fixed or deleted.
+      - alert: KubecastFlowTableFull
+        expr: kubecast_firewall_flows{job="kubecast-agent"} > 0.8 * kubecast_firewall_flows_limit{job="kubecast-agent"}
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The flow table on {{ $labels.node }} is nearly full."
+          description: Idle connections are about to lose their replies. Raise the agent's KUBECAST_MAX_FLOWS.
       - alert: KubecastAgentDown
         expr: up{job="kubecast-agent"} == 0
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "The agent on {{ $labels.node }} does not answer."
-          description: The node keeps its rules until it reboots, but gets no changes. A policy may also be dropping the scrape.
+          description: The node keeps its rules, but gets no changes. A policy may also be dropping the scrape.
       - alert: KubecastOperatorDown
         expr: absent(up{job="kubecast"} == 1)
         for: 5m

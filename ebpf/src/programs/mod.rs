@@ -1,6 +1,7 @@
 //! The programs and their maps.
 #![allow(unsafe_code, reason = "this module is the kernel boundary")]
 
+mod flows;
 mod hooks;
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, xdp_action};
@@ -12,7 +13,7 @@ use aya_ebpf::programs::{TcContext, XdpContext};
 use self::hooks::{AllBuffers, FirstBuffer, Hook};
 use crate::packet::{Family, Frame, Packet, parse};
 use crate::report::{Counter, EVENT_RING, Event, RULE_COUNTERS, Totals};
-use crate::table::{Cause, Outcome, SIZE, Table};
+use crate::table::{Binding, Cause, Outcome, SIZE, Table};
 
 const TCX_NEXT: i32 = -1;
 const TCX_DROP: i32 = 2;
@@ -50,24 +51,46 @@ fn kubecast_tcx(context: TcContext) -> i32 {
     if drops(&context).unwrap_or(false) { TCX_DROP } else { TCX_NEXT }
 }
 
+#[classifier]
+fn kubecast_egress(context: TcContext) -> i32 {
+    flows::record(&context);
+    TCX_NEXT
+}
+
+#[inline(always)]
+fn table() -> Option<Table<'static>> {
+    Some(Table(&TABLE.get(0)?.get(0)?.0))
+}
+
+#[inline(always)]
+fn read_packet<H: Hook>(hook: &H, binding: &Binding) -> Option<Packet> {
+    let packet = parse(&FirstBuffer(hook), binding.framing())?;
+    if !packet.service.is_defective() {
+        return Some(packet);
+    }
+    // Its headers may only seem cut off because they go on in the next buffer.
+    Some(Packet { complete: false, ..parse(&AllBuffers(hook), binding.framing())? })
+}
+
 /// Judges, counts and reports a frame. `None` is a frame about which the rules say nothing.
 #[inline(always)]
 fn drops<H: Hook>(hook: &H) -> Option<bool> {
-    let table = Table(&TABLE.get(0)?.get(0)?.0);
+    let table = table()?;
     let binding = table.binding(hook.ifindex())?;
-    let mut packet = parse(&FirstBuffer(hook), binding.framing())?;
-    if packet.service.is_defective() {
-        // Its headers may only seem cut off because they go on in the next buffer.
-        packet = Packet { complete: false, ..parse(&AllBuffers(hook), binding.framing())? };
+    let packet = read_packet(hook, binding)?;
+    let mut judgement = table.judge(binding, packet.source, packet.service);
+    if judgement.spares_replies() && flows::is_reply(hook, table, binding, &packet) {
+        let was_dropped = judgement.enforced.is_some_and(Outcome::drops);
+        judgement = table.judge_reply(binding, packet.source, packet.service);
+        if was_dropped && !judgement.enforced.is_some_and(Outcome::drops) {
+            totals()?.replies.add(hook.length());
+        }
     }
-    let judgement = table.judge(binding, packet.source, packet.service);
-    let last_word = judgement.audited.or(judgement.enforced)?;
+    let last_word = judgement.last_word()?;
 
     // In XDP, asking for the length is a call, which costs as much as a search.
     let length = if packet.complete { FirstBuffer(hook).size() as u32 } else { hook.length() };
-    // SAFETY: the value is this CPU's own, and the hooks run with bottom halves disabled.
-    let totals = unsafe { TOTALS.get_ptr_mut(0).map(|totals| &mut *totals) };
-    if let Some(totals) = totals {
+    if let Some(totals) = totals() {
         if let Some(outcome) = judgement.enforced {
             count(totals, outcome, length);
         }
@@ -81,6 +104,12 @@ fn drops<H: Hook>(hook: &H) -> Option<bool> {
         }
     }
     judgement.enforced.map(Outcome::drops)
+}
+
+#[inline(always)]
+fn totals() -> Option<&'static mut Totals> {
+    // SAFETY: the value is this CPU's own, the hooks run with bottom halves disabled, and no caller keeps it.
+    unsafe { TOTALS.get_ptr_mut(0).map(|totals| &mut *totals) }
 }
 
 impl Counter {

@@ -57,7 +57,7 @@ mod tests {
         #[test]
         fn coverage_agrees_with_trying_every_port(wanted in ranges(), taken in prop::collection::vec(ranges(), 0..8)) {
             let tcp = |range| Match::Ports(Transport::Tcp, range);
-            let rule = |range: &PortRange| Rule { order: 1, matcher: tcp(*range), action: Action::Deny, policy: None, audit: false };
+            let rule = |range: &PortRange| Rule { order: 1, matcher: tcp(*range), action: Action::Deny, policy: None, audit: false, allow_replies: false };
             let rules: Vec<_> = taken.iter().map(rule).collect();
             let expected = (wanted.first..=wanted.last).any(|port| !taken.iter().any(|range| range.contains(port)));
             prop_assert_eq!(gets_past(tcp(wanted), &rules.iter().collect::<Vec<_>>()), expected);

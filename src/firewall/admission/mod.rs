@@ -16,7 +16,7 @@ use ipnet::IpNet;
 use super::{
     api::Firewall,
     merge,
-    policy::Policy,
+    policy::{MAX_ERRORS, Policy},
     rules::{Action, FieldError, Match, Rule, Transport},
     selector::Labels,
 };
@@ -66,8 +66,8 @@ impl Findings {
 pub fn review(firewall: &Firewall, surroundings: &Surroundings) -> Findings {
     let policy = Policy::read(firewall);
     let mut findings = Findings { errors: policy.errors.clone(), ..Findings::default() };
-    findings.errors.extend(interface_names(firewall));
-    findings.forbidden.extend(failsafe_ports(firewall));
+    findings.errors.extend(interface_names(firewall).take(MAX_ERRORS));
+    findings.forbidden.extend(failsafe_ports(firewall).take(MAX_ERRORS));
     if !policy.is_valid() {
         return findings;
     }

@@ -133,6 +133,25 @@ fn a_catch_all_deny_names_what_it_leaves_blocked() {
 }
 
 #[test]
+fn a_deny_that_lets_replies_pass_cuts_nobody_off_and_shadows_no_plain_deny() {
+    let guarded = firewall("guarded", &["0.0.0.0/0 ::/0: 10 Deny"]).allowing_replies();
+    assert_eq!(warnings("replies,", &guarded, &among(&[])), NONE);
+    assert!(warnings("failsafe", &guarded, &among(&[]))[0].contains("TCP 10250"));
+    let with_a_way_in =
+        firewall("way-in", &["0.0.0.0/0 ::/0: 10 Deny", "10.0.0.0/8: 1 Allow"]).allowing_replies();
+    assert_eq!(warnings("TCP 10250", &with_a_way_in, &among(&[])), NONE);
+    let later = firewall("later", &["0.0.0.0/0 ::/0: 20 Deny TCP 40000"]);
+    assert_eq!(warnings("replies,", &later, &among(&[&guarded])).len(), 1);
+    assert_eq!(warnings("shadowed", &later, &among(&[&guarded])), NONE);
+    assert_eq!(warnings("shadowed", &later.allowing_replies(), &among(&[&guarded])).len(), 1);
+    let rival = firewall("rival", &["0.0.0.0/0: 10 Deny"]);
+    assert!(
+        refusals(&rival, &among(&[&guarded]))[0]
+            .contains("conflicts with order 10 (Deny all except replies)")
+    );
+}
+
+#[test]
 fn dropping_the_api_servers_replies_is_flagged() {
     let at = |address: &str| Surroundings { api_servers: vec![address.parse().unwrap()], ..among(&[]) };
     let flagged =

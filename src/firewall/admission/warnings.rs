@@ -160,15 +160,15 @@ impl<'a> Preview<'a> {
         }
         for source in sources {
             let Some((cidr, rules)) = self.lookup(source) else { continue };
-            for (path, rule, earlier) in
-                self.own(cidr, rules).filter(|(_, rule, _)| rule.action == Action::Deny)
-            {
-                if intersect(rule.matcher, REPLIES).is_some_and(|replies| gets_past(replies, earlier)) {
+            for (path, rule, earlier) in self.own(cidr, rules).filter(|(_, rule, _)| denies_replies(rule)) {
+                if intersect(rule.matcher, REPLIES)
+                    .is_some_and(|replies| gets_past(replies, &for_replies(earlier)))
+                {
                     let from =
                         if known.is_empty() { "its address".to_owned() } else { source.addr().to_string() };
                     let reason = format!(
-                        "would drop the API server's replies and can cut nodes off for good, as the firewall is \
-                         stateless; first allow {REPLIES} from {from}"
+                        "would drop the API server's replies, which cuts nodes off until their agents roll it back; \
+                         set spec.allowReplies, or first allow {REPLIES} from {from}"
                     );
                     found.add(Kind::Replies, path, reason);
                 }
@@ -188,6 +188,8 @@ impl<'a> Preview<'a> {
                         Match::Ports(transport, PortRange { first: port, last: port })
                     })
                     .filter(|failsafe| gets_past(*failsafe, earlier))
+                    // Denying by default is the point of such a policy, as long as the cluster has a way in.
+                    .filter(|failsafe| !(rule.allow_replies && self.is_open_to_some(*failsafe)))
                     .map(|failsafe| failsafe.to_string())
                     .collect();
                 if has_ipv6 && NEIGHBOUR_DISCOVERY.iter().any(|message| gets_past(*message, earlier)) {
@@ -202,6 +204,13 @@ impl<'a> Preview<'a> {
                 }
             }
         }
+    }
+
+    fn is_open_to_some(&self, port: Match) -> bool {
+        self.groups.iter().any(|(_, rules)| {
+            let first = rules.iter().find(|rule| intersect(rule.matcher, port).is_some());
+            first.is_none_or(|rule| rule.action == Action::Allow)
+        })
     }
 
     /// Each CIDR with the next broader one, once for each pair of groups.
@@ -278,7 +287,13 @@ impl<'a> Preview<'a> {
     fn dead_rules(&self, found: &mut Found) {
         for (cidrs, rules) in &self.groups {
             for (path, rule, earlier) in self.own(cidrs[0], rules) {
-                if gets_past(rule.matcher, earlier) {
+                // Behind a Deny that lets replies pass, a rule matters only if some Deny applies to them.
+                let decides_replies = || {
+                    !rule.allow_replies
+                        && gets_past(rule.matcher, &for_replies(earlier))
+                        && rules[earlier.len()..].iter().any(|rule| denies_replies(rule))
+                };
+                if gets_past(rule.matcher, earlier) || decides_replies() {
                     continue;
                 }
                 let overlaps = |other: &&&Rule| intersect(other.matcher, rule.matcher).is_some();
@@ -306,6 +321,15 @@ impl<'a> Preview<'a> {
             }
         }
     }
+}
+
+fn denies_replies(rule: &Rule) -> bool {
+    rule.action == Action::Deny && !rule.allow_replies
+}
+
+/// Those of the rules that a reply has to get past.
+fn for_replies<'a>(rules: &[&'a Rule]) -> Vec<&'a Rule> {
+    rules.iter().copied().filter(|rule| !rule.allow_replies).collect()
 }
 
 /// Whether the address family of `source` has such packets.

@@ -56,7 +56,7 @@ fn render(snapshot: &Snapshot, unprinted: u64) -> String {
             let labels = vec![
                 ("policy", rule.policy.as_deref().unwrap_or_default().into()),
                 ("order", rule.order.to_string()),
-                ("match", rule.matcher.to_string()),
+                ("match", rule.packets()),
                 ("action", rule.action.to_string()),
                 ("mode", if rule.audit { "audit" } else { "enforce" }.into()),
             ];
@@ -74,6 +74,11 @@ fn render(snapshot: &Snapshot, unprinted: u64) -> String {
         "audited_packets",
         "Packets that an audited policy would have dropped.",
         plain(totals.audited.packets),
+    );
+    text.counter(
+        "reply_packets",
+        "Packets that passed a Deny rule because they were replies.",
+        plain(totals.replies.packets),
     );
     text.counter(
         "malformed_packets",
@@ -96,17 +101,19 @@ fn render(snapshot: &Snapshot, unprinted: u64) -> String {
 
     let interfaces =
         snapshot.interfaces.iter().map(|(it, _)| (vec![("interface", it.name.clone())], it.enforced.into()));
-    text.family(
-        "kubecast_firewall_interface_enforced",
-        "gauge",
-        "1 if the interface's rules are in force.",
-        interfaces,
+    text.gauge("interface_enforced", "1 if the interface's rules are in force.", interfaces);
+    text.gauge("detached", "1 while the firewall is detached by hand.", plain(snapshot.detached.into()));
+    text.gauge(
+        "rolled_back",
+        "1 while earlier rules stand in for ones that cut the node off.",
+        plain(snapshot.rolled_back.into()),
     );
-    text.family(
-        "kubecast_firewall_detached",
-        "gauge",
-        "1 while the firewall is detached by hand.",
-        plain(snapshot.detached.into()),
+    let (live, limit) = snapshot.flows.map_or((0, 0), |flows| (flows.live, flows.limit));
+    text.gauge("flows", "Flows whose replies are let through.", plain(live));
+    text.gauge(
+        "flows_limit",
+        "The most flows that are remembered; 0 if no rule lets replies pass.",
+        plain(limit),
     );
     text.0
 }
@@ -118,6 +125,10 @@ struct Exposition(String);
 impl Exposition {
     fn counter(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) {
         self.family(&format!("kubecast_firewall_{name}_total"), "counter", help, series);
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) {
+        self.family(&format!("kubecast_firewall_{name}"), "gauge", help, series);
     }
 
     fn family(

@@ -2,33 +2,39 @@
 //!
 //! ```text
 //! NodeState -> reconciler -> map owner -> kernel
-//!                              ^     `--> event feed -> stdout, `kubecast firewall events`
-//!               link monitor --'
+//!                              ^     |--> event feed -> stdout, `kubecast firewall events`
+//!               link monitor --'     `--> guard -> keeper -> saved rules
 //! ```
 
 mod commands;
 mod feed;
+mod guard;
+mod keeper;
 mod metrics;
 mod monitor;
 mod owner;
+mod probe;
 mod reconciler;
+mod saved;
 
 use std::{path::PathBuf, sync::Arc};
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 pub use commands::Command;
 use kubecast_actors::{Cache, Controller, Handle, Key, Manager, Trigger};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
 use self::{
     feed::{EventFormat, Feed},
     monitor::LinkMonitor,
     owner::MapOwner,
+    probe::Probe,
     reconciler::Enforcer,
+    saved::SavedRules,
 };
 use super::{
     api::{HookChoice, NodeState},
-    datapath::{Pins, Settings},
+    datapath::{Datapath, Pins, Settings},
 };
 
 /// The flags of `kubecast agent`.
@@ -42,6 +48,30 @@ pub struct Options {
 
     #[command(flatten)]
     pin_dir: PinDir,
+
+    #[command(flatten)]
+    state_dir: StateDir,
+
+    /// Roll back rules that cut this node off from the API server
+    #[arg(
+        long,
+        env = "KUBECAST_LOCKOUT_GUARD",
+        value_name = "BOOL",
+        default_value_t = true,
+        action = clap::ArgAction::Set,
+        value_parser = BoolishValueParser::new(),
+    )]
+    lockout_guard: bool,
+
+    /// The most flows to remember for policies with allowReplies
+    #[arg(
+        long,
+        env = "KUBECAST_MAX_FLOWS",
+        value_name = "N",
+        default_value_t = 1 << 17,
+        value_parser = clap::value_parser!(u32).range(1 << 10..=1 << 24),
+    )]
+    max_flows: u32,
 
     /// Where to attach; auto tries native XDP, then TCX, then generic XDP
     #[arg(long, env = "KUBECAST_HOOK", value_enum, ignore_case = true, default_value_t)]
@@ -74,13 +104,26 @@ impl PinDir {
     }
 }
 
-/// Adds the agent for the NodeState in `namespace`.
-pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow::Result<Manager> {
-    Ok(assemble(manager, options, namespace).0)
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+struct StateDir {
+    /// The folder on the host in which the last confirmed rules survive a reboot
+    #[arg(long, env = "KUBECAST_STATE_DIR", value_name = "DIR", default_value = "/var/lib/kubecast")]
+    state_dir: PathBuf,
 }
 
-/// Like [`register`], and also returns the map owner, so that a test can kill it.
-pub fn assemble(manager: Manager, options: &Options, namespace: &str) -> (Manager, Handle<owner::Request>) {
+impl StateDir {
+    fn saved_rules(&self) -> SavedRules {
+        SavedRules::in_folder(&self.state_dir)
+    }
+}
+
+/// The agent for the NodeState in `namespace`, and its map owner. With no `cluster`, the environment names one.
+pub fn assemble(
+    options: &Options,
+    namespace: &str,
+    cluster: Option<kube::Config>,
+) -> (Manager, Handle<owner::Request>) {
     let (node, pins) = (options.node_name.as_str(), options.pin_dir.pins());
     let settings = Settings {
         node: node.into(),
@@ -88,20 +131,31 @@ pub fn assemble(manager: Manager, options: &Options, namespace: &str) -> (Manage
         hook: options.hook,
         filter_other_protocols: options.filter_other_protocols,
         event_rate: options.event_rate,
+        max_flows: options.max_flows,
     };
     let (links_changed, status_changed) = (Arc::new(Notify::new()), Trigger::new());
     let monitor = Handle::new("link-monitor", LinkMonitor { changed: links_changed.clone() });
     let feed = Feed::new(options.event_format);
     let events = feed.publisher.clone();
-    let owner =
-        MapOwner::new(settings, monitor.clone(), links_changed, status_changed.clone(), events.clone());
+    let owner = MapOwner {
+        datapath: Arc::new(Mutex::new(Datapath::new(settings))),
+        node: node.to_owned(),
+        saved: options.state_dir.saved_rules(),
+        probe: Probe { cluster: cluster.clone() },
+        guarded: options.lockout_guard,
+        monitor: monitor.clone(),
+        links_changed,
+        status_changed: status_changed.clone(),
+        events: events.clone(),
+    };
     let owner = Handle::new("map-owner", owner);
 
-    let controller = Controller::new("firewall-agent", Enforcer { owner: owner.clone() })
+    let controller = Controller::new("firewall-agent", Enforcer::new(owner.clone()))
         .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
         .expects([Key::namespaced(namespace, node)])
         .triggered_by(&status_changed);
-    let manager = manager
+    let manager = cluster
+        .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
         .backend(&monitor)
         .backend(&owner)

@@ -1,6 +1,7 @@
 //! The map owner: the one actor that changes the kernel.
 //!
-//! It follows interfaces by itself, so that a late one is closed even while the API server is away.
+//! It needs the API server only for new rules. It starts from those that are pinned or saved, and follows
+//! interfaces by itself.
 
 use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
 
@@ -11,10 +12,17 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
-use super::{feed::Publisher, monitor::Lookup};
+use super::{
+    feed::Publisher,
+    guard::{self, Finding, Generation, Subject},
+    keeper::Keeper,
+    monitor::Lookup,
+    probe::{Contact, Probe},
+    saved::SavedRules,
+};
 use crate::firewall::{
     api::Enforcement,
-    datapath::{Datapath, Settings, sys},
+    datapath::{Datapath, Intent, sys},
     rules::NodeRules,
 };
 
@@ -26,36 +34,52 @@ const INSPECTION: Duration = Duration::from_secs(10);
 const EVENT_BATCH: usize = 256;
 
 pub enum Request {
-    Enforce(NodeRules, Reply<Result<Enforcement>>),
+    Enforce(NodeRules, Reply<Result<Report>>),
     TearDown(Reply<Result<()>>),
+}
+
+pub struct Report {
+    pub enforcement: Enforcement,
+    /// What has gone wrong with the saved rules since the last report.
+    pub complaint: Option<String>,
 }
 
 pub struct MapOwner {
     /// Outlives each life only so that the next one waits for a blocking call that is still under way.
-    datapath: Arc<Mutex<Datapath>>,
-    monitor: Handle<Lookup>,
-    links_changed: Arc<Notify>,
-    status_changed: Trigger,
-    events: Publisher,
+    pub datapath: Arc<Mutex<Datapath>>,
+    pub node: String,
+    pub saved: SavedRules,
+    pub probe: Probe,
+    /// Whether new rules are tried for a lock-out.
+    pub guarded: bool,
+    pub monitor: Handle<Lookup>,
+    pub links_changed: Arc<Notify>,
+    pub status_changed: Trigger,
+    pub events: Publisher,
 }
 
 /// What one life of the owner knows.
-#[derive(Default)]
 struct Life {
     /// Whether there are rules to keep in force.
     enforcing: bool,
     reported: Option<Enforcement>,
     last_sync: Option<Instant>,
     ring: Option<AsyncFd<OwnedFd>>,
+    keeper: Keeper,
 }
 
 impl Backend for MapOwner {
     type Message = Request;
 
     async fn serve(&self, mut mailbox: Mailbox<Request>) -> Result<()> {
-        let mut life = Life::default();
-        self.blocking(Datapath::adopt).await?;
+        let keeper = Keeper::open(self.saved.clone(), &self.node).await;
+        let saved = keeper.saved().cloned();
+        let enforcing = self.blocking(|datapath| datapath.adopt(saved)).await?;
+        let mut life = Life { enforcing, reported: None, last_sync: None, ring: None, keeper };
         self.watch_ring(&mut life).await?;
+        if enforcing {
+            self.resync(&mut life).await;
+        }
         let mut glance = tokio::time::interval(GLANCE);
         glance.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -63,11 +87,12 @@ impl Backend for MapOwner {
                 request = mailbox.recv() => self.answer(request, &mut life).await?,
                 () = self.links_changed.notified(), if life.enforcing => self.resync(&mut life).await,
                 _ = glance.tick(), if life.enforcing => {
-                    let due = life.last_sync.is_none_or(|last| last.elapsed() >= INSPECTION);
+                    let due = life.reported.is_none() || life.last_sync.is_none_or(|last| last.elapsed() >= INSPECTION);
                     if due || self.datapath.lock().await.is_disturbed() {
                         self.resync(&mut life).await;
                     }
                 }
+                Some(intent) = life.keeper.confirmed() => life.keeper.save(intent).await,
                 Some(ready) = async { Some(life.ring.as_ref()?.readable().await) } => {
                     if self.pass_on_events().await {
                         ready?.clear_ready();
@@ -80,27 +105,22 @@ impl Backend for MapOwner {
 }
 
 impl MapOwner {
-    pub fn new(
-        settings: Settings,
-        monitor: Handle<Lookup>,
-        links_changed: Arc<Notify>,
-        status_changed: Trigger,
-        events: Publisher,
-    ) -> Self {
-        let datapath = Arc::new(Mutex::new(Datapath::new(settings)));
-        Self { datapath, monitor, links_changed, status_changed, events }
-    }
-
     async fn answer(&self, request: Request, life: &mut Life) -> Result<()> {
         match request {
             Request::Enforce(rules, reply) => {
-                self.blocking(move |datapath| datapath.want(&rules)).await?;
+                self.blocking(move |datapath| datapath.want(rules)).await?;
                 life.enforcing = true;
-                reply.send(self.sync(life).await);
+                let enforcement = self.sync(life).await;
+                reply.send(
+                    enforcement
+                        .map(|enforcement| Report { enforcement, complaint: life.keeper.complaint.take() }),
+                );
             }
             Request::TearDown(reply) => {
                 self.pass_on_events().await;
-                *life = Life::default();
+                (life.enforcing, life.reported, life.ring) = (false, None, None);
+                // The file goes first, so that a crash in between cannot bring the rules back.
+                life.keeper.forget().await;
                 let result = self.blocking(Datapath::tear_down).await?;
                 reply.send(result.map_err(|error| Error::msg(format!("{error:#}"))));
             }
@@ -119,19 +139,64 @@ impl MapOwner {
     async fn sync(&self, life: &mut Life) -> Result<Enforcement> {
         let before = life.reported.take();
         life.last_sync = Some(Instant::now());
-        let names = self.datapath.lock().await.interfaces();
-        let devices = self.monitor.call(|reply| Lookup { names, reply }).await?;
-        let enforcement = self.blocking(move |datapath| datapath.sync(&devices)).await?;
+        let mut enforcement = self.install().await?;
+        let in_force = self.datapath.lock().await.in_force().cloned();
+        match in_force {
+            Some(intent) if intent.fallback.is_some() => {
+                enforcement = self.settle(intent, &mut life.keeper).await?
+            }
+            Some(intent) => life.keeper.save_when_confirmed(intent, &self.probe),
+            // Whoever detaches may be escaping these very rules.
+            None if self.datapath.lock().await.is_detached() => life.keeper.forget().await,
+            None => {}
+        }
         self.watch_ring(life).await?;
         if before.as_ref() != Some(&enforcement) {
-            tracing::info!(
-                digest = enforcement.digest,
-                "{}",
-                enforcement.summary.as_deref().unwrap_or_default()
-            );
+            let Enforcement { digest, summary, .. } = &enforcement;
+            tracing::info!(digest, "{}", summary.as_deref().unwrap_or_default());
+            if let Some(trouble) = enforcement.trouble() {
+                tracing::warn!("{trouble}");
+            }
         }
         life.reported = Some(enforcement.clone());
         Ok(enforcement)
+    }
+
+    /// Brings the kernel to what the datapath wants.
+    async fn install(&self) -> Result<Enforcement> {
+        let names = self.datapath.lock().await.interfaces();
+        let devices = self.monitor.call(|reply| Lookup { names, reply }).await?;
+        self.blocking(move |datapath| datapath.sync(&devices)).await
+    }
+
+    /// Decides on rules that are on trial, and saves whichever the API server has answered under.
+    async fn settle(&self, intent: Intent, keeper: &mut Keeper) -> Result<Enforcement> {
+        let finding = if self.guarded { Some(self.try_out(&intent).await) } else { None };
+        let decided = match finding {
+            // With no finding the trial starts again at the next sync.
+            Some(Err(_)) => intent,
+            Some(Ok(Finding::LockOut)) => intent.rolled_back(),
+            _ => intent.kept(),
+        };
+        let wanted = decided.clone();
+        self.blocking(|datapath| datapath.intend(wanted)).await?;
+        let enforcement = self.install().await?;
+        match finding.transpose()? {
+            Some(Finding::Harmless | Finding::LockOut) => keeper.save(decided).await,
+            Some(Finding::Outage) => {
+                tracing::warn!(
+                    "the API server does not answer, and not because of the new rules, which stay"
+                );
+                keeper.save_when_confirmed(decided, &self.probe);
+            }
+            None => keeper.save_when_confirmed(decided, &self.probe),
+        }
+        Ok(enforcement)
+    }
+
+    async fn try_out(&self, intent: &Intent) -> Result<Finding> {
+        let drops = self.blocking(|datapath| datapath.drops()).await?;
+        guard::try_out(&mut Trial { owner: self, intent, drops }).await
     }
 
     /// Any sync may have made or dropped the ring.
@@ -153,5 +218,37 @@ impl MapOwner {
     ) -> Result<T> {
         let mut datapath = self.datapath.clone().lock_owned().await;
         Ok(tokio::task::spawn_blocking(move || work(&mut datapath)).await?)
+    }
+}
+
+struct Trial<'a> {
+    owner: &'a MapOwner,
+    intent: &'a Intent,
+    /// The kernel's count when the trial began.
+    drops: Option<u64>,
+}
+
+impl Subject for Trial<'_> {
+    async fn contact(&mut self) -> Contact {
+        self.owner.probe.ask().await
+    }
+
+    async fn has_dropped(&mut self) -> Result<bool> {
+        Ok(self
+            .owner
+            .blocking(|datapath| datapath.drops())
+            .await?
+            .is_none_or(|drops| Some(drops) != self.drops))
+    }
+
+    async fn install(&mut self, generation: Generation) -> Result<()> {
+        // Events are put into words with the rules in the kernel, so the first drops, which tell why, go now.
+        self.owner.pass_on_events().await;
+        let rules = match generation {
+            Generation::New => self.intent.rules.clone(),
+            Generation::Old => self.intent.fallback.clone().unwrap_or_default(),
+        };
+        self.owner.blocking(move |datapath| datapath.stand_in(&rules)).await?;
+        self.owner.install().await.map(drop)
     }
 }

@@ -3,14 +3,23 @@
 use kubecast_actors::{Cleanup, Context, Handle, Key, Next, Reconciler, Result};
 use serde::{Deserialize, Serialize};
 
-use super::owner::Request;
+use super::owner::{Report, Request};
 use crate::firewall::{
     api::{AGENT_FINALIZER, Enforcement, NodeState},
     rules::NodeRules,
 };
 
 pub struct Enforcer {
-    pub owner: Handle<Request>,
+    owner: Handle<Request>,
+    /// What the kubelet reports in its Node, too.
+    boot_id: Option<String>,
+}
+
+impl Enforcer {
+    pub fn new(owner: Handle<Request>) -> Self {
+        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+        Self { owner, boot_id: boot_id.map(|id| id.trim().to_owned()) }
+    }
 }
 
 /// The agent's part of the status. The rest is the operator's.
@@ -26,22 +35,23 @@ impl Reconciler for Enforcer {
 
     async fn reconcile(&self, state: &NodeState, cx: &mut Context) -> Result<Next> {
         let (rules, problems) = NodeRules::from_node_state(state);
-        let mut enforcement = cx.call(&self.owner, |reply| Request::Enforce(rules, reply)).await??;
+        let Report { mut enforcement, complaint } =
+            cx.call(&self.owner, |reply| Request::Enforce(rules, reply)).await??;
+        enforcement.boot_id.clone_from(&self.boot_id);
+        if let Some(complaint) = complaint {
+            cx.warn("SavedRules", complaint);
+        }
         if let Some(first) = problems.first() {
             let left_out = || format!("left out {} unusable CIDRs or rules, such as {first}", problems.len());
             enforcement.message.get_or_insert_with(left_out);
         }
 
         // Events tell of trouble even on upstream's CRD, which has no place for it in the status.
-        let open = enforcement.interfaces.iter().filter(|interface| !interface.enforced);
-        let trouble = enforcement.message.clone().or_else(|| {
-            open.map(|it| format!("{}: {}", it.name, it.message.as_deref().unwrap_or_default())).next()
-        });
+        let trouble = enforcement.trouble();
         if std::mem::replace(cx.state::<Option<String>>(), trouble.clone()) != trouble
             && let Some(trouble) = trouble
         {
-            tracing::warn!("{trouble}");
-            cx.warn("NotEnforced", trouble);
+            cx.warn(if enforcement.rolled_back.is_some() { "RolledBack" } else { "NotEnforced" }, trouble);
         }
         cx.set_status(&AgentStatus { enforcement: Some(enforcement) }).await?;
         Ok(Next::Idle)

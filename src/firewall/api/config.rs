@@ -42,6 +42,9 @@ pub struct ConfigSpec {
     /// protocol. By default they pass.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter_other_protocols: Option<bool>,
+    /// Whether agents roll back rules that cut their node off from the API server. By default they do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lockout_guard: Option<bool>,
 }
 
 /// Which hook the agents use.

@@ -55,12 +55,28 @@ pub struct Enforcement {
     /// Identifies the rules that are in the kernel. Absent when there are none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// Identifies rules that the agent took out again, because they cut the node off from the API server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rolled_back: Option<String>,
+    /// The boot that this report is about. A reboot empties the kernel.
+    #[serde(rename = "bootID", default, skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
     /// Why the kernel does not have the rules of the spec, or which of them had to be left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// Every interface that the spec names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<InterfaceStatus>,
+}
+
+impl Enforcement {
+    /// The first thing that is wrong, if anything is.
+    pub fn trouble(&self) -> Option<String> {
+        let open = self.interfaces.iter().find(|interface| !interface.enforced);
+        let of_interface =
+            |it: &InterfaceStatus| format!("{}: {}", it.name, it.message.as_deref().unwrap_or_default());
+        self.message.clone().or_else(|| open.map(of_interface))
+    }
 }
 
 /// What the kernel enforces on one interface.

@@ -38,6 +38,10 @@ pub struct FirewallSpec {
     /// Rules by source address. Only the longest CIDR that holds a packet's source is consulted.
     #[schemars(length(min = 1))]
     pub ingress: Vec<Entry>,
+    /// Lets the replies to what a node sends or forwards out of the interface, and their ICMP errors, pass this
+    /// policy's Deny rules. Needs Linux 6.6.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow_replies: Option<bool>,
 }
 
 /// Some sources and the rules for their packets.

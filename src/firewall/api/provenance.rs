@@ -1,5 +1,5 @@
 //! The NodeState annotation that carries what upstream's schema has no place for: each rule's policy, the
-//! audit rules, and how each policy fared in the merge.
+//! audit rules, which rules let replies pass, and how each policy fared in the merge.
 //!
 //! The API server caps annotations at 256 KiB, so this one holds no CIDR. It runs parallel to the entries of
 //! the spec, and grows with the number of rules only.
@@ -32,6 +32,9 @@ pub struct Provenance {
     /// The distinct audit rules, each with its policy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub audit_rules: Vec<(Option<usize>, RuleSpec)>,
+    /// Those of them that let replies pass, as ascending indexes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub audit_replies: Vec<usize>,
     /// For each interface, one item per entry of the spec.
     pub interfaces: BTreeMap<String, Vec<EntryProvenance>>,
 }
@@ -54,6 +57,9 @@ pub struct EntryProvenance {
     /// The entry's audit rules, as indexes into `audit_rules`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub audit: Vec<usize>,
+    /// The entry's rules that let replies pass, as ascending indexes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replies: Vec<usize>,
     /// Only audit policies name these CIDRs, and the entry's rules are those of the next broader CIDR.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inherited: bool,

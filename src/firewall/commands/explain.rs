@@ -34,6 +34,9 @@ pub struct Explain {
     /// The message code, for ICMP
     #[arg(long, value_name = "CODE", default_value_t = 0, requires = "icmp_type")]
     icmp_code: u8,
+    /// The packet answers something that the node sent or forwarded out of that interface
+    #[arg(long)]
+    reply: bool,
     /// Where the packet arrives [default: the only interface with rules]
     #[arg(short, long, value_name = "NAME")]
     interface: Option<String>,
@@ -83,7 +86,7 @@ struct Cited {
 impl From<&Rule> for Cited {
     fn from(rule: &Rule) -> Self {
         let policy = rule.policy.as_deref().map(str::to_owned);
-        Self { policy, order: rule.order, action: rule.action, matcher: rule.matcher.to_string() }
+        Self { policy, order: rule.order, action: rule.action, matcher: rule.packets() }
     }
 }
 
@@ -131,7 +134,7 @@ impl Explain {
         };
         let mut explanation = Explanation {
             verdict: Action::Allow,
-            packet: format!("{what} from {}", self.src),
+            packet: format!("{what} from {}{}", self.src, if self.reply { " as a reply" } else { "" }),
             interface: interface.cloned(),
             cidr: None,
             rule: None,
@@ -148,7 +151,14 @@ impl Explain {
                 .push(format!("no policy names this interface; there are rules for {}", names())),
             Some((name, here)) => {
                 let compiled = Compiled::new(&rules, filter_other_protocols)?;
-                let verdict = compiled.explain(name, self.src, traffic);
+                let unsolicited = compiled.explain(name, self.src, traffic);
+                let verdict =
+                    if self.reply { compiled.explain_reply(name, self.src, traffic) } else { unsolicited };
+                let sparing = unsolicited.would_drop.or(unsolicited.rule).filter(|rule| rule.allow_replies);
+                explanation.notes.extend(sparing.map(Cited::from).map(|rule| match self.reply {
+                    true => format!("if it were no reply, {rule} would apply"),
+                    false => "that rule lets replies pass; for the verdict on one, add --reply".to_owned(),
+                }));
                 explanation.verdict = verdict.rule.map_or(Action::Allow, |rule| rule.action);
                 explanation.rule = verdict.rule.map(Cited::from);
                 explanation.would_drop = verdict.would_drop.map(Cited::from);
@@ -157,7 +167,7 @@ impl Explain {
                         .reasons
                         .push("such protocols pass unless the Config sets filterOtherProtocols".to_owned());
                 } else {
-                    explanation.reason_about(here, self.src, traffic);
+                    explanation.reason_about(here, self.src, traffic, self.reply);
                 }
             }
         }
@@ -167,7 +177,7 @@ impl Explain {
 
 impl Explanation {
     /// Puts the lookup into words. The verdict is not from here, but from the kernel's own code.
-    fn reason_about(&mut self, rules: &InterfaceRules, source: IpAddr, traffic: Traffic) {
+    fn reason_about(&mut self, rules: &InterfaceRules, source: IpAddr, traffic: Traffic, is_reply: bool) {
         let sources: HashMap<_, _> = rules.sources().filter(|(_, rules)| !rules.inherited).collect();
         let mut holders =
             enclosing(source.into()).filter_map(|cidr| Some((cidr, &sources.get(&cidr)?.enforced)));
@@ -191,7 +201,8 @@ impl Explanation {
         }
         let has_own_default = sources.keys().any(|cidr| cidr.prefix_len() == 0 && cidr.contains(&source));
         for (broader, rules) in holders.filter(|(broader, _)| broader.contains(&source) || !has_own_default) {
-            let first = rules.iter().find(|rule| matches(rule, source, traffic));
+            let first =
+                rules.iter().find(|rule| matches(rule, source, traffic) && !(is_reply && rule.allow_replies));
             if let Some(rule) = first.filter(|rule| rule.action == Action::Deny).map(Cited::from) {
                 self.reasons.push(format!("{broader} has {rule}, but a broader CIDR is never consulted"));
             }

@@ -54,6 +54,8 @@ pub struct Compiled {
 pub struct Bound {
     pub ifindex: u32,
     pub interface: String,
+    /// The index of that interface, which differs for a bond's member.
+    pub interface_index: u32,
     pub framing: Framing,
 }
 
@@ -83,15 +85,21 @@ impl Compiled {
         Ok(Self { bytes: compiler.bytes, interfaces, numbers })
     }
 
+    /// Whether an interface has a rule that lets replies pass.
+    pub fn needs_flows(&self, interface: &str) -> bool {
+        self.interfaces.get(interface).is_some_and(|binding| binding.flows != 0)
+    }
+
     /// Completes the table for these devices, with at most `event_rate` drop events a second.
     pub fn bind(&self, devices: &[Bound], event_rate: u32) -> Result<Vec<u8>, TableFull> {
         let mut bytes = self.bytes.clone();
         let (header, _) = Header::mut_from_prefix(&mut bytes).expect("a table starts with its header");
-        for &Bound { ifindex, ref interface, framing } in devices {
+        for &Bound { ifindex, ref interface, interface_index, framing } in devices {
             let Some(&binding) = self.interfaces.get(interface) else { continue };
             let usable = |slot: &usize| [0, ifindex].contains(&{ header.bindings[*slot].ifindex });
             let slot = table::slots(ifindex).find(usable).ok_or(TableFull::Devices)?;
-            header.bindings[slot] = Binding { ifindex, framing: framing as u32, ..binding };
+            let flows = if binding.flows == 0 { 0 } else { interface_index };
+            header.bindings[slot] = Binding { ifindex, framing: framing as u32, flows, ..binding };
         }
         header.event_interval =
             1_000_000_000u32.checked_div(event_rate).map_or(0, |interval| interval.max(1));
@@ -135,7 +143,8 @@ impl Compiler<'_> {
         let enforced = defects(sets().flat_map(|set| &set.enforced));
         let audited = defects(sets().flat_map(|set| &set.audit));
         let binding = Binding {
-            unknown: self.pair(&enforced, &audited)?,
+            unknown: self.pair(&enforced, &audited, 0)?,
+            flows: rules.allows_replies().into(),
             ipv4: ipv4.append_narrow(&mut self.bytes)?,
             ipv6: ipv6.append_wide(&mut self.bytes)?,
             ..Binding::default()
@@ -144,10 +153,11 @@ impl Compiler<'_> {
     }
 
     fn rule_set(&mut self, set: &RuleSet) -> Result<u32, TableFull> {
+        let replies = if set.allows_replies() { self.rule_set(&set.for_replies())? } else { 0 };
         let enforced = self.outcomes(&set.enforced.iter().collect::<Vec<_>>());
         let denials: Vec<_> = set.audit.iter().filter(|rule| rule.action == Action::Deny).collect();
         if denials.is_empty() {
-            return self.append(&enforced, 0);
+            return self.append(&enforced, 0, replies);
         }
         let mut audited: Vec<_> = denials.into_iter().map(|rule| self.numbers[rule]).collect();
         audited.sort_unstable();
@@ -157,18 +167,18 @@ impl Compiler<'_> {
                 _ => outcome,
             }
         });
-        self.pair(&enforced, &trial)
+        self.pair(&enforced, &trial, replies)
     }
 
     /// Appends the rule sets for one source, and returns the offset of the enforced one.
-    fn pair(&mut self, enforced: &Canvas, audited: &Canvas) -> Result<u32, TableFull> {
-        let audited = self.append(audited, 0)?;
-        self.append(enforced, audited)
+    fn pair(&mut self, enforced: &Canvas, audited: &Canvas, replies: u32) -> Result<u32, TableFull> {
+        let audited = self.append(audited, 0, 0)?;
+        self.append(enforced, audited, replies)
     }
 
     /// Appends a rule set and returns its offset, or zero if it would say nothing.
-    fn append(&mut self, outcomes: &Canvas, audited: u32) -> Result<u32, TableFull> {
-        let mut set = table::RuleSet { audited, ..Default::default() };
+    fn append(&mut self, outcomes: &Canvas, audited: u32, replies: u32) -> Result<u32, TableFull> {
+        let mut set = table::RuleSet { audited, replies, ..Default::default() };
         for (class, ranges) in set.services.iter_mut().enumerate() {
             *ranges = match self.services.entry(outcomes.crop(Service::keys_of(class))) {
                 Entry::Occupied(stored) => *stored.get(),
@@ -196,7 +206,12 @@ impl Compiler<'_> {
         for rule in rules.iter().rev() {
             let number = self.numbers[rule];
             let allows = rule.action == Action::Allow;
-            let outcome = if allows { Outcome::allow(number) } else { Outcome::deny(number) }.0.get();
+            let outcome = match rule.action {
+                Action::Allow => Outcome::allow(number),
+                Action::Deny if rule.allow_replies => Outcome::deny_all_but_replies(number),
+                Action::Deny => Outcome::deny(number),
+            };
+            let outcome = outcome.0.get();
             if let Some((transport, ports)) = named(rule.matcher) {
                 canvas.paint(services(transport, ports), outcome);
                 // A later fragment has no ports, so it passes if its first one might have. That one is
@@ -210,7 +225,10 @@ impl Compiler<'_> {
             for transport in Transport::ALL {
                 if transport != Transport::Other || self.filter_other_protocols {
                     canvas.paint(services(transport, 0..=u16::MAX), outcome);
-                    canvas.paint(later_fragments(transport), outcome);
+                    // The first fragment might have been a reply.
+                    if !rule.allow_replies {
+                        canvas.paint(later_fragments(transport), outcome);
+                    }
                 }
             }
         }
@@ -277,6 +295,7 @@ mod tests {
                 action: Action::Deny,
                 policy: Some(group.to_string().into()),
                 audit: false,
+                allow_replies: false,
             };
             let rules = RuleSet { enforced: (1..=ports).map(rule).collect(), ..RuleSet::default() };
             SourceGroup { cidrs: (group..count).step_by(groups).map(host).collect(), rules }

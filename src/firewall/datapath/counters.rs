@@ -36,6 +36,7 @@ pub fn totals(pins: &Pins) -> Result<Totals> {
         allowed: sum(cpus().map(|cpu| cpu.allowed)),
         denied: sum(cpus().map(|cpu| cpu.denied)),
         audited: sum(cpus().map(|cpu| cpu.audited)),
+        replies: sum(cpus().map(|cpu| cpu.replies)),
         defective: std::array::from_fn(|defect| sum(cpus().map(|cpu| cpu.defective[defect]))),
         events_limited: cpus().map(|cpu| cpu.events_limited).sum(),
         events_overflowed: cpus().map(|cpu| cpu.events_overflowed).sum(),

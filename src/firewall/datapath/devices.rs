@@ -39,7 +39,7 @@ impl Device {
                 .then_some("a bond whose member has rules of its own"),
         };
         match (choice, needs_tcx) {
-            (HookChoice::Auto, None) => Ok(Attachment::ALL.into()),
+            (HookChoice::Auto, None) => Ok(Attachment::INGRESS.into()),
             (HookChoice::Xdp, None) => Ok(vec![Attachment::Xdp, Attachment::XdpGeneric]),
             (HookChoice::Xdp, Some(what)) => Err(format!("{what} needs TCX, but the hook is set to XDP")),
             (HookChoice::Auto | HookChoice::Tcx, _) => Ok(vec![Attachment::Tcx]),
@@ -54,7 +54,12 @@ pub(super) fn bindings(devices: &[Device]) -> Vec<Bound> {
     members
         .chain(devices.iter().map(|device| (device.ifindex, device)))
         .filter_map(|(ifindex, device)| match device.medium {
-            Medium::Supported(framing) => Some(Bound { ifindex, interface: device.name.clone(), framing }),
+            Medium::Supported(framing) => Some(Bound {
+                ifindex,
+                interface: device.name.clone(),
+                interface_index: device.ifindex,
+                framing,
+            }),
             _ => None,
         })
         .collect()
@@ -83,7 +88,7 @@ mod tests {
     fn a_bond_is_bound_under_its_own_index_and_its_members() {
         let devices = [device("bond0", 9, &[2, 3])];
         assert_eq!(bound(&devices), ["2 bond0", "3 bond0", "9 bond0"]);
-        assert_eq!(devices[0].attachments(HookChoice::Auto, &devices).unwrap(), Attachment::ALL);
+        assert_eq!(devices[0].attachments(HookChoice::Auto, &devices).unwrap(), Attachment::INGRESS);
     }
 
     #[test]

@@ -37,8 +37,17 @@ impl Verdict<'_> {
 }
 
 impl Compiled {
-    /// The verdict on a whole, well-formed packet that arrives on an interface.
+    /// The verdict on a whole, well-formed packet that arrives on an interface, and answers nothing.
     pub fn explain(&self, interface: &str, source: IpAddr, traffic: Traffic) -> Verdict<'_> {
+        self.verdict(interface, source, traffic, false)
+    }
+
+    /// The same for a packet that answers a recorded flow.
+    pub fn explain_reply(&self, interface: &str, source: IpAddr, traffic: Traffic) -> Verdict<'_> {
+        self.verdict(interface, source, traffic, true)
+    }
+
+    fn verdict(&self, interface: &str, source: IpAddr, traffic: Traffic, is_reply: bool) -> Verdict<'_> {
         let Some(binding) = self.interfaces.get(interface) else {
             return Verdict::default();
         };
@@ -48,7 +57,10 @@ impl Compiled {
             Traffic::Icmp { kind, code } => Service::new(icmp, u16::from_be_bytes([kind, code])),
             Traffic::Other => Service::new(Transport::Other, 0),
         };
-        let judgement = Table(&self.bytes).judge(binding, source.into(), service);
+        let mut judgement = Table(&self.bytes).judge(binding, source.into(), service);
+        if is_reply && judgement.spares_replies() {
+            judgement = Table(&self.bytes).judge_reply(binding, source.into(), service);
+        }
         let rule = |outcome: Option<Outcome>| match outcome?.cause() {
             Cause::Rule(number) => self.numbers.get(number),
             Cause::Defect(_) => None,
@@ -67,7 +79,14 @@ mod tests {
         let group = |cidr: &str, order, matcher| SourceGroup {
             cidrs: vec![cidr.parse().unwrap()],
             rules: RuleSet {
-                enforced: vec![Rule { order, matcher, action: Action::Deny, policy: None, audit: false }],
+                enforced: vec![Rule {
+                    order,
+                    matcher,
+                    action: Action::Deny,
+                    policy: None,
+                    audit: false,
+                    allow_replies: false,
+                }],
                 ..RuleSet::default()
             },
         };

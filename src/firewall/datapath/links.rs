@@ -26,13 +26,17 @@ pub enum Attachment {
     Tcx,
     /// XDP as the kernel emulates it for any driver, which is slower than TCX.
     XdpGeneric,
+    /// TCX on the way out, where flows are recorded and nothing is filtered.
+    Egress,
 }
 
 impl Attachment {
-    pub const ALL: [Self; 3] = [Self::Xdp, Self::Tcx, Self::XdpGeneric];
+    /// The ways to filter, best first.
+    pub const INGRESS: [Self; 3] = [Self::Xdp, Self::Tcx, Self::XdpGeneric];
+    const ALL: [Self; 4] = [Self::Xdp, Self::Tcx, Self::XdpGeneric, Self::Egress];
 
     pub fn hook(self) -> Hook {
-        if self == Self::Tcx { Hook::Tcx } else { Hook::Xdp }
+        if matches!(self, Self::Tcx | Self::Egress) { Hook::Tcx } else { Hook::Xdp }
     }
 
     fn type_and_flags(self) -> (u32, u32) {
@@ -40,6 +44,7 @@ impl Attachment {
             Self::Xdp => (sys::BPF_XDP, sys::XDP_FLAGS_DRV_MODE),
             Self::Tcx => (sys::BPF_TCX_INGRESS, sys::BPF_F_BEFORE),
             Self::XdpGeneric => (sys::BPF_XDP, sys::XDP_FLAGS_SKB_MODE),
+            Self::Egress => (sys::BPF_TCX_EGRESS, sys::BPF_F_BEFORE),
         }
     }
 
@@ -53,8 +58,19 @@ impl Attachment {
                 anyhow!("another program has the hook")
             }
             (Self::Xdp, Some(libc::EOPNOTSUPP)) => anyhow!("the driver does not support it"),
-            (Self::Tcx, Some(libc::EINVAL)) => anyhow!("the kernel lacks it; it came with Linux 6.6"),
+            (Self::Tcx | Self::Egress, Some(libc::EINVAL)) => {
+                anyhow!("the kernel lacks it; it came with Linux 6.6")
+            }
             _ => error.into(),
+        }
+    }
+}
+
+impl From<Hook> for Attachment {
+    fn from(hook: Hook) -> Self {
+        match hook {
+            Hook::Xdp => Self::Xdp,
+            Hook::Tcx => Self::Tcx,
         }
     }
 }
@@ -65,6 +81,7 @@ impl fmt::Display for Attachment {
             Self::Xdp => "xdp",
             Self::Tcx => "tcx",
             Self::XdpGeneric => "xdp-generic",
+            Self::Egress => "egress",
         })
     }
 }
@@ -97,7 +114,8 @@ impl Link {
     fn guards(&self, device: &Device) -> Option<Attachment> {
         self.attachment.filter(|_| self.ifindex == device.ifindex).filter(|way| match way.hook() {
             Hook::Xdp => device.xdp_programs.contains(&self.program),
-            Hook::Tcx => sys::tcx_chain(self.ifindex).is_ok_and(|chain| chain.first() == Some(&self.program)),
+            Hook::Tcx => sys::tcx_chain(self.ifindex, way.type_and_flags().0)
+                .is_ok_and(|chain| chain.first() == Some(&self.program)),
         })
     }
 
@@ -107,10 +125,18 @@ impl Link {
     }
 }
 
+pub fn kernel_has_tcx() -> bool {
+    const LOOPBACK: u32 = 1;
+    !sys::tcx_chain(LOOPBACK, sys::BPF_TCX_EGRESS)
+        .is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+}
+
+/// Removes every link, and says how many of them filtered.
 pub fn detach_all(pins: &Pins) -> Result<usize> {
     let links = Link::all(pins)?;
     links.iter().try_for_each(Link::detach)?;
-    pins::unpin_all_but(&pins.links(), &[]).map(|()| links.len())
+    pins::unpin_all_but(&pins.links(), &[])?;
+    Ok(links.iter().filter(|link| link.attachment != Some(Attachment::Egress)).count())
 }
 
 /// A device's link, once it runs this version's program.
@@ -138,11 +164,15 @@ impl<'a> Relinking<'a> {
         if let Some(attachment) = self.adopt(device, ways)? {
             return Ok(Attached { attachment, refusals: None });
         }
+        let (tcx, any_way) = match ways {
+            [Attachment::Egress] => (Attachment::Egress, ways),
+            _ => (Attachment::Tcx, &Attachment::INGRESS[..]),
+        };
         // A link that has lost its lead is renewed as it was, since a move to XDP can reset the NIC.
-        let is_tcx = |link: &Link| link.ifindex == device.ifindex && link.attachment == Some(Attachment::Tcx);
+        let is_tcx = |link: &Link| link.ifindex == device.ifindex && link.attachment == Some(tcx);
         let mut ways = ways.to_vec();
         if self.unclaimed.iter().any(is_tcx) {
-            ways.sort_by_key(|way| *way != Attachment::Tcx);
+            ways.sort_by_key(|way| *way != tcx);
         }
         let mut refusals = Vec::new();
         for way in ways {
@@ -152,11 +182,11 @@ impl<'a> Relinking<'a> {
             }
         }
         // The wrong hook, or second place in a chain, is better than none.
-        if let Some(attachment) = self.adopt(device, &Attachment::ALL)? {
+        if let Some(attachment) = self.adopt(device, any_way)? {
             return Ok(Attached { attachment, refusals: Some(refusals) });
         }
         if self.unclaimed.extract_if(.., |link| is_tcx(link)).count() > 0 {
-            self.kept.push(Attachment::Tcx.pin(self.pins, device.ifindex));
+            self.kept.push(tcx.pin(self.pins, device.ifindex));
         }
         Err(anyhow!("cannot attach ({})", refusals.join("; ")))
     }
@@ -171,7 +201,7 @@ impl<'a> Relinking<'a> {
         let link = self.unclaimed.swap_remove(index);
         self.kept.push(way.pin(self.pins, device.ifindex));
         let mut update = || -> Result<()> {
-            let program = self.programs.get(way.hook())?;
+            let program = self.programs.get(way)?;
             if sys::program_id(program)? != link.program {
                 sys::update_link(link.fd.as_fd(), program)?;
             }
@@ -184,15 +214,10 @@ impl<'a> Relinking<'a> {
     fn create(&mut self, device: &Device, way: Attachment) -> Result<()> {
         let (attach_type, flags) = way.type_and_flags();
         let create = |program| sys::create_link(program, device.ifindex, attach_type, flags);
-        let link = match create(self.programs.get(way.hook())?) {
+        let link = match create(self.programs.get(way)?) {
             // Our program is further down this chain, where it can be only once. A copy takes the lead.
-            Err(error) if way == Attachment::Tcx && error.raw_os_error() == Some(libc::EEXIST) => {
-                sys::create_link(
-                    Programs::new(self.pins)?.get(Hook::Tcx)?,
-                    device.ifindex,
-                    attach_type,
-                    flags,
-                )
+            Err(error) if way.hook() == Hook::Tcx && error.raw_os_error() == Some(libc::EEXIST) => {
+                sys::create_link(Programs::new(self.pins)?.get(way)?, device.ifindex, attach_type, flags)
             }
             created => created,
         };

@@ -4,10 +4,14 @@
 //! reads it. All of it is synchronous and knows nothing of actors or the API server.
 
 mod compile;
+mod connections;
 mod counters;
 mod devices;
 mod events;
 mod explain;
+mod flows;
+mod intent;
+mod json;
 mod links;
 mod manifest;
 mod node;
@@ -22,8 +26,9 @@ pub use compile::{Bound, Compiled, TableFull, check_fit};
 pub use devices::{Device, Medium};
 pub use events::{DropEvent, Fate, TransportHeader};
 pub use explain::{Traffic, Verdict};
+pub use intent::Intent;
 pub use links::Attachment;
 pub use node::{Datapath, Settings};
 pub use pins::Pins;
 pub use programs::Programs;
-pub use snapshot::Snapshot;
+pub use snapshot::{FlowCount, Snapshot};

@@ -6,16 +6,19 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, RingBuf};
-use kubecast_ebpf::{FromBytes, report::Event};
+use kubecast_ebpf::{FromBytes, report::Event, table::Table};
 
 use super::{
     compile::{Bound, Compiled},
-    counters::RuleCounters,
+    counters::{self, RuleCounters},
     devices::{self, Device},
     events::DropEvent,
-    links::{Attached, Relinking},
+    flows::Flows,
+    intent::Intent,
+    json,
+    links::{self, Attached, Attachment, Link, Relinking},
     manifest::Manifest,
     numbers::RuleNumbers,
     pins::{Pinned, Pins},
@@ -28,6 +31,8 @@ use crate::firewall::{
 };
 
 const DETACHED: &str = "detached by `kubecast firewall detach`; `kubecast firewall detach --undo` ends that";
+const ROLLED_BACK: &str = "the new rules cut the node off from the API server, so it keeps the earlier ones; \
+                           set allowReplies, or allow the API server's replies";
 
 /// How a node enforces whatever rules it gets.
 #[derive(Clone, Debug)]
@@ -38,10 +43,12 @@ pub struct Settings {
     pub filter_other_protocols: bool,
     /// The most drop events a second.
     pub event_rate: u32,
+    pub max_flows: u32,
 }
 
 /// Rules that are ready to install.
 struct Wanted {
+    rules: Arc<NodeRules>,
     digest: String,
     compiled: Compiled,
     /// The number of CIDRs of each interface.
@@ -51,6 +58,9 @@ struct Wanted {
 /// The firewall in this node's kernel. All its methods may block. Dropping it leaves the rules in force.
 pub struct Datapath {
     settings: Settings,
+    intent: Option<Intent>,
+    intent_is_pinned: bool,
+    /// The intent's rules, or for a moment others that stand in for them.
     wanted: Option<Wanted>,
     /// Why the latest rules did not become the wanted ones.
     refusal: Option<String>,
@@ -70,6 +80,8 @@ impl Datapath {
     pub fn new(settings: Settings) -> Self {
         Self {
             settings,
+            intent: None,
+            intent_is_pinned: false,
             wanted: None,
             refusal: None,
             programs: None,
@@ -82,39 +94,82 @@ impl Datapath {
         }
     }
 
-    /// Starts afresh from whatever is pinned, and changes none of it.
-    pub fn adopt(&mut self) {
+    /// Starts afresh from whatever is pinned, or from `saved` if nothing is, and changes nothing yet. Says
+    /// whether that gave it rules.
+    pub fn adopt(&mut self, saved: Option<Intent>) -> bool {
         *self = Self::new(self.settings.clone());
         let pins = &self.settings.pins;
-        match Manifest::read(pins) {
-            Ok(manifest) => self.manifest = manifest,
+        match json::read(pins, Pinned::Manifest) {
+            Ok(manifest) => self.manifest = manifest.unwrap_or_default(),
             Err(error) => tracing::warn!("the counters of rules start again from zero: {error:#}"),
         }
         self.ring = pins.open(Pinned::Events).ok();
         self.detached = pins.is_detached();
+        let pinned = json::read(pins, Pinned::Intent).unwrap_or_else(|error| {
+            tracing::warn!("the kernel stays as it is until the NodeState has been read: {error:#}");
+            None
+        });
+        // Links whose rules are unknown may still be newer than the saved ones.
+        let is_open = Link::all(pins).is_ok_and(|links| links.is_empty());
+        if let Some(intent) = pinned.or(saved.filter(|_| is_open)) {
+            self.intend(intent);
+        }
+        self.intent.is_some()
     }
 
-    /// Compiles rules for [`Self::sync`]. Rules that are refused leave the earlier ones wanted.
-    pub fn want(&mut self, rules: &NodeRules) {
-        let digest = rules.digest();
-        self.refusal = None;
-        if self.wanted.as_ref().is_some_and(|wanted| wanted.digest == digest) {
-            return;
+    /// Takes on a NodeState's rules for [`Self::sync`], on trial if they are new.
+    pub fn want(&mut self, rules: NodeRules) {
+        self.intend(Intent::after(self.intent.as_ref(), Arc::new(rules)));
+    }
+
+    /// Rules that are refused leave the earlier intent as it was.
+    pub fn intend(&mut self, intent: Intent) {
+        if self.stand_in(&intent.rules) && self.intent.as_ref() != Some(&intent) {
+            (self.intent, self.intent_is_pinned) = (Some(intent), false);
         }
-        let compile = || -> Result<Compiled> {
-            rules.check_limits()?;
-            Ok(Compiled::after(&self.manifest.rules, rules, self.settings.filter_other_protocols)?)
-        };
-        match compile() {
-            Ok(compiled) => {
-                let cidrs =
-                    rules.interfaces.iter().map(|(name, rules)| (name.clone(), rules.cidr_count() as u32));
-                self.wanted = Some(Wanted { digest, compiled, cidrs: cidrs.collect() });
-            }
+    }
+
+    /// Has [`Self::sync`] install rules that the next agent would not. Says whether they were accepted.
+    pub fn stand_in(&mut self, rules: &Arc<NodeRules>) -> bool {
+        self.refusal = None;
+        if self.wanted.as_ref().is_some_and(|wanted| wanted.rules == *rules) {
+            return true;
+        }
+        match self.compile(rules) {
+            Ok(wanted) => self.wanted = Some(wanted),
             Err(error) => {
                 self.refusal = Some(format!("the rules were refused, and the earlier ones stay: {error}"))
             }
         }
+        self.refusal.is_none()
+    }
+
+    fn compile(&self, rules: &Arc<NodeRules>) -> Result<Wanted> {
+        rules.check_limits()?;
+        ensure!(
+            !rules.interfaces.values().any(|rules| rules.allows_replies()) || links::kernel_has_tcx(),
+            "allowReplies needs TCX, which came with Linux 6.6"
+        );
+        let compiled = Compiled::after(&self.manifest.rules, rules, self.settings.filter_other_protocols)?;
+        let cidrs = rules.interfaces.iter().map(|(name, rules)| (name.clone(), rules.cidr_count() as u32));
+        Ok(Wanted { rules: rules.clone(), digest: rules.digest(), compiled, cidrs: cidrs.collect() })
+    }
+
+    /// The intent, if its rules are the ones in the kernel.
+    pub fn in_force(&self) -> Option<&Intent> {
+        let (wanted, (installed, _)) = (self.wanted.as_ref()?, self.installed.as_ref()?);
+        self.intent.as_ref().filter(|intent| wanted.digest == *installed && wanted.rules == intent.rules)
+    }
+
+    /// Whether the last sync found the firewall detached by hand.
+    pub fn is_detached(&self) -> bool {
+        self.detached
+    }
+
+    /// How many packets the kernel has dropped, if that can be read.
+    pub fn drops(&self) -> Option<u64> {
+        let totals = counters::totals(&self.settings.pins).ok()?;
+        Some(totals.defective.iter().chain([&totals.denied]).map(|counter| counter.packets).sum())
     }
 
     /// The names of the devices that [`Self::sync`] needs to be told about.
@@ -131,18 +186,22 @@ impl Datapath {
     /// Installs the wanted rules on those of their interfaces that exist, and says what is enforced.
     pub fn sync(&mut self, devices: &[Device]) -> Enforcement {
         let outcome = self.try_sync(devices);
-        let message = outcome.as_ref().err().map(|error| format!("{error:#}")).or(self.refusal.clone());
+        let mut message = outcome.as_ref().err().map(|error| format!("{error:#}")).or(self.refusal.clone());
         let interfaces = match outcome {
             Ok(true) => self.manifest.interfaces.clone(),
             Ok(false) | Err(_) => self.interfaces_as_found(message.as_deref()),
         };
         let enforced = interfaces.iter().filter(|interface| interface.enforced).count();
-        let (summary, message) = if self.detached {
-            ("detached".into(), Some(DETACHED.into()))
-        } else {
-            (format!("enforcing on {enforced}/{} interfaces", interfaces.len()), message)
-        };
-        Enforcement { summary: Some(summary), digest: self.manifest.digest.clone(), message, interfaces }
+        let mut summary = format!("enforcing on {enforced}/{} interfaces", interfaces.len());
+        let mut rolled_back = None;
+        if self.detached {
+            (summary, message) = ("detached".into(), Some(DETACHED.into()));
+        } else if message.is_none() && self.manifest.rolled_back {
+            (summary, message) = (format!("RolledBack; {summary}"), Some(ROLLED_BACK.into()));
+            rolled_back = self.intent.as_ref().and_then(|intent| intent.rolled_back.clone());
+        }
+        let digest = self.manifest.digest.clone();
+        Enforcement { summary: Some(summary), digest, rolled_back, boot_id: None, message, interfaces }
     }
 
     /// Says whether it installed anything.
@@ -152,12 +211,14 @@ impl Datapath {
         self.detached = pins.is_detached();
         if self.detached {
             self.forget_the_kernel();
+            // The way back starts from an open node, and is on trial like any change.
+            self.intent.iter_mut().for_each(|intent| intent.fallback = Some(Arc::default()));
             return Ok(false);
         }
         if self.programs.is_some() && !pins.has_maps() {
             self.forget_the_kernel();
         }
-        let Some(wanted) = &self.wanted else { return Ok(false) };
+        let (Some(intent), Some(wanted)) = (&self.intent, &self.wanted) else { return Ok(false) };
         let programs = match &mut self.programs {
             Some(programs) => programs,
             none => {
@@ -166,6 +227,15 @@ impl Datapath {
                 none.insert(programs)
             }
         };
+        if !self.intent_is_pinned {
+            json::write(&pins, Pinned::Intent, intent)?;
+            self.intent_is_pinned = true;
+        }
+        let has_flows = |device: &&Device| {
+            wanted.compiled.needs_flows(&device.name)
+                && device.attachments(self.settings.hook, devices).is_ok()
+        };
+        let with_flows: Vec<_> = devices.iter().filter(has_flows).collect();
 
         // The table comes first, so that no link ever runs a program whose table is empty or stale.
         let table = (wanted.digest.clone(), devices::bindings(devices));
@@ -175,7 +245,7 @@ impl Datapath {
             let new =
                 numbers.counted().filter(|(number, rule)| self.manifest.rules.get(*number) != Some(rule));
             RuleCounters::open(&pins)?.reset(new.map(|(number, _)| number))?;
-            programs.swap_table(&bytes)?;
+            swap(&self.settings, programs, &bytes, &with_flows)?;
             (self.installed, self.manifest_is_pinned) = (Some(table), false);
             self.manifest.digest = Some(wanted.digest.clone());
             self.retired = std::mem::replace(&mut self.manifest.rules, numbers.clone());
@@ -187,7 +257,10 @@ impl Datapath {
                 .ok_or_else(|| "no such interface".to_owned())
                 .and_then(|device| {
                     let ways = device.attachments(self.settings.hook, devices)?;
-                    links.attach(device, &ways).map_err(|error| format!("{error:#}"))
+                    let attached = links.attach(device, &ways);
+                    let egress =
+                        with_flows.contains(&device).then(|| links.attach(device, &[Attachment::Egress]));
+                    egress.transpose().and(attached).map_err(|error| format!("{error:#}"))
                 });
             let before = self.manifest.interfaces.iter().find(|status| status.name == *name);
             attached.map_or_else(
@@ -199,13 +272,20 @@ impl Datapath {
         let names: BTreeMap<_, _> = (devices.iter())
             .flat_map(|device| device.members.iter().cloned().chain([(device.ifindex, device.name.clone())]))
             .collect();
-        self.manifest_is_pinned &= interfaces == self.manifest.interfaces && names == self.manifest.devices;
-        (self.manifest.interfaces, self.manifest.devices) = (interfaces, names);
+        let (manifest, rolled_back) = (&mut self.manifest, intent.rolled_back.is_some());
+        self.manifest_is_pinned &= (&interfaces, &names, rolled_back)
+            == (&manifest.interfaces, &manifest.devices, manifest.rolled_back);
+        (manifest.interfaces, manifest.devices, manifest.rolled_back) = (interfaces, names, rolled_back);
         if !self.manifest_is_pinned {
-            self.manifest.write(&pins)?;
+            json::write(&pins, Pinned::Manifest, manifest)?;
             self.manifest_is_pinned = true;
         }
         links.finish()?;
+        if with_flows.is_empty() {
+            Flows::remove(&pins, programs)?;
+        } else if let Some(mut flows) = Flows::open(&pins)? {
+            flows.sweep();
+        }
         pins.prune_maps()?;
         Ok(true)
     }
@@ -224,7 +304,7 @@ impl Datapath {
 
     /// Takes the firewall out of the kernel, counters and all.
     pub fn tear_down(&mut self) -> Result<()> {
-        (self.wanted, self.refusal) = (None, None);
+        (self.intent, self.wanted, self.refusal) = (None, None, None);
         let pins = self.settings.pins.clone();
         // With no folder there is nothing to remove, and a node that lacks bpffs must not hold up a deletion.
         if pins.links().exists() {
@@ -237,7 +317,7 @@ impl Datapath {
 
     fn forget_the_kernel(&mut self) {
         (self.programs, self.installed, self.ring) = (None, None, None);
-        self.manifest = Manifest::default();
+        (self.manifest, self.intent_is_pinned) = (Manifest::default(), false);
     }
 
     /// A descriptor that is readable while [`Self::next_event`] has something.
@@ -253,6 +333,29 @@ impl Datapath {
         let rule = |number| self.manifest.rules.get(number).or(self.retired.get(number));
         Some(DropEvent::new(&event, self.settings.node.clone(), interface, rule))
     }
+}
+
+/// Swaps the table in. Devices whose rules let replies pass can record flows by then, or else would drop them all.
+fn swap(settings: &Settings, programs: &mut Programs, table: &[u8], with_flows: &[&Device]) -> Result<()> {
+    if with_flows.is_empty() {
+        return programs.swap_table(table);
+    }
+    let mut flows = Flows::provide(&settings.pins, programs, settings.max_flows)?;
+    let mut links = Relinking::begin(&settings.pins, programs)?;
+    for device in with_flows {
+        (links.attach(device, &[Attachment::Egress]))
+            .with_context(|| format!("cannot record flows on {}, so the earlier rules stay", device.name))?;
+    }
+    let interfaces: Vec<_> = with_flows.iter().map(|device| device.ifindex).collect();
+    flows.take_in_connections(Table(table), &interfaces)?;
+    programs.swap_table(table)?;
+    // Once more, for those that opened in between. The swap is done, whatever comes of this.
+    if let Err(error) = flows.take_in_connections(Table(table), &interfaces) {
+        tracing::warn!(
+            "a connection that opened during the swap resumes with its next packet out: {error:#}"
+        );
+    }
+    Ok(())
 }
 
 fn enforced(name: &str, cidrs: u32, attached: Attached, before: Option<&InterfaceStatus>) -> InterfaceStatus {

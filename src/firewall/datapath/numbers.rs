@@ -48,8 +48,14 @@ mod tests {
     use crate::firewall::rules::{Action, InterfaceRules, Match, RuleSet, SourceGroup};
 
     fn rules(orders: impl IntoIterator<Item = u32>) -> NodeRules {
-        let rule =
-            |order| Rule { order, matcher: Match::Any, action: Action::Deny, policy: None, audit: false };
+        let rule = |order| Rule {
+            order,
+            matcher: Match::Any,
+            action: Action::Deny,
+            policy: None,
+            audit: false,
+            allow_replies: false,
+        };
         let rules = RuleSet { enforced: orders.into_iter().map(rule).collect(), ..RuleSet::default() };
         let group = SourceGroup { cidrs: vec!["10.0.0.0/8".parse().unwrap()], rules };
         NodeRules { interfaces: [("eth0".into(), InterfaceRules::new([group]))].into() }

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Map, MapData};
-use kubecast_ebpf::{report, table};
+use kubecast_ebpf::{flow, report, table};
 
 use super::{links, sys};
 
@@ -29,12 +29,18 @@ pub enum Pinned {
     RuleCounters,
     Totals,
     Events,
+    FlowSlot,
+    Flows,
     Manifest,
+    Intent,
 }
 
 impl Pinned {
     /// Those that the programs use.
-    pub const SHARED: [Self; 4] = [Self::Table, Self::RuleCounters, Self::Totals, Self::Events];
+    pub const SHARED: [Self; 5] =
+        [Self::Table, Self::RuleCounters, Self::Totals, Self::Events, Self::FlowSlot];
+    /// Those that the agent makes.
+    pub const OWN: [Self; 3] = [Self::Flows, Self::Manifest, Self::Intent];
 
     /// The name in the object file.
     pub fn name(self) -> &'static str {
@@ -43,7 +49,20 @@ impl Pinned {
             Self::RuleCounters => "rule_counters",
             Self::Totals => "totals",
             Self::Events => "events",
+            Self::FlowSlot => "flow_slot",
+            Self::Flows => "flows",
             Self::Manifest => "manifest",
+            Self::Intent => "intent",
+        }
+    }
+
+    fn layout(self) -> u32 {
+        match self {
+            Self::Table => table::LAYOUT,
+            Self::FlowSlot | Self::Flows => flow::LAYOUT,
+            Self::RuleCounters | Self::Totals | Self::Events | Self::Manifest => report::LAYOUT,
+            // Its JSON is that of the saved rules, which later versions only add to.
+            Self::Intent => 1,
         }
     }
 }
@@ -100,8 +119,7 @@ impl Pins {
     }
 
     pub(super) fn map(&self, map: Pinned) -> PathBuf {
-        let layout = if map == Pinned::Table { table::LAYOUT } else { report::LAYOUT };
-        self.maps().join(format!("{}-v{layout}", map.name()))
+        self.maps().join(format!("{}-v{}", map.name(), map.layout()))
     }
 
     /// Opens a map as one of aya's typed maps.
@@ -119,7 +137,7 @@ impl Pins {
     /// Unpins the maps of other layouts. A program that still uses one keeps it alive.
     pub(super) fn prune_maps(&self) -> Result<()> {
         let current: Vec<_> =
-            Pinned::SHARED.into_iter().chain([Pinned::Manifest]).map(|map| self.map(map)).collect();
+            Pinned::SHARED.into_iter().chain(Pinned::OWN).map(|map| self.map(map)).collect();
         unpin_all_but(&self.maps(), &current)
     }
 

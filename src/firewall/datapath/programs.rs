@@ -2,19 +2,19 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, ArrayOfMaps, IterableMap, MapData},
+    maps::{Array, ArrayOfMaps, IterableMap, Map, MapData},
     programs::{Program, ProgramError},
 };
 use kubecast_ebpf::table::SIZE;
 
 use super::{
+    links::Attachment,
     pins::{Pinned, Pins},
     sys,
 };
-use crate::firewall::api::Hook;
 
 type Table = Array<MapData, [u8; SIZE]>;
 
@@ -38,10 +38,11 @@ impl Programs {
     }
 
     /// A hook's program, loaded at first use, so that a kernel that refuses one can still run the other.
-    pub fn get(&mut self, hook: Hook) -> Result<BorrowedFd<'_>> {
-        let name = match hook {
-            Hook::Xdp => "kubecast_xdp",
-            Hook::Tcx => "kubecast_tcx",
+    pub fn get(&mut self, way: impl Into<Attachment>) -> Result<BorrowedFd<'_>> {
+        let name = match way.into() {
+            Attachment::Xdp | Attachment::XdpGeneric => "kubecast_xdp",
+            Attachment::Tcx => "kubecast_tcx",
+            Attachment::Egress => "kubecast_egress",
         };
         let program = self.object.program_mut(name).with_context(|| format!("the object lacks {name}"))?;
         let loaded = match program {
@@ -67,5 +68,13 @@ impl Programs {
         sys::fill_table(table.map().fd().as_fd(), bytes).context("cannot fill a table")?;
         let slot = self.object.map_mut(Pinned::Table.name()).context("the object lacks its table")?;
         ArrayOfMaps::<_, Table>::try_from(slot)?.set(0, &table, 0).context("cannot swap the table")
+    }
+
+    /// Gives the programs a table to record flows in, or takes it away.
+    pub fn set_flows(&mut self, flows: Option<BorrowedFd<'_>>) -> Result<()> {
+        let Some(Map::ArrayOfMaps(slot)) = self.object.map(Pinned::FlowSlot.name()) else {
+            bail!("the object lacks its flow slot");
+        };
+        sys::set_slot(slot.fd().as_fd(), flows).context("cannot swap the flow table")
     }
 }

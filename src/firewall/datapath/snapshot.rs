@@ -5,6 +5,8 @@ use kubecast_ebpf::report::{Counter, Totals};
 
 use super::{
     counters::{self, RuleCounters},
+    flows::Flows,
+    json,
     links::{Attachment, Link},
     manifest::Manifest,
     pins::{Pinned, Pins},
@@ -22,16 +24,23 @@ pub struct Snapshot {
     /// By policy and order.
     pub rules: Vec<(Rule, Counter)>,
     pub totals: Totals,
+    /// Absent unless some rule lets replies pass.
+    pub flows: Option<FlowCount>,
+    /// Whether these rules stand in for newer ones that cut the node off.
+    pub rolled_back: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct FlowCount {
+    pub live: u64,
+    pub limit: u64,
 }
 
 impl Snapshot {
     pub fn read(pins: &Pins) -> Result<Self> {
-        let _lock = pins.lock_to_read()?;
+        let lock = pins.lock_to_read()?;
         let mut snapshot = Self { detached: pins.is_detached(), ..Self::default() };
-        if !pins.map(Pinned::Manifest).exists() {
-            return Ok(snapshot);
-        }
-        let manifest = Manifest::read(pins)?;
+        let Some(manifest) = json::read::<Manifest>(pins, Pinned::Manifest)? else { return Ok(snapshot) };
         let counters = RuleCounters::open(pins)?;
         for (number, rule) in manifest.rules.counted() {
             snapshot.rules.push((rule.clone(), counters.get(number)?));
@@ -39,7 +48,12 @@ impl Snapshot {
         snapshot.rules.sort_by(|(a, _), (b, _)| (&a.policy, a).cmp(&(&b.policy, b)));
         snapshot.totals = counters::totals(pins)?;
         snapshot.interfaces = interfaces(pins, &manifest)?;
-        snapshot.digest = manifest.digest;
+        (snapshot.digest, snapshot.rolled_back) = (manifest.digest, manifest.rolled_back);
+        let flows = Flows::open(pins)?;
+        // Counting a full table takes long enough to hold up a swap.
+        drop(lock);
+        snapshot.flows =
+            flows.map(|flows| FlowCount { live: flows.live() as u64, limit: flows.capacity.into() });
         Ok(snapshot)
     }
 }
@@ -52,7 +66,12 @@ pub(super) fn interfaces(
     let links = Link::all(pins)?;
     let check = |status: &InterfaceStatus| {
         let on_it = |link: &&Link| manifest.devices.get(&link.ifindex) == Some(&status.name);
-        match links.iter().filter(on_it).find_map(|link| link.attachment) {
+        match links
+            .iter()
+            .filter(on_it)
+            .filter_map(|link| link.attachment)
+            .find(|way| *way != Attachment::Egress)
+        {
             None if status.enforced => (not_enforced(&status.name, "its link is gone"), None),
             attachment => (status.clone(), attachment),
         }

@@ -18,9 +18,15 @@ use std::{
 };
 
 use aya::Pod;
-use kubecast_ebpf::report::{Counter, Totals};
+use kubecast_ebpf::{
+    flow::{Flow, Life},
+    report::{Counter, Totals},
+};
 use tokio::io::{Interest, unix::AsyncFd};
 
+const BPF_MAP_CREATE: u32 = 0;
+const BPF_MAP_UPDATE_ELEM: u32 = 2;
+const BPF_MAP_DELETE_ELEM: u32 = 3;
 const BPF_OBJ_PIN: u32 = 6;
 const BPF_OBJ_GET: u32 = 7;
 const BPF_OBJ_GET_INFO_BY_FD: u32 = 15;
@@ -31,6 +37,7 @@ const BPF_LINK_DETACH: u32 = 34;
 
 pub const BPF_XDP: u32 = 37;
 pub const BPF_TCX_INGRESS: u32 = 46;
+pub const BPF_TCX_EGRESS: u32 = 47;
 pub const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
 pub const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
 /// With no other program named, this means before all of them.
@@ -125,8 +132,8 @@ pub fn link_target(link: BorrowedFd<'_>) -> io::Result<(u32, u32)> {
     info(link).map(|[_type, _id, program, _padding, ifindex]| (program, ifindex))
 }
 
-/// The IDs of a device's TCX ingress programs, in the order in which they run.
-pub fn tcx_chain(ifindex: u32) -> io::Result<Vec<u32>> {
+/// The IDs of a device's TCX programs for one direction, in the order in which they run.
+pub fn tcx_chain(ifindex: u32, attach_type: u32) -> io::Result<Vec<u32>> {
     const LONGEST_CHAIN: usize = 64;
     #[derive(Default)]
     #[repr(C)]
@@ -141,7 +148,7 @@ pub fn tcx_chain(ifindex: u32) -> io::Result<Vec<u32>> {
     let mut ids = vec![0u32; LONGEST_CHAIN];
     let mut attributes = Attributes {
         ifindex,
-        attach_type: BPF_TCX_INGRESS,
+        attach_type,
         ids: ids.as_mut_ptr() as u64,
         count: LONGEST_CHAIN as u32,
         ..Attributes::default()
@@ -150,6 +157,38 @@ pub fn tcx_chain(ifindex: u32) -> io::Result<Vec<u32>> {
     unsafe { bpf(BPF_PROG_QUERY, &mut attributes) }?;
     ids.truncate(attributes.count as usize);
     Ok(ids)
+}
+
+/// A hash map that makes room by evicting what was used longest ago.
+pub fn create_lru_map<K, V>(capacity: u32) -> io::Result<OwnedFd> {
+    const BPF_MAP_TYPE_LRU_HASH: u32 = 9;
+    let mut attributes = [BPF_MAP_TYPE_LRU_HASH, size_of::<K>() as u32, size_of::<V>() as u32, capacity];
+    // SAFETY: there are no pointers, and the call returns a new descriptor.
+    unsafe { bpf(BPF_MAP_CREATE, &mut attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
+/// Fills or empties the first slot of an array of maps.
+pub fn set_slot(array_of_maps: BorrowedFd<'_>, map: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    #[repr(C)]
+    struct Attributes {
+        fd: u32,
+        padding: u32,
+        key: u64,
+        value: u64,
+    }
+    let (key, value) = (0u32, map.map(raw));
+    let mut attributes = Attributes {
+        fd: raw(array_of_maps),
+        padding: 0,
+        key: ptr::from_ref(&key) as u64,
+        value: value.as_ref().map_or(0, |value| ptr::from_ref(value) as u64),
+    };
+    let command = if map.is_some() { BPF_MAP_UPDATE_ELEM } else { BPF_MAP_DELETE_ELEM };
+    // SAFETY: the kernel only reads through the pointers, which outlive the call.
+    match unsafe { bpf(command, &mut attributes) } {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.map(drop),
+    }
 }
 
 /// Copies bytes to the start of a new table. Unlike an update, this touches only the pages in use.
@@ -205,6 +244,11 @@ pub fn boot_time() -> Duration {
     ask_clock(libc::clock_gettime, libc::CLOCK_BOOTTIME)
 }
 
+/// The clock that flows time out by, in nanoseconds.
+pub fn flow_clock() -> u64 {
+    ask_clock(libc::clock_gettime, libc::CLOCK_MONOTONIC_COARSE).as_nanos() as u64
+}
+
 /// The length of the kernel's tick.
 pub fn jiffy() -> Duration {
     ask_clock(libc::clock_getres, libc::CLOCK_MONOTONIC_COARSE)
@@ -229,3 +273,7 @@ pub struct Value<T>(pub T);
 unsafe impl Pod for Value<Counter> {}
 // SAFETY: as above.
 unsafe impl Pod for Value<Totals> {}
+// SAFETY: as above.
+unsafe impl Pod for Value<Flow> {}
+// SAFETY: as above.
+unsafe impl Pod for Value<Life> {}

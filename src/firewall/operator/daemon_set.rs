@@ -43,6 +43,7 @@ pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str, template: &PodT
             "KUBECAST_FILTER_OTHER_PROTOCOLS",
             if config.filter_other_protocols == Some(true) { "true" } else { "false" },
         ),
+        ("KUBECAST_LOCKOUT_GUARD", if config.lockout_guard == Some(false) { "false" } else { "true" }),
         ("RUST_LOG", if config.debug { "info,kubecast=debug" } else { "info" }),
     ];
     let variable = |(name, value): (&str, &str)| EnvVar {

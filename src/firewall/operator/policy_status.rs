@@ -50,13 +50,13 @@ impl Reconciler for PolicyStatus {
         let policy = cached.policy();
         let nodes = cx.list::<Node>().complete()?;
         let states = cx.list::<StateSummary>().complete()?;
-        let reports: HashMap<_, _> = states
-            .iter()
-            .filter_map(|state| Some((state.metadata.name.as_deref()?, state.report()?)))
-            .collect();
-        let selected = nodes.iter().filter(|node| policy.selects(node.labels()));
-        let names = selected.filter_map(|node| node.metadata.name.as_deref());
-        let progress = Progress::of(policy, names.map(|name| (name, reports.get(name).copied())));
+        let states: HashMap<_, _> =
+            states.iter().filter_map(|state| Some((state.metadata.name.as_deref()?, state))).collect();
+        let reports = nodes.iter().filter(|node| policy.selects(node.labels())).filter_map(|node| {
+            let name = node.metadata.name.as_deref()?;
+            Some((name, states.get(name).and_then(|state| state.report(node))))
+        });
+        let progress = Progress::of(policy, reports);
 
         let headline = (policy.record(None), progress.obstacle.is_none(), progress.sync_status);
         let reported = cx.state::<Reported>();
@@ -75,8 +75,8 @@ impl Reconciler for PolicyStatus {
             self.pruning_noticed.call_once(|| {
                 tracing::warn!(
                     "the installed CRDs drop kubecast's extra fields. Policies are enforced all the same, but there \
-                     is no Enforced condition, no node count, no report from the agents, and no hook or \
-                     filterOtherProtocols in the Config. To get them, apply the output of `kubecast crds`"
+                     is no Enforced condition, no node count, no report from the agents, no allowReplies, and no \
+                     hook, filterOtherProtocols or lockoutGuard in the Config. To get them, apply the output of `kubecast crds`"
                 );
             });
         }
@@ -92,10 +92,12 @@ impl Reconciler for PolicyStatus {
     }
 }
 
-/// What went wrong in the merge, as an Event's reason and note.
+/// What went wrong in the merge or was rolled back, as an Event's reason and note.
 fn trouble(progress: &Progress) -> Option<(String, String)> {
     match &progress.obstacle {
-        Some((obstacle @ Obstacle::Merge(_), details)) => Some((obstacle.reason(), details.clone())),
+        Some((obstacle @ (Obstacle::Merge(_) | Obstacle::RolledBack), details)) => {
+            Some((obstacle.reason(), details.clone()))
+        }
         _ => progress.contested.clone().map(|details| ("Contested".to_owned(), details)),
     }
 }

@@ -18,6 +18,8 @@ pub struct NodeReport<'a> {
     /// The digest of the rules that the operator wrote.
     pub wanted: &'a str,
     pub enforcement: Option<&'a Enforcement>,
+    /// The boot that the node's kubelet last reported.
+    pub boot_id: Option<&'a str>,
 }
 
 /// The state of one version of a policy in the whole cluster.
@@ -38,7 +40,9 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     Merge(SetbackReason),
+    RolledBack,
     NodeFailed,
+    Rebooted,
     NoAgent,
     Pending,
     NoNodes,
@@ -111,10 +115,16 @@ fn kernel_obstacle(policy: &Policy, report: NodeReport) -> Option<(Obstacle, Str
     let Some(enforcement) = report.enforcement else {
         return Some((Obstacle::NoAgent, "no agent has reported".to_owned()));
     };
+    if report.boot_id.zip(enforcement.boot_id.as_deref()).is_some_and(|(now, then)| now != then) {
+        return Some((Obstacle::Rebooted, "its agent has not reported since it rebooted".to_owned()));
+    }
     if enforcement.digest.as_deref() != Some(report.wanted) {
-        return Some(match &enforcement.message {
-            Some(message) => (Obstacle::NodeFailed, message.clone()),
-            None => (Obstacle::Pending, "waiting for the agent".to_owned()),
+        return Some(match (&enforcement.message, enforcement.rolled_back.as_deref()) {
+            (Some(message), None) => (Obstacle::NodeFailed, message.clone()),
+            (Some(message), Some(digest)) if digest == report.wanted => {
+                (Obstacle::RolledBack, message.clone())
+            }
+            _ => (Obstacle::Pending, "waiting for the agent".to_owned()),
         });
     }
     policy.interfaces.iter().find_map(|name| {
@@ -152,7 +162,8 @@ mod tests {
         let audited = [written.edited().in_mode("audit").read().record(None)];
         let good = agent("new", &[("eth0", true), ("eth9", false)]);
         let (behind, broken) = (agent("old", &[("eth0", true)]), agent("new", &[("eth0", false)]));
-        let report = |records, enforcement| Some(NodeReport { records, wanted: "new", enforcement });
+        let report =
+            |records, enforcement| Some(NodeReport { records, wanted: "new", enforcement, boot_id: None });
         let progress = Progress::of(
             &policy,
             [
@@ -172,12 +183,29 @@ mod tests {
     }
 
     #[test]
+    fn a_report_counts_only_for_its_own_boot_and_a_rollback_only_for_its_own_rules() {
+        let policy = firewall("a", &["10.0.0.0/8"]).read();
+        let records = [policy.record(None)];
+        let obstacle = |enforcement: &Enforcement, wanted, boot_id| {
+            let report = NodeReport { records: &records, wanted, enforcement: Some(enforcement), boot_id };
+            Progress::of(&policy, [("n", Some(report))]).obstacle.map(|(obstacle, _)| obstacle)
+        };
+        let mut report = Enforcement { boot_id: Some("first".into()), ..agent("old", &[("eth0", true)]) };
+        assert_eq!(obstacle(&report, "old", Some("first")), None);
+        assert_eq!(obstacle(&report, "old", Some("second")), Some(Obstacle::Rebooted));
+        (report.rolled_back, report.message) = (Some("bad".into()), Some("why".into()));
+        assert_eq!(obstacle(&report, "bad", None), Some(Obstacle::RolledBack));
+        assert_eq!(obstacle(&report, "fixed", None), Some(Obstacle::Pending));
+    }
+
+    #[test]
     fn both_parties_to_a_conflict_are_in_error_and_the_winner_is_enforced() {
         let policy = firewall("a", &["10.0.0.0/8"]).read();
         let good = agent("new", &[("eth0", true)]);
         for (reason, installed) in [(SetbackReason::Contested, 1), (SetbackReason::Conflict, 0)] {
             let records = [policy.record(Some(Setback { reason, message: "why".to_owned() }))];
-            let report = NodeReport { records: &records, wanted: "new", enforcement: Some(&good) };
+            let report =
+                NodeReport { records: &records, wanted: "new", enforcement: Some(&good), boot_id: None };
             let progress = Progress::of(&policy, [("n", Some(report))]);
             assert_eq!((progress.sync_status, progress.installed), (Some(SYNC_ERROR), installed));
         }

@@ -3,10 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::api::core::v1::{self as core, Pod};
-use kube::{
-    Resource, ResourceExt,
-    core::{ObjectMeta, PartialObjectMeta},
-};
+use kube::{Resource, ResourceExt, core::ObjectMeta};
 use kubecast_actors::{Cache, Index};
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +16,34 @@ use crate::firewall::{
     policy::Policy,
 };
 
-/// A node's name and labels.
-pub type Node = PartialObjectMeta<core::Node>;
+/// A node's name, labels and boot.
+#[derive(Default, Resource, Serialize, Deserialize)]
+#[resource(inherit = core::Node)]
+#[serde(default)]
+pub struct Node {
+    pub metadata: ObjectMeta,
+    status: NodeStatus,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeStatus {
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+impl Node {
+    /// Absent until a kubelet has reported.
+    pub fn boot_id(&self) -> Option<&str> {
+        Some(&*self.status.node_info.boot_id).filter(|id| !id.is_empty())
+    }
+}
 
 pub fn nodes() -> Cache<Node> {
     Cache::<Node>::new().trim(|node| node.metadata.annotations = None).keep_decoded()
@@ -61,7 +84,7 @@ pub struct StateSummary {
 
 impl StateSummary {
     /// Nothing for one that is being deleted, as its rules are on their way out.
-    pub fn report(&self) -> Option<NodeReport<'_>> {
+    pub fn report<'a>(&'a self, node: &'a Node) -> Option<NodeReport<'a>> {
         let provenance = self.provenance.get_or_init(|| {
             let Provenance { digest, policies, .. } = Provenance::of(&self.metadata).unwrap_or_default();
             Provenance { digest, policies, ..Provenance::default() }
@@ -70,6 +93,7 @@ impl StateSummary {
             records: &provenance.policies,
             wanted: &provenance.digest,
             enforcement: self.status.enforcement.as_ref(),
+            boot_id: node.boot_id(),
         })
     }
 

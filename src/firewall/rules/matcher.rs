@@ -34,9 +34,24 @@ pub enum Transport {
 
 /// Ports from `first` to `last`, both included. The API's `"80-90"` excludes its end, so it is 80 to 89.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "UncheckedRange")]
 pub struct PortRange {
     pub first: u16,
     pub last: u16,
+}
+
+#[derive(Deserialize)]
+struct UncheckedRange {
+    first: u16,
+    last: u16,
+}
+
+impl TryFrom<UncheckedRange> for PortRange {
+    type Error = &'static str;
+
+    fn try_from(UncheckedRange { first, last }: UncheckedRange) -> Result<Self, Self::Error> {
+        (first <= last).then_some(Self { first, last }).ok_or("a range of ports ends before it starts")
+    }
 }
 
 impl PortRange {
@@ -228,7 +243,14 @@ impl Rule {
             Some(config) => Match::parse(config).map_err(|error| error.under("protocolConfig"))?,
             None => Match::Any,
         };
-        Ok(Self { order, matcher, action: spec.action.unwrap_or(Action::Allow), policy: None, audit: false })
+        Ok(Self {
+            order,
+            matcher,
+            action: spec.action.unwrap_or(Action::Allow),
+            policy: None,
+            audit: false,
+            allow_replies: false,
+        })
     }
 
     /// The rule with every field spelled out, as upstream's daemon needs it.

@@ -56,8 +56,8 @@ impl Stored {
 impl NodeRules {
     /// Reads a NodeState, leaving out only the CIDRs and rules that are bad. It does not check the limits.
     ///
-    /// If the annotation is absent, or describes another spec, the verdicts are the same, but rules have no
-    /// policy and nothing is audited.
+    /// If the annotation is absent, or describes another spec, rules have no policy, nothing is audited, and
+    /// replies are judged like any other packet.
     pub fn from_node_state(state: &NodeState) -> (Self, Vec<Problem>) {
         Provenance::of(&state.metadata)
             .map(|provenance| (read(&state.spec, &provenance), provenance.digest))
@@ -81,6 +81,7 @@ impl NodeRules {
                     let note = EntryProvenance {
                         from: rules.enforced.iter().map(|rule| names.of_policy(rule)).collect(),
                         audit: rules.audit.iter().map(|rule| audit_rules.of(rule)).collect(),
+                        replies: sparing_replies(&rules.enforced),
                         inherited: rules.inherited,
                     };
                     (entry, note)
@@ -98,6 +99,7 @@ impl NodeRules {
                 .iter()
                 .map(|rule| (names.of_policy(rule), rule.to_api()))
                 .collect(),
+            audit_replies: sparing_replies(audit_rules.items.iter().copied()),
             names: names.items.iter().map(ToString::to_string).collect(),
             interfaces,
         };
@@ -106,6 +108,11 @@ impl NodeRules {
             provenance: serde_json::to_string(&provenance).expect("provenance has only string keys"),
         }
     }
+}
+
+/// The places of the rules that let replies pass.
+fn sparing_replies<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Vec<usize> {
+    rules.into_iter().enumerate().filter(|(_, rule)| rule.allow_replies).map(|(place, _)| place).collect()
 }
 
 /// Numbers distinct values in the order of their first appearance.
@@ -140,7 +147,8 @@ fn read(spec: &NodeStateSpec, provenance: &Provenance) -> (NodeRules, Vec<Proble
     let name = |index: Option<usize>| names.get(index?).cloned();
     let audit_rule = |index: &usize| {
         let (policy, rule) = provenance.audit_rules.get(*index)?;
-        Some(Rule { policy: name(*policy), audit: true, ..Rule::parse(rule).ok()? })
+        let allow_replies = provenance.audit_replies.binary_search(index).is_ok();
+        Some(Rule { policy: name(*policy), audit: true, allow_replies, ..Rule::parse(rule).ok()? })
     };
 
     let no_note = EntryProvenance::default();
@@ -156,9 +164,11 @@ fn read(spec: &NodeStateSpec, provenance: &Provenance) -> (NodeRules, Vec<Proble
             let mut rules = RuleSet { enforced: Vec::new(), audit, inherited: note.inherited };
             for (j, rule) in entry.rules.iter().enumerate() {
                 match Rule::parse(rule) {
-                    Ok(rule) => rules
-                        .enforced
-                        .push(Rule { policy: name(note.from.get(j).copied().flatten()), ..rule }),
+                    Ok(rule) => rules.enforced.push(Rule {
+                        policy: name(note.from.get(j).copied().flatten()),
+                        allow_replies: note.replies.binary_search(&j).is_ok(),
+                        ..rule
+                    }),
                     Err(error) => report(error.under(&format!("[{i}].rules[{j}]"))),
                 }
             }
@@ -208,7 +218,14 @@ mod tests {
 
     fn node(cidrs: Vec<IpNet>) -> NodeRules {
         let matcher = Match::Ports(Transport::Tcp, PortRange { first: 80, last: 89 });
-        let web = Rule { order: 7, matcher, action: Action::Deny, policy: Some("web".into()), audit: false };
+        let web = Rule {
+            order: 7,
+            matcher,
+            action: Action::Deny,
+            policy: Some("web".into()),
+            audit: false,
+            allow_replies: false,
+        };
         let trial =
             Rule { order: 9, matcher: Match::Any, policy: Some("trial".into()), audit: true, ..web.clone() };
         let rules = RuleSet { enforced: vec![web], audit: vec![trial], inherited: true };
@@ -231,6 +248,19 @@ mod tests {
         assert_eq!(
             json!(state.spec.interface_ingress_rules),
             json!({ "eth0": [{ "sourceCIDRs": ["10.0.0.0/8", "2001:db8::/32"], "rules": [rule] }] })
+        );
+    }
+
+    #[test]
+    fn each_rule_remembers_whether_it_lets_replies_pass() {
+        let mut group = small().interfaces["eth0"].groups()[0].clone();
+        for rules in [&mut group.rules.enforced, &mut group.rules.audit] {
+            rules.push(Rule { order: 20, allow_replies: true, ..rules[0].clone() });
+        }
+        let rules = NodeRules { interfaces: [("eth0".to_owned(), InterfaceRules::new([group]))].into() };
+        assert_eq!(
+            NodeRules::from_node_state(&rules.to_stored(vec![]).into_node_state("n")),
+            (rules, vec![])
         );
     }
 

@@ -22,6 +22,7 @@ enforce traffic "$DENY_PING"
 expect "ping" blocked ping_verdict
 expect "HTTP, which no rule names" passes web_verdict
 has "the pins, as the node sees them" /links/ pins_on "$NODE2"
+has "the saved rules" '"policy":"traffic"' on "$NODE2" cat /state/rules.json
 
 refused "a Deny on 6443" 'would block failsafe port 6443' policy lock-out "$(tcp_rule Deny 6443)"
 refused "turning the firewall off under its agents" 'would keep their rules' \

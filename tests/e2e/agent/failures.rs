@@ -17,10 +17,7 @@ use kubecast::firewall::{
     datapath::sys,
     rules::MAX_RULES_PER_CIDR,
 };
-use kubecast_actors::{
-    Manager,
-    testing::{Running, until},
-};
+use kubecast_actors::testing::{Running, until};
 use serde_json::json;
 
 use super::{
@@ -90,7 +87,7 @@ async fn a_thousand_swaps_twenty_restarts_and_an_upgrade_leak_and_lose_nothing()
                 programs(&node).iter().all(|program| !before.contains(program)),
                 "each link has a new program"
             );
-            assert_eq!((node.pins("links").len(), node.pins("maps").len()), (2, 5));
+            assert_eq!((node.pins("links").len(), node.pins("maps").len()), (2, 7));
         }
     }
     let datagrams = streams.map(|stream| stream.end());
@@ -117,10 +114,13 @@ async fn a_killed_map_owner_comes_back_and_nothing_leaks(world: &World) {
         options: agent::Options,
     }
     let node = world.node("killed-owner").await;
-    let options = Flags::parse_from(["agent", "--node-name", &node.name, "--event-format=off"]).options;
+    let disk = node.disk.path().to_str().unwrap();
+    let options =
+        Flags::parse_from(["agent", "--node-name", &node.name, "--event-format=off", "--state-dir", disk])
+            .options;
     let kubeconfig = Kubeconfig::read_from(&node.kubeconfig).unwrap();
     let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-    let (manager, owner) = agent::assemble(Manager::new().config(config), &options, NAMESPACE);
+    let (manager, owner) = agent::assemble(&options, NAMESPACE, Some(config));
     // The runtime's threads start inside the node, and stay there.
     let runtime = node.namespace.run(|| with_agent_capabilities(|| tokio::runtime::Runtime::new().unwrap()));
     let running = runtime.spawn(Running::start(manager)).await.unwrap();
@@ -164,7 +164,8 @@ async fn a_node_state_that_is_forced_away_takes_its_rules_along(world: &World) {
     drop(agent);
     force_away().await;
     node.set_rules(&["eth0"], &from_anywhere(&[rule(2, "Deny", "UDP", 53)])).await;
-    let agent = node.synced_agent(&[]).await;
+    let agent = node.agent(&[]);
+    node.interface("eth0", true).await;
     assert_eq!(node.snapshot().rules[0].0.order, 2);
     stream.flows().await;
     stream.end();

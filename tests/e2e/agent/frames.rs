@@ -11,6 +11,11 @@ pub const AH: u8 = 51;
 pub const ICMPV6: u8 = 58;
 pub const SCTP: u8 = 132;
 
+pub const FIN: u8 = 0x01;
+pub const SYN: u8 = 0x02;
+pub const RST: u8 = 0x04;
+pub const ACK: u8 = 0x10;
+
 pub const SOURCE_PORT: u16 = 40_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,13 +36,47 @@ pub struct Described {
     pub protocol: u8,
     /// The destination port, or ICMP's type and code.
     pub port: u16,
+    /// The source port, or a ping's identifier.
+    pub source_port: u16,
+    pub tcp_flags: u8,
     /// The IP packet ends a byte short of a whole transport header, though the frame goes on.
     pub cut_short: bool,
 }
 
 impl Described {
     pub fn plain(source: IpAddr, protocol: u8, port: u16) -> Self {
-        Self { vlan_tags: 0, source, extras: 0, fragment: Fragment::Whole, protocol, port, cut_short: false }
+        Self {
+            vlan_tags: 0,
+            source,
+            extras: 0,
+            fragment: Fragment::Whole,
+            protocol,
+            port,
+            source_port: SOURCE_PORT,
+            tcp_flags: ACK,
+            cut_short: false,
+        }
+    }
+
+    /// The plain frame that goes the other way: from the node to this packet's source.
+    pub fn reversed(&self) -> Vec<u8> {
+        let mut frame =
+            Self { vlan_tags: 0, extras: 0, fragment: Fragment::Whole, cut_short: false, ..*self }.frame();
+        let (addresses, size) = if self.source.is_ipv4() { (26, 4) } else { (22, 16) };
+        let ports = addresses + 2 * size;
+        frame[addresses..ports].rotate_left(size);
+        if ![ICMP, ICMPV6].contains(&self.protocol) {
+            frame[ports..ports + 4].rotate_left(2);
+        }
+        frame
+    }
+
+    /// This plain ICMP message as an error about a plain frame, of which it quotes the least that is allowed.
+    pub fn quoting(&self, sent: &[u8]) -> Vec<u8> {
+        let (length_at, header) = if self.source.is_ipv4() { (17, 20) } else { (19, 40) };
+        let mut frame = [&self.frame(), &sent[14..14 + header + 8]].concat();
+        frame[length_at] += header as u8 + 8;
+        frame
     }
 
     pub fn frame(&self) -> Vec<u8> {
@@ -95,11 +134,12 @@ impl Described {
     }
 
     fn transport(&self) -> Vec<u8> {
+        let ports = [self.source_port, self.port, 0, 0, 0, 0, self.tcp_flags.into()];
         let (fields, size) = match self.protocol {
-            ICMP | ICMPV6 => ([self.port, 0], 8),
-            TCP => ([SOURCE_PORT, self.port], 20),
-            SCTP => ([SOURCE_PORT, self.port], 12),
-            _ => ([SOURCE_PORT, self.port], 8),
+            ICMP | ICMPV6 => ([self.port, 0, self.source_port, 0, 0, 0, 0], 8),
+            TCP => (ports, 20),
+            SCTP => (ports, 12),
+            _ => (ports, 8),
         };
         let mut header = fields.map(u16::to_be_bytes).as_flattened().to_vec();
         header.resize(size, 0);

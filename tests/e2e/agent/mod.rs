@@ -2,13 +2,17 @@
 
 mod bpf;
 mod failures;
+mod flows;
 mod frames;
 mod interfaces;
 mod policies;
+mod recovery;
 mod reference;
+mod rig;
 mod verdicts;
 pub mod wire;
 pub mod world;
+mod zero_trust;
 
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 

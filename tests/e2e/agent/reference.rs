@@ -23,6 +23,7 @@ impl Decider<'_> {
 pub fn judge<'a>(
     sources: &'a [(IpNet, RuleSet)],
     packet: &Described,
+    is_reply: bool,
     filter_other: bool,
 ) -> (Option<Decider<'a>>, Option<Decider<'a>>) {
     let sets: Vec<&RuleSet> = if packet.vlan_tags > 2 {
@@ -30,11 +31,13 @@ pub fn judge<'a>(
     } else {
         longest_prefix(sources, packet.source).into_iter().collect()
     };
-    let enforced = first_match(sets.iter().flat_map(|set| &set.enforced).collect(), packet, filter_other);
+    let enforced =
+        first_match(sets.iter().flat_map(|set| &set.enforced).collect(), packet, is_reply, filter_other);
     if enforced.is_some_and(Decider::drops) {
         return (enforced, None);
     }
-    let trial = first_match(sets.iter().flat_map(|set| set.trial()).collect(), packet, filter_other);
+    let trial =
+        first_match(sets.iter().flat_map(|set| set.trial()).collect(), packet, is_reply, filter_other);
     (enforced, trial.filter(|by| by.drops() && !matches!(by, Decider::Rule(Rule { audit: false, .. }))))
 }
 
@@ -44,13 +47,21 @@ fn longest_prefix(sources: &[(IpNet, RuleSet)], source: IpAddr) -> Option<&RuleS
     own.or(sources.iter().find(|(cidr, _)| cidr.prefix_len() == 0)).map(|(_, set)| set)
 }
 
-fn first_match<'a>(rules: Vec<&'a Rule>, packet: &Described, filter_other: bool) -> Option<Decider<'a>> {
+fn first_match<'a>(
+    rules: Vec<&'a Rule>,
+    packet: &Described,
+    is_reply: bool,
+    filter_other: bool,
+) -> Option<Decider<'a>> {
     let nameable = [TCP, UDP, SCTP, ICMP, ICMPV6].contains(&packet.protocol);
     if let Some(defect) = defect(packet, nameable) {
         return rules.iter().any(|rule| rule.action == Action::Deny).then_some(Decider::Defect(defect));
     }
     let v4 = packet.source.is_ipv4();
     for rule in rules {
+        if rule.allow_replies && (is_reply || packet.fragment == Fragment::Later) {
+            continue;
+        }
         let icmp = |kind, code| packet.port.to_be_bytes() == [kind, code];
         let (same_protocol, same_port) = match rule.matcher {
             Match::Any if nameable || filter_other => return Some(Decider::Rule(rule)),

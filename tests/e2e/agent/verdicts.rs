@@ -1,22 +1,19 @@
 //! The loaded XDP and TCX programs, one frame at a time.
 
 use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
     net::IpAddr,
     time::Instant,
 };
 
 use ipnet::IpNet;
 use kubecast::firewall::{
-    api::{Hook, HookChoice},
-    datapath::{
-        Compiled, Datapath, Device, DropEvent, Fate, Medium, Pins, Programs, Settings, Snapshot, Traffic,
-        TransportHeader,
-    },
-    rules::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
+    api::Hook,
+    datapath::{Compiled, DropEvent, Fate, Snapshot, Traffic, TransportHeader},
+    rules::{Action, Match, PortRange, Rule, RuleSet, Transport},
 };
-use kubecast_ebpf::{packet::Framing, report::Counter};
+use kubecast_ebpf::report::Counter;
 use proptest::{
     prelude::*,
     sample::{Index, select},
@@ -24,82 +21,12 @@ use proptest::{
 };
 
 use super::{
-    bpf::{self, TCX_DROP, TCX_NEXT, TEST_IFINDEX, XDP_DROP, XDP_PASS},
+    bpf,
     frames::{AH, Described, Fragment, GRE, ICMP, ICMPV6, SCTP, SOURCE_PORT, TCP, UDP},
     reference::{self, Decider},
-    with_agent_capabilities,
+    rig::{Rig, Sources, deny, in_a_namespace},
 };
-use crate::support::netns::{Netns, skip};
-
-type Sources = Vec<(IpNet, RuleSet)>;
-
-/// A datapath whose interface `eth0` is the one that test runs arrive on.
-struct Rig {
-    pins: Pins,
-    datapath: Datapath,
-    programs: Programs,
-}
-
-impl Rig {
-    fn new(filter_other_protocols: bool, event_rate: u32) -> Self {
-        let pins = Pins::new(format!("/sys/fs/bpf/rig-{filter_other_protocols}"));
-        let settings = Settings {
-            node: "node".into(),
-            pins: pins.clone(),
-            hook: HookChoice::Tcx,
-            filter_other_protocols,
-            event_rate,
-        };
-        let mut datapath = Datapath::new(settings);
-        datapath.want(&NodeRules::default());
-        assert_eq!(datapath.sync(&[]).message, None);
-        Self { programs: Programs::new(&pins).unwrap(), pins, datapath }
-    }
-
-    fn install(&mut self, sources: &Sources) -> NodeRules {
-        let group =
-            |(cidr, rules): &(IpNet, RuleSet)| SourceGroup { cidrs: vec![*cidr], rules: rules.clone() };
-        let rules = NodeRules {
-            interfaces: [("eth0".into(), InterfaceRules::new(sources.iter().map(group)))].into(),
-        };
-        self.datapath.want(&rules);
-        let medium = Medium::Supported(Framing::Ethernet);
-        let device = Device {
-            name: "eth0".into(),
-            ifindex: TEST_IFINDEX,
-            medium,
-            members: vec![],
-            xdp_programs: vec![],
-        };
-        let enforcement = self.datapath.sync(&[device]);
-        assert_eq!(enforcement.summary.as_deref(), Some("enforcing on 1/1 interfaces"), "{enforcement:?}");
-        rules
-    }
-
-    fn try_drops(&mut self, hook: Hook, frame: &[u8], context: &[u32]) -> std::io::Result<bool> {
-        let (result, _) = bpf::test_run(self.programs.get(hook).unwrap(), frame, context, 1)?;
-        match (hook, result) {
-            (Hook::Xdp, XDP_DROP) | (Hook::Tcx, TCX_DROP) => Ok(true),
-            (Hook::Xdp, XDP_PASS) | (Hook::Tcx, TCX_NEXT) => Ok(false),
-            _ => panic!("{hook:?} returned {result}"),
-        }
-    }
-
-    /// Whether a frame is dropped, and the event that it caused.
-    fn judge(&mut self, hook: Hook, frame: &[u8]) -> (bool, Option<DropEvent>) {
-        (self.try_drops(hook, frame, &[]).unwrap(), self.datapath.next_event())
-    }
-
-    fn counters(&self) -> BTreeMap<Rule, Counter> {
-        Snapshot::read(&self.pins).unwrap().rules.into_iter().collect()
-    }
-}
-
-fn in_a_namespace(test: impl FnOnce() + Send) {
-    if let Some(namespace) = Netns::new() {
-        namespace.run(|| with_agent_capabilities(test));
-    }
-}
+use crate::support::netns::skip;
 
 /// Few enough values that rules and packets often meet, on and beside their edges.
 fn port() -> impl Strategy<Value = u16> {
@@ -117,12 +44,24 @@ fn rule_set() -> impl Strategy<Value = RuleSet> {
         1 => port().prop_map(u16::to_be_bytes).prop_map(|[kind, code]| Match::Icmpv6 { kind, code }),
     ];
     let order = prop_oneof![1..200u32, Just(i32::MAX as u32)];
-    let rule = (matcher, select(&[Action::Allow, Action::Deny][..]), prop::bool::weighted(0.25));
+    let rule = (
+        matcher,
+        select(&[Action::Allow, Action::Deny][..]),
+        prop::bool::weighted(0.25),
+        prop::bool::weighted(0.3),
+    );
     (prop::collection::btree_map(order, rule, 0..10), prop::bool::weighted(0.1)).prop_map(
         |(rules, inherited)| {
-            let rule = |(order, (matcher, action, audit))| {
+            let rule = |(order, (matcher, action, audit, allow_replies))| {
                 let policy = Some(if audit { "trial" } else { "live" }.into());
-                Rule { order, matcher, action, policy, audit }
+                Rule {
+                    order,
+                    matcher,
+                    action,
+                    policy,
+                    audit,
+                    allow_replies: allow_replies && action == Action::Deny,
+                }
             };
             let (audit, enforced) = rules.into_iter().map(rule).partition(|rule| rule.audit);
             RuleSet { enforced, audit, inherited }
@@ -142,8 +81,9 @@ fn sources() -> impl Strategy<Value = Sources> {
     prop::collection::btree_map(cidr, rule_set(), 1..24).prop_map(Vec::from_iter)
 }
 
-/// A packet, and how to choose its source: by a CIDR, and a place on or beside an end of it.
-fn packet() -> impl Strategy<Value = (Described, Index, u8)> {
+/// A packet, and how to choose its source: by a CIDR, and a place on or beside an end of it. And whether the node
+/// has asked for it.
+fn packet() -> impl Strategy<Value = (Described, Index, u8, bool)> {
     let vlan_tags = prop_oneof![8 => Just(0), 2 => 1..4usize];
     let extras = prop_oneof![2 => Just(0), 1 => 1..=10usize];
     let fragment =
@@ -155,7 +95,7 @@ fn packet() -> impl Strategy<Value = (Described, Index, u8)> {
             Described { vlan_tags, extras, fragment, cut_short, ..plain }
         },
     );
-    (described, any::<Index>(), 0..5u8)
+    (described, any::<Index>(), 0..5u8, any::<bool>())
 }
 
 fn near(cidr: IpNet, place: u8) -> IpAddr {
@@ -187,6 +127,7 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
     in_a_namespace(|| {
         let rigs = RefCell::new([false, true].map(|filter_other| Rig::new(filter_other, u32::MAX)));
         let seen = RefCell::new(BTreeSet::new());
+        let (source_port, spared) = (Cell::new(0u16), Cell::new(0));
         let mut config = Config { failure_persistence: None, ..Config::default() };
         if config.rng_seed == RngSeed::Random {
             config.rng_seed = RngSeed::Fixed(1);
@@ -196,10 +137,26 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
             let rig = &mut rigs.borrow_mut()[usize::from(filter_other)];
             let compiled = Compiled::new(&rig.install(&sources), filter_other).unwrap();
             let mut counters = rig.counters();
-            for (packet, cidr, place) in packets {
-                let packet = Described { source: near(cidr.get(&sources).0, place), ..packet };
+            for (packet, cidr, place, asked_for) in packets {
+                // A port of its own keeps each packet apart from the flows of earlier ones.
+                source_port.update(|port| port.wrapping_add(1));
+                let packet = Described {
+                    source: near(cidr.get(&sources).0, place),
+                    source_port: source_port.get(),
+                    ..packet
+                };
+                let is_reply = asked_for && [TCP, UDP, SCTP].contains(&packet.protocol);
+                if is_reply {
+                    rig.send(&packet.reversed());
+                }
                 let (frame, (enforced, audited)) =
-                    (packet.frame(), reference::judge(&sources, &packet, filter_other));
+                    (packet.frame(), reference::judge(&sources, &packet, is_reply, filter_other));
+                spared.update(|count| {
+                    count
+                        + usize::from(
+                            reference::judge(&sources, &packet, false, filter_other) != (enforced, audited),
+                        )
+                });
                 let drops = enforced.is_some_and(Decider::drops);
                 let logged = audited.or(enforced.filter(|_| drops)).map(|by| match by {
                     Decider::Rule(rule) => (rule.policy.clone(), Some(rule.order), None),
@@ -239,7 +196,8 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
                     && !packet.cut_short
                     && packet.vlan_tags + packet.extras < 3;
                 if let Some(traffic) = traffic(&packet).filter(|_| ordinary) {
-                    let explained = compiled.explain("eth0", packet.source, traffic);
+                    let explain = if is_reply { Compiled::explain_reply } else { Compiled::explain };
+                    let explained = explain(&compiled, "eth0", packet.source, traffic);
                     prop_assert_eq!(
                         (explained.rule.map(Decider::Rule), explained.would_drop.map(Decider::Rule)),
                         (enforced, audited)
@@ -250,23 +208,10 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
             Ok(())
         });
         checked.unwrap();
+        assert!(spared.get() > 50, "only {} packets were spared as replies", spared.get());
         // Passed, allowed and denied; audited over the first two; three defects, both dropped and audited.
         assert_eq!(seen.borrow().len(), 11, "the cases missed a kind of outcome: {:?}", seen.borrow());
     });
-}
-
-fn deny(cidr: &str, matchers: &[Match]) -> Sources {
-    let rule = |(order, matcher): (u32, &Match)| Rule {
-        order,
-        matcher: *matcher,
-        action: Action::Deny,
-        policy: Some("p".into()),
-        audit: false,
-    };
-    vec![(
-        cidr.parse().unwrap(),
-        RuleSet { enforced: (1..).zip(matchers).map(rule).collect(), ..RuleSet::default() },
-    )]
 }
 
 const WEB: Match = Match::Ports(Transport::Tcp, PortRange { first: 80, last: 80 });

@@ -70,6 +70,7 @@ impl World {
             name: name.into(),
             kubeconfig: self.server.account_from(name, &role.json()).await,
             states: self.states.clone(),
+            disk: tempfile::tempdir().unwrap(),
             eth0: Wire::new(&namespace, "eth0", 1, ""),
             relay: Some(namespace.relay(self.server.port())),
             namespace,
@@ -100,6 +101,8 @@ pub struct Node {
     pub eth0: Wire,
     pub kubeconfig: PathBuf,
     states: Api<NodeState>,
+    /// Where its agents save their rules.
+    pub disk: tempfile::TempDir,
     /// Its only way to the API server.
     pub relay: Option<Relay>,
 }
@@ -117,6 +120,7 @@ impl Node {
         command
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_LOG"));
+        command.env("KUBECAST_STATE_DIR", self.disk.path());
         command
     }
 
@@ -172,6 +176,10 @@ impl Node {
         };
         find(&self.reports(&format!("{name} enforced: {enforced}"), |report| find(report).is_some()).await)
             .unwrap()
+    }
+
+    pub fn saved_rules(&self) -> PathBuf {
+        self.disk.path().join("rules.json")
     }
 
     pub fn snapshot(&self) -> Snapshot {

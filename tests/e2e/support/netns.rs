@@ -97,8 +97,13 @@ impl Netns {
 
     /// Makes a port on the host's loopback answer on this namespace's loopback too, until the relay is dropped.
     pub fn relay(&self, port: u16) -> Relay {
+        self.relay_at(Ipv4Addr::LOCALHOST, port)
+    }
+
+    /// The same on another of this namespace's addresses.
+    pub fn relay_at(&self, inside: Ipv4Addr, port: u16) -> Relay {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let listener = self.run(|| TcpListener::bind(address)).unwrap();
+        let listener = self.run(|| TcpListener::bind((inside, port))).unwrap();
         let relay = Relay(listener.try_clone().unwrap());
         thread::spawn(move || {
             let mut connections = Vec::new();
@@ -106,6 +111,7 @@ impl Netns {
                 if let Ok(outside) = TcpStream::connect(address) {
                     pipe(&inside, &outside);
                     pipe(&outside, &inside);
+                    connections.retain(|earlier: &TcpStream| earlier.peer_addr().is_ok());
                     connections.push(inside);
                 }
             }

@@ -5,7 +5,7 @@ mod status;
 
 use anyhow::Result;
 
-use super::PinDir;
+use super::{PinDir, StateDir};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -36,6 +36,9 @@ pub struct Detach {
 
     #[command(flatten)]
     pin_dir: PinDir,
+
+    #[command(flatten)]
+    state_dir: StateDir,
 }
 
 impl Detach {
@@ -46,6 +49,7 @@ impl Detach {
             eprintln!(
                 "Detached from {links} interfaces. This node is not filtered until `kubecast firewall detach --undo` or a reboot."
             );
+            self.state_dir.saved_rules().remove()?;
         } else if pins.undo_detach()? {
             eprintln!(
                 "The agent may enforce the rules again; `kubecast firewall status` shows when it does."

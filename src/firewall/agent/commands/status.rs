@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::firewall::{
     agent::PinDir,
     commands::Output,
-    datapath::{Attachment, Snapshot},
+    datapath::{Attachment, FlowCount, Snapshot},
     rules::Action,
 };
 
@@ -33,10 +33,12 @@ impl Status {
 #[serde(rename_all = "camelCase")]
 struct Report {
     detached: bool,
+    rolled_back: bool,
     digest: Option<String>,
     interfaces: Vec<Interface>,
     rules: Vec<CountedRule>,
     packets: Packets,
+    flows: Option<FlowCount>,
     events_lost: u64,
 }
 
@@ -66,11 +68,12 @@ struct Packets {
     allowed: u64,
     denied: u64,
     audited: u64,
+    replies: u64,
     malformed: BTreeMap<&'static str, u64>,
 }
 
 impl From<Snapshot> for Report {
-    fn from(Snapshot { detached, digest, interfaces, rules, totals }: Snapshot) -> Self {
+    fn from(Snapshot { detached, digest, interfaces, rules, totals, flows, rolled_back }: Snapshot) -> Self {
         let interfaces = interfaces.into_iter().map(|(status, hook)| Interface {
             name: status.name,
             enforced: status.enforced,
@@ -79,9 +82,9 @@ impl From<Snapshot> for Report {
             message: status.message,
         });
         let rules = rules.into_iter().map(|(rule, counter)| CountedRule {
+            matcher: rule.packets(),
             policy: rule.policy,
             order: rule.order,
-            matcher: rule.matcher.to_string(),
             action: rule.action,
             audit: rule.audit,
             packets: counter.packets,
@@ -91,6 +94,7 @@ impl From<Snapshot> for Report {
             allowed: totals.allowed.packets,
             denied: totals.denied.packets,
             audited: totals.audited.packets,
+            replies: totals.replies.packets,
             malformed: Defect::ALL
                 .iter()
                 .zip(totals.defective)
@@ -100,6 +104,8 @@ impl From<Snapshot> for Report {
         let events_lost = totals.events_limited + totals.events_overflowed;
         Self {
             detached,
+            rolled_back,
+            flows,
             digest,
             interfaces: interfaces.collect(),
             rules: rules.collect(),
@@ -123,6 +129,12 @@ impl fmt::Display for Report {
                 "No firewall is pinned here. If the agent has another --pin-dir, give that one."
             );
         };
+        if self.rolled_back {
+            writeln!(
+                f,
+                "Rolled back: the latest rules cut this node off from the API server. These are the earlier ones.\n"
+            )?;
+        }
         let interfaces = self.interfaces.iter().map(|it| {
             let enforced = if it.enforced { "yes" } else { "no" };
             [
@@ -147,10 +159,13 @@ impl fmt::Display for Report {
         });
         table(f, ["POLICY", "ORDER", "ACTION", "MATCH", "PACKETS", "BYTES"], rules)?;
 
-        let Packets { allowed, denied, audited, malformed } = &self.packets;
+        let Packets { allowed, denied, audited, replies, malformed } = &self.packets;
         write!(f, "Packets:     {allowed} allowed, {denied} denied, {audited} audited")?;
         for (reason, count) in malformed.iter().filter(|(_, count)| **count > 0) {
             write!(f, ", {count} dropped for {reason}")?;
+        }
+        if let Some(FlowCount { live, limit }) = self.flows {
+            write!(f, "\nReplies:     {replies} passed; {live} of at most {limit} flows are remembered")?;
         }
         writeln!(f, "\nEvents lost: {}\nDigest:      {digest}", self.events_lost)
     }

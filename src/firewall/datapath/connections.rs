@@ -1,0 +1,224 @@
+//! The connections that the kernel knows of: the node's own sockets, and what conntrack has seen it forward.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+use anyhow::{Context, Result};
+use kubecast_ebpf::flow::Step;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
+    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Tuple},
+};
+use rtnetlink::{
+    RouteMessageBuilder,
+    packet_core::{
+        NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+        NetlinkSerializable,
+    },
+    packet_route::{RouteNetlinkMessage, route::RouteAttribute},
+    sys::{
+        Socket,
+        protocols::{NETLINK_NETFILTER, NETLINK_ROUTE},
+    },
+};
+
+const TCP: u8 = 6;
+const UDP: u8 = 17;
+
+/// One connection, with the addresses that it has on the wire.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Connection {
+    pub protocol: u8,
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// Who opened it, before any translation. Unknown for a socket.
+    origin: Option<IpAddr>,
+    /// What its next packet would do, which sets its timeout.
+    pub step: Step,
+}
+
+pub fn all() -> Result<Vec<Connection>> {
+    let mut connections = Vec::new();
+    for (file, protocol) in [("tcp", TCP), ("tcp6", TCP), ("udp", UDP), ("udp6", UDP)] {
+        match std::fs::read_to_string(format!("/proc/thread-self/net/{file}")) {
+            Ok(text) => connections.extend(text.lines().filter_map(|line| socket(line, protocol))),
+            // IPv6 is turned off.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot list {file} sockets")),
+        }
+    }
+    let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
+    let request = NetfilterMessage::new(header, ConntrackMessage::Get(Vec::new()));
+    let dump = Socket::new(NETLINK_NETFILTER).and_then(|netlink| {
+        ask(&netlink, request, NLM_F_DUMP, |answer| {
+            if let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = answer.inner {
+                connections.extend(tracked(&attributes));
+            }
+        })
+    });
+    if let Err(error) = dump {
+        // A node can do without conntrack.
+        tracing::info!(
+            "older forwarded connections resume with their next packet out; conntrack says: {error}"
+        );
+    }
+    Ok(connections)
+}
+
+/// Reads a line such as `0: 0100007F:9C40 0100007F:0050 01 ...`, if it is a connected socket's.
+fn socket(line: &str, protocol: u8) -> Option<Connection> {
+    let address = |text: &str| {
+        let (address, port) = text.split_once(':')?;
+        let word = |digits| u32::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(u32::to_ne_bytes);
+        let bytes = address.as_bytes().chunks(8).map(word).collect::<Option<Vec<_>>>()?.concat();
+        let narrow = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
+        let address = narrow.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
+        Some(SocketAddr::new(address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+    };
+    let mut fields = line.split_whitespace().skip(1);
+    let (local, remote) = (address(fields.next()?)?, address(fields.next()?)?);
+    let step = match (protocol, fields.next()?) {
+        (TCP, "01") => Step::Continues,
+        // Connected UDP; or SYN_SENT, FIN_WAIT1, FIN_WAIT2 or CLOSE_WAIT.
+        (_, "01" | "02" | "04" | "05" | "08") => Step::Opens,
+        _ => return None,
+    };
+    Some(Connection { protocol, local, remote, origin: None, step })
+}
+
+/// Reads a conntrack entry. Its reply tuple is what comes back, before any masquerading is undone.
+fn tracked(attributes: &[ConntrackAttribute]) -> Option<Connection> {
+    let (mut original, mut reply, mut step) = (None, None, Step::Opens);
+    for attribute in attributes {
+        match attribute {
+            ConntrackAttribute::CtaTupleOrig(parts) => original = tuple(parts),
+            ConntrackAttribute::CtaTupleReply(parts) => reply = tuple(parts),
+            ConntrackAttribute::CtaProtoInfo(protocols) => match tcp_state(protocols) {
+                // ESTABLISHED
+                Some(3) => step = Step::Continues,
+                // TIME_WAIT and CLOSE
+                Some(7 | 8) => return None,
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+    let ((_, origin, _), (protocol, remote, local)) = (original?, reply?);
+    Some(Connection { protocol, local, remote, origin: Some(origin.ip()), step })
+}
+
+fn tcp_state(protocols: &[ProtoInfo]) -> Option<u8> {
+    let [ProtoInfo::TCP(details)] = protocols else { return None };
+    details
+        .iter()
+        .find_map(|detail| if let ProtoInfoTCP::State(state) = detail { Some(*state) } else { None })
+}
+
+/// The protocol, source and destination, for a protocol with ports.
+fn tuple(parts: &[Tuple]) -> Option<(u8, SocketAddr, SocketAddr)> {
+    let (mut protocol, mut from, mut to) = (None, (None, None), (None, None));
+    for part in parts {
+        match part {
+            Tuple::Ip(addresses) => addresses.iter().for_each(|address| match address {
+                IPTuple::SourceAddress(address) => from.0 = Some(*address),
+                IPTuple::DestinationAddress(address) => to.0 = Some(*address),
+                _ => {}
+            }),
+            Tuple::Proto(fields) => fields.iter().for_each(|field| match field {
+                ProtoTuple::Protocol(number) => protocol = Some(u8::from(*number)),
+                ProtoTuple::SourcePort(port) => from.1 = Some(*port),
+                ProtoTuple::DestinationPort(port) => to.1 = Some(*port),
+                _ => {}
+            }),
+            _ => {}
+        }
+    }
+    Some((protocol?, SocketAddr::new(from.0?, from.1?), SocketAddr::new(to.0?, to.1?)))
+}
+
+/// Asks the kernel which way addresses lie.
+pub struct Routes {
+    netlink: Socket,
+    known: HashMap<IpAddr, Option<u32>>,
+}
+
+impl Routes {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { netlink: Socket::new(NETLINK_ROUTE)?, known: HashMap::new() })
+    }
+
+    /// Whether a connection goes out of an interface, and did not come in through it.
+    pub fn leaves_through(&mut self, connection: &Connection, interface: u32) -> bool {
+        self.interface_towards(connection.remote.ip()) == Some(interface)
+            && connection.origin.is_none_or(|origin| self.interface_towards(origin) != Some(interface))
+    }
+
+    fn interface_towards(&mut self, address: IpAddr) -> Option<u32> {
+        *self.known.entry(address).or_insert_with(|| {
+            let length = if address.is_ipv4() { 32 } else { 128 };
+            let route =
+                RouteMessageBuilder::<IpAddr>::new().destination_prefix(address, length).ok()?.build();
+            let mut interface = None;
+            let take = |answer| {
+                let RouteNetlinkMessage::NewRoute(route) = answer else { return };
+                interface = route.attributes.iter().find_map(|attribute| match attribute {
+                    RouteAttribute::Oif(index) => Some(*index),
+                    _ => None,
+                });
+            };
+            ask(&self.netlink, RouteNetlinkMessage::GetRoute(route), 0, take).ok()?;
+            interface
+        })
+    }
+}
+
+/// Sends one request to the kernel, which never keeps an answer waiting.
+fn ask<M: NetlinkSerializable + NetlinkDeserializable>(
+    netlink: &Socket,
+    request: M,
+    flags: u16,
+    mut take: impl FnMut(M),
+) -> io::Result<()> {
+    let mut message = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(request));
+    message.header.flags = NLM_F_REQUEST | flags;
+    message.finalize();
+    let mut bytes = vec![0; message.buffer_len()];
+    message.serialize(&mut bytes);
+    netlink.send(&bytes, 0)?;
+    loop {
+        let (datagram, _) = netlink.recv_from_full()?;
+        let mut rest = &datagram[..];
+        while !rest.is_empty() {
+            let answer = NetlinkMessage::<M>::deserialize(rest)
+                .map_err(|error| io::Error::other(error.to_string()))?;
+            rest = rest.get((answer.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+            match answer.payload {
+                NetlinkPayload::InnerMessage(answer) => take(answer),
+                NetlinkPayload::Error(error) => return Err(error.to_io()),
+                _ => return Ok(()),
+            }
+        }
+        if flags & NLM_F_DUMP == 0 {
+            return Ok(());
+        }
+    }
+}
+
+#[cfg(all(test, target_endian = "little"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn connected_sockets_are_read_and_a_mapped_address_counts_as_ipv4() {
+        let ends = |line| socket(line, TCP).map(|it| format!("{} {} {:?}", it.local, it.remote, it.step));
+        let mapped = "0: 0000000000000000FFFF00000100000A:9C40 0000000000000000FFFF00000200000A:01BB 01 0";
+        assert_eq!(ends(mapped).unwrap(), "10.0.0.1:40000 10.0.0.2:443 Continues");
+        let ipv6 = "1: 000000FD000000000000000001000000:9C40 000000FD000000000000000002000000:0050 02 0";
+        assert_eq!(ends(ipv6).unwrap(), "[fd00::1]:40000 [fd00::2]:80 Opens");
+        assert_eq!(ends("2: 00000000:0050 00000000:0000 0A 0"), None);
+        assert_eq!(ends("sl local_address rem_address st"), None);
+    }
+}

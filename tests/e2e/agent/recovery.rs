@@ -1,0 +1,208 @@
+//! A node that its own rules would cut off, and a node that reboots.
+
+use std::path::Path;
+
+use kubecast_actors::testing::until;
+use serde_json::{Value, json};
+
+use super::{
+    interfaces::{assert_filtered, deny_dns},
+    wire::Probe::Udp,
+    world::{Node, PIN_DIR, World, from_anywhere, policy, rule},
+};
+use crate::support;
+
+#[tokio::test]
+async fn a_node_finds_its_way_back() {
+    let Some(world) = World::start(None).await else { return };
+    let _operator = world.operator().await;
+    tokio::join!(
+        a_lock_out_is_rolled_back_once(&world),
+        a_trial_outlives_its_agent(&world),
+        an_outage_leaves_a_change_in_force(&world),
+        saved_rules_are_enforced_after_a_reboot(&world),
+    );
+}
+
+/// A node that reaches the API server through `eth0`.
+async fn remote_node(world: &World, name: &str) -> Node {
+    let (mut node, port) = (world.node(name).await, world.server.port());
+    node.relay = Some(node.eth0.peer.relay_at([10, 1, 0, 2].into(), port));
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&node.kubeconfig).unwrap()).unwrap();
+    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
+    (cluster["server"], cluster["tls-server-name"]) =
+        (format!("https://10.1.0.2:{port}").into(), "127.0.0.1".into());
+    std::fs::write(&node.kubeconfig, kubeconfig.to_string()).unwrap();
+    node
+}
+
+fn deny_all(node: &Node) -> Value {
+    policy(&format!("{}-all", node.name), node, from_anywhere(&[json!({"order": 100, "action": "Deny"})]))
+}
+
+async fn has_reason(world: &World, policy: &str, reason: &str) {
+    let condition = format!("--for=jsonpath={{.status.conditions[0].reason}}={reason}");
+    world.kubectl(&format!("wait {condition} --timeout=90s ingressnodefirewall/{policy}")).await;
+}
+
+async fn has_event(world: &World, object: &str, reason: &str) {
+    let list = format!("get events -o name --field-selector=involvedObject.name={object},reason={reason}");
+    until(&format!("{object} has the Event {reason}"), async || !world.kubectl(&list).await.is_empty()).await;
+}
+
+/// All that a reboot does to the firewall. The agent must have ended.
+async fn reboot(node: &Node) {
+    node.namespace.run(|| std::fs::remove_dir_all(Path::new(PIN_DIR))).unwrap();
+    node.eth0.until(Udp(53), true).await;
+}
+
+fn saved(node: &Node) -> Option<Value> {
+    serde_json::from_slice(&std::fs::read(node.saved_rules()).ok()?).ok()
+}
+
+async fn a_lock_out_is_rolled_back_once(world: &World) {
+    let node = remote_node(world, "locked").await;
+    let agent = node.agent(&[]);
+    world.enforce(&policy("locked-dns", &node, deny_dns())).await;
+    let good = node.snapshot().digest;
+
+    world.apply(&deny_all(&node)).await;
+    has_reason(world, "locked-all", "RolledBack").await;
+    let report = node.reports("the rollback", |report| report.rolled_back.is_some()).await;
+    assert_eq!(
+        (&report.digest, report.summary.unwrap().as_str()),
+        (&good, "RolledBack; enforcing on 1/1 interfaces")
+    );
+    assert_filtered(&node.eth0);
+    assert_eq!(node.metric(&agent, "kubecast_firewall_rolled_back").await, Some(1));
+    assert!(node.firewall("status").await.ok().starts_with("Rolled back"));
+    for object in ["locked", "locked-all"] {
+        has_event(world, object, "RolledBack").await;
+    }
+
+    // Neither a new agent nor a new boot tries it again, though each reads the NodeState.
+    drop(agent);
+    for rebooted in [false, true] {
+        if rebooted {
+            reboot(&node).await;
+        }
+        let erase = r#"{"status":{"enforcement":null}}"#;
+        world
+            .kubectl(&format!(
+                "patch ingressnodefirewallnodestate/locked --subresource=status --type=merge -p {erase}"
+            ))
+            .await;
+        let dropped = node.snapshot().totals.denied.packets;
+        let _agent = node.agent(&[]);
+        assert_eq!(node.reports("the rollback", |report| report.rolled_back.is_some()).await.digest, good);
+        assert_eq!(node.snapshot().totals.denied.packets, dropped);
+    }
+
+    let _agent = node.agent(&[]);
+    let mut fixed = deny_all(&node);
+    fixed["spec"]["allowReplies"] = true.into();
+    world.enforce(&fixed).await;
+    assert!(!node.eth0.passes(Udp(54)) && !node.snapshot().rolled_back);
+}
+
+async fn a_trial_outlives_its_agent(world: &World) {
+    let node = remote_node(world, "interrupted").await;
+    let agent = node.agent(&["--lockout-guard=true"]);
+    world.apply(&deny_all(&node)).await;
+    node.eth0.until(Udp(54), false).await;
+    drop(agent);
+    assert_eq!(saved(&node), None);
+
+    let agent = node.agent(&[]);
+    has_reason(world, "interrupted-all", "RolledBack").await;
+    assert_eq!(node.pins("links"), [""; 0], "it had no rules before");
+
+    // With the guard off, such rules stay, but are never saved.
+    drop(agent);
+    let agent = node.agent(&["--lockout-guard=false"]);
+    let mut edited = deny_all(&node);
+    edited["spec"]["ingress"][0]["rules"][0]["order"] = 101.into();
+    world.apply(&edited).await;
+    until("the agent is done", async || agent.log().contains("enforcing on 1/1")).await;
+    assert!(!node.eth0.passes(Udp(54)));
+    assert_eq!(saved(&node).unwrap()["intent"]["rules"], json!({}));
+}
+
+/// The watch stays up, so that a change still arrives, but new connections get no answer.
+async fn an_outage_leaves_a_change_in_force(world: &World) {
+    let node = remote_node(world, "outage").await;
+    let agent = node.agent(&[]);
+    world.enforce(&policy("outage", &node, deny_dns())).await;
+    let old = saved(&node).unwrap();
+    let nft = async |rules: &str| {
+        let mut nft = node.eth0.peer.command("nft");
+        nft.args(["-f", "-"]);
+        support::run(nft, rules).await.ok();
+    };
+    nft(
+        "table ip outage {\n chain in {\n type filter hook input priority 0; tcp flags == syn drop;\n }\n}\n",
+    )
+    .await;
+
+    // With packets being dropped, the agent cannot rule the firewall out without trying the old rules.
+    let stream = node.eth0.stream(53, 54);
+    world
+        .apply(&policy(
+            "outage",
+            &node,
+            from_anywhere(&[rule(1, "Deny", "UDP", 53), rule(2, "Deny", "UDP", 55)]),
+        ))
+        .await;
+    until("the trial is over", async || agent.log().contains("not because of the new rules")).await;
+    stream.end();
+    assert!(!node.eth0.passes(Udp(55)));
+    assert_eq!(saved(&node).unwrap(), old, "they are not confirmed yet");
+
+    // The saved rules are older than the pinned ones, and must not replace them.
+    drop(agent);
+    let _agent = node.synced_agent(&[]).await;
+    assert!(!node.eth0.passes(Udp(55)));
+    nft("flush ruleset\n").await;
+    until("the new rules are saved", async || {
+        saved(&node).unwrap()["digest"] == json!(node.snapshot().digest)
+    })
+    .await;
+}
+
+async fn saved_rules_are_enforced_after_a_reboot(world: &World) {
+    let mut node = world.node("rebooted").await;
+    let agent = node.agent(&[]);
+    world.enforce(&policy("rebooted", &node, deny_dns())).await;
+    let boot_id = node.reports("its boot", |_| true).await.boot_id.unwrap();
+    assert_eq!(boot_id, std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim());
+    for (id, reason) in [("another", "Rebooted"), (&boot_id, "Installed")] {
+        let status = json!({"status": {"nodeInfo": {"bootID": id}}});
+        world.kubectl(&format!("patch node/rebooted --subresource=status --type=merge -p {status}")).await;
+        has_reason(world, "rebooted", reason).await;
+    }
+
+    drop(agent);
+    node.relay = None;
+    reboot(&node).await;
+    let agent = node.synced_agent(&[]).await;
+    assert_filtered(&node.eth0);
+
+    drop(agent);
+    reboot(&node).await;
+    let whole = std::fs::read(node.saved_rules()).unwrap();
+    std::fs::write(node.saved_rules(), &whole[..whole.len() / 2]).unwrap();
+    let agent = node.agent(&[]);
+    until("the agent has complained", async || agent.log().contains("rules.json: it is damaged")).await;
+    assert!(node.eth0.passes(Udp(53)));
+    node.relay = Some(node.namespace.relay(world.server.port()));
+    has_event(world, "rebooted", "SavedRules").await;
+    assert_filtered(&node.eth0);
+    assert_eq!(std::fs::read(node.saved_rules()).unwrap(), whole);
+
+    node.firewall("detach").await.ok();
+    assert_eq!(saved(&node), None);
+    node.firewall("detach --undo").await.ok();
+    until("the rules are saved again", async || saved(&node).is_some()).await;
+    world.kubectl("delete ingressnodefirewall/rebooted").await;
+    until("they have gone with the policy", async || saved(&node).is_none()).await;
+}

@@ -1,0 +1,122 @@
+//! The loaded programs with no agent around them, for tests that run them on single frames.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use kubecast::firewall::{
+    api::{Hook, HookChoice},
+    datapath::{Attachment, Datapath, Device, DropEvent, Medium, Pins, Programs, Settings, Snapshot},
+    rules::{Action, InterfaceRules, Match, NodeRules, Rule, RuleSet, SourceGroup},
+};
+use kubecast_ebpf::{packet::Framing, report::Counter};
+
+use super::{
+    bpf::{self, TCX_DROP, TCX_NEXT, TEST_IFINDEX, XDP_DROP, XDP_PASS},
+    with_agent_capabilities,
+};
+use crate::support::netns::Netns;
+
+pub const MAX_FLOWS: u32 = 1024;
+
+pub type Sources = Vec<(IpNet, RuleSet)>;
+
+/// A datapath whose interface `eth0` is the one that test runs arrive on.
+pub struct Rig {
+    pub pins: Pins,
+    pub datapath: Datapath,
+    pub programs: Programs,
+}
+
+impl Rig {
+    pub fn new(filter_other_protocols: bool, event_rate: u32) -> Self {
+        let pins = Pins::new(format!("/sys/fs/bpf/rig-{filter_other_protocols}"));
+        let settings = Settings {
+            node: "node".into(),
+            pins: pins.clone(),
+            hook: HookChoice::Tcx,
+            filter_other_protocols,
+            event_rate,
+            max_flows: MAX_FLOWS,
+        };
+        let mut datapath = Datapath::new(settings);
+        datapath.want(NodeRules::default());
+        assert_eq!(datapath.sync(&[]).message, None);
+        Self { programs: Programs::new(&pins).unwrap(), pins, datapath }
+    }
+
+    pub fn install(&mut self, sources: &Sources) -> NodeRules {
+        let group =
+            |(cidr, rules): &(IpNet, RuleSet)| SourceGroup { cidrs: vec![*cidr], rules: rules.clone() };
+        let rules = NodeRules {
+            interfaces: [("eth0".into(), InterfaceRules::new(sources.iter().map(group)))].into(),
+        };
+        self.datapath.want(rules.clone());
+        self.sync();
+        rules
+    }
+
+    pub fn sync(&mut self) {
+        let medium = Medium::Supported(Framing::Ethernet);
+        let device = Device {
+            name: "eth0".into(),
+            ifindex: TEST_IFINDEX,
+            medium,
+            members: vec![],
+            xdp_programs: vec![],
+        };
+        let enforcement = self.datapath.sync(&[device]);
+        assert_eq!(enforcement.summary.as_deref(), Some("enforcing on 1/1 interfaces"), "{enforcement:?}");
+    }
+
+    /// Shows the egress program a frame that the node sends.
+    pub fn send(&mut self, frame: &[u8]) {
+        self.forward(frame, 0);
+    }
+
+    /// The same for a frame that came in through an interface.
+    pub fn forward(&mut self, frame: &[u8], from: u32) {
+        // Its place in the context.
+        let ingress_ifindex = [&[0; 9][..], &[from]].concat();
+        let program = self.programs.get(Attachment::Egress).unwrap();
+        assert_eq!(bpf::test_run(program, frame, &ingress_ifindex, 1).unwrap().0, TCX_NEXT);
+    }
+
+    pub fn try_drops(&mut self, hook: Hook, frame: &[u8], context: &[u32]) -> std::io::Result<bool> {
+        let (result, _) = bpf::test_run(self.programs.get(hook).unwrap(), frame, context, 1)?;
+        match (hook, result) {
+            (Hook::Xdp, XDP_DROP) | (Hook::Tcx, TCX_DROP) => Ok(true),
+            (Hook::Xdp, XDP_PASS) | (Hook::Tcx, TCX_NEXT) => Ok(false),
+            _ => panic!("{hook:?} returned {result}"),
+        }
+    }
+
+    /// Whether a frame is dropped, and the event that it caused.
+    pub fn judge(&mut self, hook: Hook, frame: &[u8]) -> (bool, Option<DropEvent>) {
+        (self.try_drops(hook, frame, &[]).unwrap(), self.datapath.next_event())
+    }
+
+    pub fn counters(&self) -> BTreeMap<Rule, Counter> {
+        Snapshot::read(&self.pins).unwrap().rules.into_iter().collect()
+    }
+}
+
+pub fn in_a_namespace(test: impl FnOnce() + Send) {
+    if let Some(namespace) = Netns::new() {
+        namespace.run(|| with_agent_capabilities(test));
+    }
+}
+
+pub fn deny(cidr: &str, matchers: &[Match]) -> Sources {
+    let rule = |(order, matcher): (u32, &Match)| Rule {
+        order,
+        matcher: *matcher,
+        action: Action::Deny,
+        policy: Some("p".into()),
+        audit: false,
+        allow_replies: false,
+    };
+    vec![(
+        cidr.parse().unwrap(),
+        RuleSet { enforced: (1..).zip(matchers).map(rule).collect(), ..RuleSet::default() },
+    )]
+}

@@ -1,0 +1,231 @@
+//! The manual's zero-trust sample, with real traffic in both families.
+//!
+//! ```text
+//! pod --- node (eth0) --- router --- far
+//! ```
+
+use std::{
+    io::{Read, Write},
+    net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
+    thread,
+    time::Duration,
+};
+
+use serde_json::Value;
+
+use super::{
+    wire::Probe::{Ping, Tcp, Udp},
+    world::{Node, World},
+};
+use crate::support::{self, netns::Netns};
+
+const SAMPLE: &str = include_str!("../../../deploy/samples/firewall-zero-trust.yaml");
+const PATIENCE: Duration = Duration::from_secs(60);
+const FAMILIES: [bool; 2] = [false, true];
+
+/// Host `host` of subnet `subnet`, as [`Wire`](super::wire::Wire) numbers them.
+fn address(subnet: u8, host: u8, ipv6: bool) -> IpAddr {
+    if ipv6 {
+        [0xfd00, subnet.into(), 0, 0, 0, 0, 0, host.into()].into()
+    } else {
+        [10, subnet, 0, host].into()
+    }
+}
+
+struct Site {
+    node: Node,
+    pod: Netns,
+    far: Netns,
+}
+
+impl Site {
+    async fn new(world: &World, name: &str) -> Self {
+        let site =
+            Self { node: world.node(name).await, pod: Netns::new().unwrap(), far: Netns::new().unwrap() };
+        let (node, router) = (&site.node.namespace, &site.node.eth0.peer);
+        node.veth("to-pod", &site.pod, "eth0");
+        router.veth("to-far", &site.far, "eth0");
+        for (ipv6, length) in [(false, 24), (true, 64)] {
+            for (gateway, interface, host, subnet) in
+                [(node, "to-pod", &site.pod, 8), (router, "to-far", &site.far, 9)]
+            {
+                gateway.address(interface, &format!("{}/{length}", address(subnet, 1, ipv6)));
+                (2..=5).for_each(|last| {
+                    host.address("eth0", &format!("{}/{length}", address(subnet, last, ipv6)))
+                });
+                host.ip(&format!("route add default via {}", address(subnet, 1, ipv6)));
+                let forwarding = if ipv6 { "ipv6/conf/all/forwarding" } else { "ipv4/ip_forward" };
+                gateway.run(|| std::fs::write(format!("/proc/sys/net/{forwarding}"), "1")).unwrap();
+            }
+            node.ip(&format!("route add default via {}", address(1, 2, ipv6)));
+        }
+        site
+    }
+
+    /// This also turns conntrack on in the node.
+    async fn masquerade(&self) {
+        let mut nft = self.node.namespace.command("nft");
+        nft.args(["-f", "-"]);
+        let chain = "type nat hook postrouting priority 100; iifname to-pod masquerade random;";
+        support::run(nft, &format!("table inet nat {{\n chain out {{\n {chain}\n }}\n}}\n")).await.ok();
+    }
+
+    async fn enforce_the_sample(&self, world: &World) {
+        let mut policy: Value = serde_saphyr::from_str(SAMPLE).unwrap();
+        policy["metadata"]["name"] = self.node.name.as_str().into();
+        policy["spec"]["nodeSelector"]["matchLabels"]["firewall"] = self.node.name.as_str().into();
+        world.kubectl(&format!("label node {0} firewall={0}", self.node.name)).await;
+        world.enforce(&policy).await;
+    }
+}
+
+/// Both ends of a new connection, the caller's first.
+fn connect(
+    from: &Netns,
+    source: Option<IpAddr>,
+    to: &Netns,
+    address: impl Into<SocketAddr>,
+) -> [TcpStream; 2] {
+    let address = address.into();
+    let listener = to.run(|| TcpListener::bind(address)).unwrap();
+    let caller =
+        from.run(|| socket2::Socket::new(socket2::Domain::for_address(address), socket2::Type::STREAM, None));
+    let caller = caller.unwrap();
+    source.into_iter().for_each(|source| caller.bind(&SocketAddr::new(source, 0).into()).unwrap());
+    caller.connect_timeout(&listener.local_addr().unwrap().into(), PATIENCE).unwrap();
+    let ends = [caller.into(), listener.accept().unwrap().0];
+    for end in &ends {
+        end.set_read_timeout(Some(PATIENCE)).and_then(|()| end.set_write_timeout(Some(PATIENCE))).unwrap();
+    }
+    ends
+}
+
+#[track_caller]
+fn transfer(mut from: &TcpStream, mut to: &TcpStream, bytes: usize) {
+    let (sent, mut received): (Vec<u8>, _) = (b"kubecast!".repeat(bytes / 9), vec![0; bytes / 9 * 9]);
+    thread::scope(|scope| {
+        scope.spawn(|| from.write_all(&sent));
+        to.read_exact(&mut received).expect("the transfer stalled");
+    });
+    assert!(sent == received);
+}
+
+/// A request that has reached a server, which has yet to answer. Neither socket is connected.
+struct Request {
+    client: UdpSocket,
+    server: UdpSocket,
+    seen_from: SocketAddr,
+}
+
+impl Request {
+    fn send(from: &Netns, to: &Netns, address: IpAddr) -> Self {
+        let client =
+            from.run(|| UdpSocket::bind(if address.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" })).unwrap();
+        let server = to.run(|| UdpSocket::bind((address, 0))).unwrap();
+        [&client, &server].iter().for_each(|socket| socket.set_read_timeout(Some(PATIENCE)).unwrap());
+        client.send_to(b"?", server.local_addr().unwrap()).unwrap();
+        let (_, seen_from) = server.recv_from(&mut [0]).unwrap();
+        Self { client, server, seen_from }
+    }
+
+    /// The answer takes several fragments.
+    #[track_caller]
+    fn is_answered(&self) {
+        self.server.send_to(&[7; 4000], self.seen_from).unwrap();
+        assert_eq!(self.client.recv(&mut [0; 5000]).expect("the reply was dropped"), 4000);
+    }
+}
+
+#[tokio::test]
+async fn the_sample_lets_in_replies_and_one_port_and_nothing_else() {
+    let Some(world) = World::start(None).await else { return };
+    let _operator = world.operator().await;
+    for hook in ["xdp", "tcx"] {
+        what_the_node_and_its_pods_start_works(&world, hook).await;
+    }
+    flows_outlast_a_policy_change_and_the_agent(&world).await;
+}
+
+async fn what_the_node_and_its_pods_start_works(world: &World, hook: &str) {
+    let site = Site::new(world, hook).await;
+    let Site { node: Node { namespace: node, eth0, .. }, pod, far } = &site;
+    site.masquerade().await;
+    let agent = site.node.agent(&["--hook", hook]);
+    let older = FAMILIES.map(|ipv6| connect(pod, None, far, (address(9, 2, ipv6), 0)));
+    site.enforce_the_sample(world).await;
+    let flows = || site.node.snapshot().flows.unwrap().live;
+    assert_eq!(flows(), 2, "the pod's two connections");
+
+    // Nothing unsolicited gets in, and nothing that does get in makes a flow.
+    for probe in [Tcp(22), Tcp(40_000), Udp(40_000), Udp(65_535), Ping] {
+        assert!(!eth0.passes(probe), "{probe:?}");
+    }
+    assert!(eth0.passes(Tcp(443)));
+    for ipv6 in FAMILIES {
+        for _ in 0..50 {
+            let [client, server] = connect(far, None, node, (address(1, 1, ipv6), 443));
+            transfer(&server, &client, 100);
+        }
+    }
+    assert_eq!(flows(), 2);
+
+    for [in_pod, at_far] in &older {
+        transfer(at_far, in_pod, 100);
+    }
+    // From here on neighbours have to be discovered.
+    for (side, interface) in [(node, "eth0"), (&eth0.peer, "peer")] {
+        side.ip(&format!("neighbour flush dev {interface} nud all"));
+    }
+    for ipv6 in FAMILIES {
+        for client in [node, pod] {
+            let request = Request::send(client, far, address(9, 2, ipv6));
+            assert_eq!(request.seen_from.ip(), address(1, 1, ipv6));
+            request.is_answered();
+            let [near, at_far] = connect(client, None, far, (address(9, 2, ipv6), 0));
+            transfer(&at_far, &near, 32 << 20);
+        }
+        assert!(node.ip(&format!("neighbour show {} dev eth0", address(1, 2, ipv6))).contains("lladdr"));
+
+        // Only the router knows that the way to these hosts is narrow.
+        let narrow = [3, 4, 5].map(|host| address(9, host, ipv6));
+        narrow
+            .iter()
+            .for_each(|host| drop(eth0.peer.ip(&format!("route add {host} dev to-far mtu lock 1280"))));
+        let [upload, from_pod] =
+            [(node, narrow[0]), (pod, narrow[1])].map(|(from, to)| connect(from, None, far, (to, 0)));
+        let [client, server] = connect(far, Some(narrow[2]), node, (address(1, 1, ipv6), 443));
+        for ((sender, [from, to]), host) in
+            [(node, upload), (pod, from_pod), (node, [server, client])].into_iter().zip(narrow)
+        {
+            transfer(&from, &to, 1 << 20);
+            assert!(sender.ip(&format!("route get {host}")).contains("mtu 1280"), "the way to {host}");
+        }
+    }
+
+    let status = site.node.firewall("status").await.ok();
+    assert!(status.contains("all except replies") && status.contains("of at most 131072 flows"), "{status}");
+    assert!(site.node.metric(&agent, "kubecast_firewall_reply_packets_total").await > Some(100));
+    assert!(site.node.metric(&agent, "kubecast_firewall_flows").await > Some(2));
+}
+
+/// With no conntrack in the node, nothing but the flow table knows of an unconnected socket's request.
+async fn flows_outlast_a_policy_change_and_the_agent(world: &World) {
+    let site = Site::new(world, "restarted").await;
+    let (node, far) = (&site.node.namespace, &site.far);
+    let agent = site.node.agent(&[]);
+    let older = FAMILIES.map(|ipv6| connect(node, None, far, (address(9, 2, ipv6), 0)));
+    site.enforce_the_sample(world).await;
+    for [near, at_far] in &older {
+        transfer(at_far, near, 100);
+    }
+
+    let requests = FAMILIES.map(|ipv6| Request::send(node, far, address(9, 2, ipv6)));
+    drop(agent);
+    let with_no_agent = Request::send(node, far, address(9, 2, false));
+    let _agent = site.node.synced_agent(&["--max-flows=2048"]).await;
+    assert_eq!(site.node.snapshot().flows.unwrap().limit, 2048);
+    let edit = r#"[{"op":"replace","path":"/spec/ingress/1/rules/0/protocolConfig/tcp/ports","value":8443}]"#;
+    world.kubectl(&format!("patch ingressnodefirewall/restarted --type=json -p {edit}")).await;
+    site.node.eth0.until(Tcp(8443), true).await;
+    requests.iter().chain([&with_no_agent]).for_each(Request::is_answered);
+}
