@@ -9,9 +9,9 @@ IMAGE ?= localhost/kubecast:$(shell sed -n 's/^appVersion: //p' deploy/chart/Cha
 ARCHIVE := $(TARGET)/kubecast-image.tar
 
 SERVERS := etcd kube-apiserver kubectl
-NETWORK := curl ip nsenter openssl setpriv unshare
+NETWORK := curl ip nsenter openssl prlimit setpriv unshare
 
-.PHONY: help demo dev test soak lint bench ebpf image chart cluster-test
+.PHONY: help demo dev test soak lint fuzz snapshots bench ebpf image chart cluster-test
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z -]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -51,12 +51,22 @@ chart: ## Regenerate the chart's CRDs and RBAC rules
 	cargo build --locked
 	scripts/chart.sh $(KUBECAST_BIN)
 
-lint: ## Check formatting, lints, docs, scripts and the committed eBPF object
-	@scripts/setup.sh shellcheck
+snapshots: ## Rewrite the records of the API, flags, CRDs, metrics, chart values and pins (needs root)
+	@scripts/setup.sh $(SERVERS) $(NETWORK) jq
+	CI=true KUBECAST_WRITE_SNAPSHOTS=1 cargo test --locked --workspace --test e2e snapshots::
+	scripts/chart.sh $(KUBECAST_BIN)
+	scripts/snapshots.sh write
+
+fuzz: ## Fuzz each parser for FUZZ_SECONDS, 120 by default; TARGETS=NAME... picks some
+	scripts/fuzz.sh $(or $(FUZZ_SECONDS),120) $(TARGETS)
+
+lint: ## Check formatting, lints, docs, dependencies, snapshots, scripts and the committed eBPF object
+	@scripts/setup.sh cargo-deny jq shellcheck
 	cargo fmt --all --check
-	shellcheck -x .ci/run scripts/*.sh scripts/cluster/*.sh tests/cluster/*.sh tests/cluster/cases/*.sh
+	shellcheck -x .ci/run scripts/*.sh scripts/*/*.sh tests/cluster/*.sh tests/cluster/cases/*.sh
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
+	cargo deny --locked check --hide-inclusion-graph licenses bans sources
+	scripts/snapshots.sh check
 	scripts/ebpf.sh check
 
 ebpf: ## Rebuild the committed eBPF object

@@ -4,11 +4,11 @@
 #   setup.sh PROGRAM...
 #
 # Each is taken from KUBEBUILDER_ASSETS or PATH if it is there, else from conda-forge through micromamba, else
-# from its project's release download, checked against its checksum. Network tools come from apt, and the test
-# cluster's container runtime is unpacked from apt's packages.
+# from its project's release download, checked against its checksum, or from source. Network tools come from apt,
+# and the test cluster's container runtime is unpacked from apt's packages.
 set -euo pipefail
 
-readonly KUBERNETES=1.34.3 ETCD_RELEASE=3.5.21 HELM=4.2.0
+readonly KUBERNETES=1.34.3 ETCD_RELEASE=3.5.21 HELM=4.2.0 CARGO_DENY=0.19.0
 
 cache=${KUBECAST_CACHE:-$HOME/.cache/kubecast}
 mkdir -p "$cache/bin"
@@ -79,6 +79,13 @@ from_helm_release() {
   link "$cache/$name/helm"
 }
 
+# from_source CRATE VERSION: takes some minutes.
+from_source() {
+  say "building $1 $2"
+  cargo install --quiet --locked --root "$cache/$1" --version "$2" "$1"
+  link "$cache/$1/bin/$1"
+}
+
 # prepare_apt PROGRAM PACKAGE
 prepare_apt() {
   have apt-get || die "$1 is missing: install your system's $2 package"
@@ -129,6 +136,7 @@ provide() {
     etcd) from_conda etcd etcd etcd || from_etcd_release ;;
     shellcheck) from_conda shellcheck shellcheck shellcheck || from_apt shellcheck shellcheck ;;
     helm) from_conda helm helm "kubernetes-helm=$HELM" || from_helm_release ;;
+    cargo-deny) from_conda "$1" "$1" "$1=$CARGO_DENY" || from_source "$1" "$CARGO_DENY" ;;
     promtool)
       # Since Debian 13 it has a package of its own.
       prepare_apt promtool prometheus
@@ -141,7 +149,7 @@ provide() {
     pgrep) from_apt pgrep procps ;;
     ip) from_apt ip iproute2 ;;
     nft) from_apt nft nftables ;;
-    nsenter | setpriv | unshare) from_apt "$1" util-linux ;;
+    nsenter | prlimit | setpriv | unshare) from_apt "$1" util-linux ;;
     buildah | curl | iptables | jq | openssl) from_apt "$1" "$1" ;;
     *) die "do not know how to provide $1" ;;
   esac

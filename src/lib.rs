@@ -7,7 +7,10 @@ pub mod bgp;
 mod bind_address;
 pub mod cli;
 pub mod firewall;
+mod kubeconfig;
+mod names;
 pub mod ovn;
+mod pem;
 pub mod rmd;
 pub mod upf;
 

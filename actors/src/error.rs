@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use kube::core::Status;
+use kube::{client::AuthError, config::KubeconfigError, core::Status};
 
 type Boxed = Box<dyn StdError + Send + Sync>;
 
@@ -20,6 +20,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A failed run is retried with jittered exponential backoff, or sooner if something it depends on changes.
 /// A write conflict and an [`Unknown`] read are expected in normal work: they are retried, but neither
 /// logged nor counted as errors.
+///
+/// Its text leaves out the credentials that some of kube's errors quote, such as the lines of a broken kubeconfig.
 pub struct Error {
     pub(crate) severity: Severity,
     context: Vec<String>,
@@ -118,8 +120,12 @@ impl fmt::Display for Error {
         if let Some(status) = self.status() {
             return write!(f, "{} ({})", status.message, status.code);
         }
+        let causes = || std::iter::successors(Some(&*self.source as &dyn StdError), |&cause| cause.source());
+        if let Some(text) = causes().find_map(without_credentials) {
+            return f.write_str(&text);
+        }
         let mut text = self.source.to_string();
-        for cause in std::iter::successors(self.source.source(), |&cause| cause.source()) {
+        for cause in causes().skip(1) {
             // Many errors already quote their source.
             let cause = cause.to_string();
             if !text.contains(&cause) {
@@ -127,6 +133,26 @@ impl fmt::Display for Error {
             }
         }
         f.write_str(&text)
+    }
+}
+
+/// Other words for the errors whose own quote a token or a key. Those that wrap them quote them in turn.
+fn without_credentials(error: &(dyn StdError + 'static)) -> Option<String> {
+    if let Some(KubeconfigError::Parse(error)) = error.downcast_ref() {
+        let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        return Some(format!("the kubeconfig does not parse{}", place.unwrap_or_default()));
+    }
+    if error.is::<rustls::pki_types::pem::Error>() {
+        return Some("a certificate or key is not PEM".into());
+    }
+    match error.downcast_ref()? {
+        AuthError::AuthExecRun { out, .. } => {
+            Some(format!("the kubeconfig's credential plugin failed ({}); run it to see why", out.status))
+        }
+        AuthError::AuthExecParse(_) | AuthError::ParseTokenKey(_) => {
+            Some("the kubeconfig's credential plugin printed no credential; run it to see why".into())
+        }
+        _ => None,
     }
 }
 

@@ -69,6 +69,9 @@ mod trigger;
 mod webhook;
 
 pub use backend::{Backend, Handle, Mailbox, Reply};
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub use cache::invariants;
 pub use cache::{Cache, Index};
 pub use context::{Context, Listing, Written};
 pub use controller::Controller;

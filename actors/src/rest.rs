@@ -2,10 +2,16 @@
 //!
 //! kube's typed calls decode every response in full and log the body when that fails, Secrets included.
 
-use std::{fmt::Write, sync::Arc};
+use std::{
+    fmt::Write,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use bytes::Bytes;
-use http::{Method, Request, header};
+use http::{Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use kube::{
     Client, Config,
@@ -29,17 +35,43 @@ pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 #[derive(Clone)]
 pub(crate) struct Rest {
     pub(crate) client: Client,
-    pub(crate) host: Arc<str>,
+    host: Arc<str>,
+    /// Whether the last request found no server, or had its credentials refused.
+    cut_off: Arc<AtomicBool>,
 }
 
 impl Rest {
     pub(crate) fn connect(mut config: Config) -> Result<Self> {
         // Retries belong to the scheduler: the client's own would hold a worker and could outlast a lease.
         config.default_retry = false;
-        let host = config.cluster_url.authority().map_or("", |authority| authority.as_str()).into();
+        let mut url = config.cluster_url.into_parts();
+        // A password in front of the host is never sent, but it would be logged.
+        let host = url
+            .authority
+            .as_ref()
+            .and_then(|it| it.as_str().rsplit('@').next())
+            .unwrap_or_default()
+            .to_owned();
+        url.authority = host.parse().ok();
+        config.cluster_url = http::Uri::from_parts(url)?;
         let client =
             Client::try_from(config).map_err(|error| Error::from(error).context("unusable kubeconfig"))?;
-        Ok(Self { client, host })
+        Ok(Self::over(client, &host))
+    }
+
+    pub(crate) fn over(client: Client, host: &str) -> Self {
+        Self { client, host: host.into(), cut_off: Arc::default() }
+    }
+
+    /// If so, the log has said it already, once for all who make requests.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.cut_off.load(Ordering::Relaxed)
+    }
+
+    fn lose_contact(&self, trouble: impl std::fmt::Display) {
+        if !self.cut_off.swap(true, Ordering::Relaxed) {
+            tracing::warn!("{trouble}; trying again until it works");
+        }
     }
 
     /// Starts a GET and returns its body while that is still arriving.
@@ -71,8 +103,22 @@ impl Rest {
         metrics::counter!("rest_client_requests_total", "code" => code, "method" => method, "host" => host)
             .increment(1);
 
-        let unreachable = |error| Error::from(error).context(format!("cannot reach {}", self.host));
+        let unreachable = |error| {
+            let error = Error::from(error).context(format!("cannot reach {}", self.host));
+            self.lose_contact(format_args!(
+                "{error}; check that the API server runs there, and the kubeconfig"
+            ));
+            error
+        };
         let (head, body) = response.map_err(unreachable)?.into_parts();
+        if head.status == StatusCode::UNAUTHORIZED {
+            self.lose_contact(format_args!(
+                "{} refuses our credentials; renew the token or certificate",
+                self.host
+            ));
+        } else if self.is_cut_off() && self.cut_off.swap(false, Ordering::Relaxed) {
+            tracing::info!("{} answers again", self.host);
+        }
         if head.status.is_success() {
             return Ok(body);
         }

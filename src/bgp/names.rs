@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 
 use super::api::{BgpPeerDiscovery, RACK_LABEL};
+use crate::names::{is_label_value, is_object_name};
 
 const JOB_PREFIX: &str = "bgp-peer-discovery-";
 const PEER_PREFIX: &str = "bgp-peer-";
@@ -26,7 +27,7 @@ impl FromStr for Rack {
     type Err = String;
 
     fn from_str(value: &str) -> Result<Self, String> {
-        if is_label_value(value) {
+        if !value.is_empty() && is_label_value(value) {
             return Ok(Self(value.to_owned()));
         }
         Err(format!("{} is not a label value of 1 to 63 letters, digits, '-', '_' and '.'", quoted(value)))
@@ -97,25 +98,6 @@ pub fn stem_of_peer(name: &str) -> Option<&str> {
         (address_in_name(address.into()) == tail[1..]).then_some((stem, tail))
     };
     v4().or_else(v6).map(|(stem, _)| stem)
-}
-
-/// Whether `text` starts and ends with a `plain` character, and has only those and `inner` ones.
-fn is_word(text: &str, plain: fn(char) -> bool, inner: &str) -> bool {
-    text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|it| plain(it) || inner.contains(it))
-}
-
-pub fn is_object_name(text: &str) -> bool {
-    text.len() <= 253
-        && text.split('.').all(|part| is_word(part, |it| matches!(it, 'a'..='z' | '0'..='9'), "-"))
-}
-
-fn is_label_value(text: &str) -> bool {
-    text.len() <= MAX_LABEL && is_word(text, |it| it.is_ascii_alphanumeric(), "-_.")
-}
-
-pub fn is_label_key(text: &str) -> bool {
-    text.split_once('/')
-        .map_or(is_label_value(text), |(prefix, name)| is_object_name(prefix) && is_label_value(name))
 }
 
 /// Somebody's text, short and escaped enough for a message.

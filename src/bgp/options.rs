@@ -6,11 +6,8 @@ use anyhow::ensure;
 use clap::value_parser;
 use kubecast_actors::Cache;
 
-use super::{
-    api::LabelDiscovery,
-    names::{is_label_key, is_object_name, quoted},
-    probe::Survey,
-};
+use super::{api::LabelDiscovery, names::quoted, probe::Survey};
+use crate::names::{is_label_key, is_object_name};
 
 const MAX_FILTERS: usize = 64;
 
@@ -110,7 +107,7 @@ fn checked(text: &str, is_valid: bool, what: &str) -> Result<String, String> {
     if is_valid { Ok(text.to_owned()) } else { Err(format!("{} is not {what}", quoted(text))) }
 }
 
-pub(super) fn object_name(text: &str) -> Result<String, String> {
+fn object_name(text: &str) -> Result<String, String> {
     checked(text, is_object_name(text), "a name of at most 253 lower-case letters, digits, '-' and '.'")
 }
 

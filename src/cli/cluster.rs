@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::Args;
-use kube::{Client, Config, config::Kubeconfig};
+use kube::{Client, Config};
+
+use crate::{kubeconfig, names::namespace};
 
 #[derive(Args)]
 #[group(skip)]
@@ -20,26 +21,14 @@ pub(super) struct Cluster {
 impl Cluster {
     /// What `--kubeconfig` names, if it is given.
     pub(super) async fn named(&self) -> anyhow::Result<Option<Config>> {
-        let Some(file) = &self.kubeconfig else { return Ok(None) };
-        let load =
-            async { Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await };
-        load.await.map(Some).with_context(|| format!("cannot use --kubeconfig {}", file.display()))
+        if self.kubeconfig.is_some() { self.config().await.map(Some) } else { Ok(None) }
+    }
+
+    pub(super) async fn config(&self) -> anyhow::Result<Config> {
+        kubeconfig::load(self.kubeconfig.as_deref()).await
     }
 
     pub(super) async fn client(&self) -> anyhow::Result<Client> {
-        let config = match self.named().await? {
-            Some(config) => config,
-            None => Config::infer().await.context("no usable kubeconfig")?,
-        };
-        Ok(config.try_into()?)
-    }
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_label = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    if is_label && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-') {
-        Ok(text.to_owned())
-    } else {
-        Err("a namespace is 1 to 63 lower-case letters, digits and inner dashes")
+        kubeconfig::client(self.kubeconfig.as_deref()).await
     }
 }

@@ -2,15 +2,16 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::daemon::{AGENT_DEBUG_PORT, OPERATOR_DEBUG_PORT};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 #[derive(Args)]
 #[group(skip)]
@@ -75,7 +76,9 @@ impl Endpoint {
                 hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await?)).await?;
             tokio::spawn(connection);
             let (head, body) = sender.send_request(request).await?.into_parts();
-            let text = String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned();
+            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
+            let body = body.map_err(|error| anyhow!("cannot read the answer, of at most 32 MiB: {error}"))?;
+            let text = String::from_utf8_lossy(&body.to_bytes()).into_owned();
             ensure!(head.status.is_success(), "{}", text.trim_end());
             Ok(text)
         };

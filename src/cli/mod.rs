@@ -85,6 +85,11 @@ enum Firewall {
     Install(install::Command),
 }
 
+/// Every command and flag.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     // The work is I/O, so a large node's worth of threads would only cost memory.
@@ -119,7 +124,7 @@ impl Command {
             Self::Completions { shell } => {
                 // Not straight to the output: the generator panics when a write fails.
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "kubecast", &mut script);
+                clap_complete::generate(shell, &mut command(), "kubecast", &mut script);
                 print(&String::from_utf8(script)?)
             }
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 use super::rules::FieldError;
+use crate::names::{is_label_key, is_label_value};
 
 /// The labels of a node.
 pub type Labels = BTreeMap<String, String>;
@@ -116,23 +117,6 @@ impl NodeSelector {
     pub fn implies(&self, other: &Self) -> bool {
         self.and(other) == *self
     }
-}
-
-fn is_label_value(text: &str) -> bool {
-    let inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    text.len() <= 63 && text.chars().all(inner) && text.trim_matches(['-', '_', '.']) == text
-}
-
-fn is_label_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
-}
-
-/// Whether `text` can be an object's name or a label's prefix.
-pub fn is_dns_subdomain(text: &str) -> bool {
-    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let part = |part: &str| !part.is_empty() && part.chars().all(inner) && part.trim_matches('-') == part;
-    text.len() <= 253 && text.split('.').all(part)
 }
 
 #[cfg(test)]

@@ -27,6 +27,7 @@ use self::{
     daemon::{Credentials, Dialer, Scheme},
     locate::Locator,
 };
+use crate::names::namespace;
 
 const LEASE: &str = "intel-rmd-operator-lock";
 
@@ -35,7 +36,7 @@ const LEASE: &str = "intel-rmd-operator-lock";
 #[command(next_help_heading = "RMD")]
 pub struct Options {
     /// Where the daemon pods, the RmdConfig and the RmdNodeStates are
-    #[arg(long, value_name = "NAMESPACE", default_value = "default")]
+    #[arg(long, value_name = "NAMESPACE", default_value = "default", value_parser = namespace)]
     rmd_namespace: String,
     /// Serve RmdWorkloads in these namespaces only [default: all]
     #[arg(long, value_name = "NAMESPACES", env = "WATCH_NAMESPACE", value_delimiter = ',')]
@@ -58,8 +59,10 @@ pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow
     // Upstream's Deployment sets the variable to an empty string to mean all.
     let watched: Vec<&str> =
         options.rmd_watch_namespace.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
-    check_namespace("--rmd-namespace", &options.rmd_namespace)?;
-    watched.iter().try_for_each(|name| check_namespace("--rmd-watch-namespace", name))?;
+    // Checked only now, so that a stray variable cannot stop the other controllers.
+    for name in &watched {
+        namespace(name).map_err(|rule| anyhow::anyhow!("--rmd-watch-namespace {name:?}: {rule}"))?;
+    }
 
     let credentials = Credentials {
         ca: options.rmd_ca_cert.clone(),
@@ -72,12 +75,4 @@ pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow
         .controller(config::controller(&options.rmd_namespace).lease(LEASE))
         .controller(node_state::controller(&locator, &dialer).lease(LEASE).sharded())
         .controller(workload::controller(&locator, &dialer, &watched).lease(LEASE)))
-}
-
-fn check_namespace(flag: &str, name: &str) -> anyhow::Result<()> {
-    let is_allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '-';
-    let is_valid =
-        matches!(name.len(), 1..=63) && name.chars().all(is_allowed) && name.trim_matches('-') == name;
-    anyhow::ensure!(is_valid, "{flag}: {name:?} is not the name of a namespace");
-    Ok(())
 }

@@ -4,8 +4,10 @@
 mod agent;
 mod bgp;
 mod faults;
+mod input;
 mod operator;
 mod ovn;
 mod rmd;
+mod snapshots;
 mod support;
 mod upf;

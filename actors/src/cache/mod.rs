@@ -2,6 +2,8 @@
 
 mod entry;
 mod framing;
+#[cfg(feature = "testing")]
+pub mod invariants;
 mod overlay;
 mod scope;
 mod shape;

@@ -172,7 +172,7 @@ impl Watch {
             _ => Availability::Failing(error.to_string()),
         };
         let is_synced = availability == Availability::Synced;
-        if store.set_trouble(Some(error.to_string())) {
+        if store.set_trouble(Some(error.to_string())) && !self.rest.is_cut_off() {
             if is_synced {
                 tracing::warn!("the watch of {} failed and will be retried: {error}", store.scope);
             } else {

@@ -1,6 +1,6 @@
 //! A small HTTP/1.1 server, with or without TLS, that ends its connections when it ends.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::Router;
 use futures::future::BoxFuture;
@@ -12,8 +12,8 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
-    task::JoinSet,
-    time::timeout,
+    task::{AbortHandle, JoinSet},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -21,6 +21,11 @@ use crate::{Error, Result, supervisor::Service};
 
 /// More connections than this wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 512;
+/// At the limit, the oldest connection makes room once it is this old. Otherwise a client that leaks connections
+/// would fail the kubelet's probes.
+const EVICTION_AGE: Duration = Duration::from_secs(10);
+/// For a request's line and headers.
+const MAX_HEAD_BYTES: usize = 64 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it is never the one surprised by a close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -58,14 +63,28 @@ impl Service for Server {
     fn serve(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             let mut connections = JoinSet::new();
+            let mut by_age = VecDeque::<(Instant, AbortHandle)>::new();
             loop {
+                by_age.retain(|(_, connection)| !connection.is_finished());
+                let oldest = by_age.front().filter(|_| by_age.len() >= MAX_CONNECTIONS);
+                let accept = async {
+                    if let Some((opened, _)) = oldest {
+                        sleep_until(*opened + EVICTION_AGE).await;
+                    }
+                    self.listener.accept().await
+                };
                 let (stream, _) = tokio::select! {
-                    accepted = self.listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted?,
+                    accepted = accept => accepted?,
                     Some(_) = connections.join_next() => continue,
                 };
+                if oldest.is_some()
+                    && let Some((_, evicted)) = by_age.pop_front()
+                {
+                    evicted.abort();
+                }
                 let _ = stream.set_nodelay(true);
                 let (routes, tls) = (self.routes.clone(), self.tls.clone());
-                connections.spawn(async move {
+                let connection = connections.spawn(async move {
                     let Some(tls) = tls else { return converse(stream, routes).await };
                     match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
                         Ok(Ok(stream)) => converse(stream, routes).await,
@@ -73,6 +92,7 @@ impl Service for Server {
                         Err(_) => {}
                     }
                 });
+                by_age.push_back((Instant::now(), connection));
             }
         })
     }
@@ -84,6 +104,6 @@ impl Service for Server {
 
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
 }

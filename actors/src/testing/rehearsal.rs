@@ -98,7 +98,7 @@ impl Rehearsal {
             objects: self.objects.iter().map(by_path).collect(),
             writes: Vec::new(),
         }));
-        let rest = Rest { client: client(Arc::clone(&stage)), host: "rehearsal".into() };
+        let rest = Rest::over(client(Arc::clone(&stage)), "rehearsal");
         let (recorder, mut queue) = Recorder::new();
         let assembly = assemble(vec![self.controller], None, &rest, &recorder).expect("a valid controller");
         for store in &assembly.stores {

@@ -1,6 +1,8 @@
 //! A serving certificate that can change under a running server.
 
 use std::{
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -18,6 +20,8 @@ use rustls::{
 use crate::{Error, Result};
 
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
+/// As much as a Secret holds.
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A webhook's TLS certificate. Clones share it, and a new one is used from the next connection on.
 #[derive(Clone, Default)]
@@ -81,7 +85,14 @@ impl Resolver {
     }
 
     fn load(&self, directory: &Path) -> Result<()> {
-        self.set(&std::fs::read(directory.join("tls.crt"))?, &std::fs::read(directory.join("tls.key"))?)
+        let read = |name| {
+            let mut pem = Vec::new();
+            let length = File::open(directory.join(name))?.take(MAX_FILE_BYTES + 1).read_to_end(&mut pem)?;
+            (length as u64 <= MAX_FILE_BYTES)
+                .then_some(pem)
+                .ok_or_else(|| Error::msg(format!("{name} is over 1 MiB")))
+        };
+        self.set(&read("tls.crt")?, &read("tls.key")?)
     }
 }
 

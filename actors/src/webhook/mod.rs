@@ -1,22 +1,20 @@
 //! A server for validating admission webhooks.
 
 mod certificate;
+mod intake;
 mod verdict;
 
 use std::{net::SocketAddr, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
-use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
-use bytes::Bytes;
+use axum::{Json, Router, body::Body, routing::post};
 use futures::{FutureExt, future::BoxFuture};
 use http::StatusCode;
 use kube::Client;
 use serde_json::{Value, json};
 
+use self::intake::{Intake, Refusal};
 pub use self::{certificate::Certificate, verdict::Verdict};
 use crate::{Error, Object, Result, error::panic_message, json, serve::Server};
-
-/// A review holds the old and the new object, and the API server takes neither above 3 MiB.
-const MAX_REVIEW_BYTES: usize = 7 << 20;
 
 /// Takes the `request` of an AdmissionReview.
 type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;
@@ -93,7 +91,7 @@ impl Webhook {
     }
 
     pub(crate) fn bind(self, client: &Client) -> Result<Server> {
-        let mut routes = Router::new();
+        let (mut routes, intake) = (Router::new(), Arc::new(Intake::new()));
         for (index, (path, validator)) in self.validators.iter().enumerate() {
             let is_plain = path.chars().all(|it| it.is_ascii_alphanumeric() || "/-._".contains(it));
             if !path.starts_with('/')
@@ -105,17 +103,18 @@ impl Webhook {
                 )));
             }
             let (label, validator, client) = (path.clone(), Arc::clone(validator), client.clone());
-            routes =
-                routes.route(path, post(move |body: Bytes| measured(label, answer(body, validator, client))));
+            let intake = Arc::clone(&intake);
+            let handler = move |body: Body| measured(label, answer(body, intake, validator, client));
+            routes = routes.route(path, post(handler));
         }
-        let routes = routes.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
         Server::bind("webhook", self.address, routes, Some(self.certificate.server_config()?))
     }
 }
 
-type Answer = Result<Json<Value>, (StatusCode, &'static str)>;
+type Answer = Result<Json<Value>, Refusal>;
 
-async fn answer(body: Bytes, validator: Validator, client: Client) -> Answer {
+async fn answer(body: Body, intake: Arc<Intake>, validator: Validator, client: Client) -> Answer {
+    let (body, _room) = intake.read(body).await?;
     let request = json::find(&body, ["request"]).unwrap_or_default();
     let text = |path: &[&str]| json::read::<String>(request, path.iter().copied());
     let uid = text(&["uid"]);
@@ -149,7 +148,7 @@ async fn measured(path: String, answer: impl Future<Output = Answer>) -> Answer 
     in_flight.0.increment(1);
     let began = Instant::now();
     let answer = answer.await;
-    let code = if answer.is_ok() { "200" } else { "400" };
+    let code = answer.as_ref().err().map_or(StatusCode::OK, |(code, _)| *code).as_u16().to_string();
     metrics::histogram!("controller_runtime_webhook_latency_seconds", "webhook" => path.clone())
         .record(began.elapsed());
     metrics::counter!("controller_runtime_webhook_requests_total", "webhook" => path, "code" => code)

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 pub use self::survey::Survey;
-use super::{names::Rack, options::object_name};
+use super::names::Rack;
+use crate::names::namespace;
 
 #[derive(clap::Args)]
 pub struct Discover {
@@ -17,7 +18,7 @@ pub struct Discover {
     #[arg(long, value_name = "RACK")]
     node_topology_value: Rack,
     /// Where to write the BgpPeerDiscovery: the operator's namespace
-    #[arg(long, env = "NAMESPACE", default_value = "kubecast", value_parser = object_name)]
+    #[arg(long, env = "NAMESPACE", default_value = "kubecast", value_parser = namespace)]
     namespace: String,
     /// The cluster to use [default: KUBECONFIG, ~/.kube/config, or the pod's account]
     #[arg(long, value_name = "FILE")]
@@ -34,7 +35,7 @@ impl Discover {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { node_topology_value: rack, namespace, kubeconfig, survey, .. } = self;
         survey.check()?;
-        let client = record::connect(kubeconfig.as_deref()).await.context("no usable kubeconfig")?;
+        let client = crate::kubeconfig::client(kubeconfig.as_deref()).await?;
         let routers = tokio::task::spawn_blocking(move || survey.find_routers()).await??;
         let routers: Vec<_> = routers.iter().map(ToString::to_string).collect();
         let (found, object) = (routers.join(", "), format!("BgpPeerDiscovery {namespace}/{}", rack.stem()));

@@ -1,11 +1,10 @@
 //! Writes the probe's result. It needs `create` on BgpPeerDiscoveries and `patch` on their status, no more.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use kube::{
-    Api, Client, Config, ResourceExt,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams, PostParams},
-    config::Kubeconfig,
 };
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -22,17 +21,6 @@ use crate::bgp::{
 const PAUSES: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4)];
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
-    let mut config = match kubeconfig {
-        Some(file) => {
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await?
-        }
-        None => Config::infer().await?,
-    };
-    config.default_retry = false;
-    Ok(config.try_into()?)
-}
-
 pub async fn record(
     client: Client,
     namespace: &str,
@@ -47,8 +35,7 @@ pub async fn record(
             Ok(Err(kube::Error::Api(refusal))) if matches!(refusal.code, 400 | 401 | 403 | 422) => {
                 anyhow::bail!("{}", refusal.message)
             }
-            Ok(Err(kube::Error::Api(status))) => anyhow::anyhow!("{} ({})", status.message, status.code),
-            Ok(Err(error)) => error.into(),
+            Ok(Err(error)) => crate::kubeconfig::failure(error),
             Err(_) => anyhow::anyhow!("the API server was silent for {ATTEMPT_TIMEOUT:?}"),
         };
         sleep(pauses.next().ok_or(error)?).await;

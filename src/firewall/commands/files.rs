@@ -1,9 +1,7 @@
 //! Reads manifests as people save them: YAML or JSON, several to a file, in lists, among other kinds.
 
 use std::{
-    fmt,
-    fs::File,
-    io::{self, Read},
+    fmt, io,
     path::{Path, PathBuf},
 };
 
@@ -11,14 +9,16 @@ use k8s_openapi::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::documents;
 use crate::firewall::{
     api::{Config, Firewall, GROUP, NodeState},
     rules::FieldError,
-    selector::{Labels, is_dns_subdomain},
+    selector::Labels,
 };
+use crate::names::is_object_name;
 
-/// The largest file that is read.
-const MAX_FILE_BYTES: u64 = 32 << 20;
+/// Each policy is compared with every other.
+const MAX_POLICIES: usize = 1_000;
 
 /// Something to say about a file, an object in it, or one of the object's fields.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -75,6 +75,12 @@ impl Manifests {
                 Err(error) => manifests.fail(&path.display().to_string(), error.to_string()),
             }
         }
+        if manifests.policies.len() > MAX_POLICIES {
+            let file = manifests.policies[MAX_POLICIES].0.file.clone();
+            manifests
+                .fail(&file, format!("passes the limit of {MAX_POLICIES} policies; check fewer at once"));
+            manifests.policies.clear();
+        }
         manifests
     }
 
@@ -84,7 +90,7 @@ impl Manifests {
 
     fn add_file(&mut self, path: &Path) {
         let file = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        match read_text(path).map_err(|error| error.to_string()).and_then(|text| documents(&text)) {
+        match documents::read(path) {
             Ok(documents) => {
                 for (document, number) in documents.into_iter().zip(1..) {
                     self.add(document, &file, format!("document {number}"));
@@ -116,7 +122,7 @@ impl Manifests {
             return;
         }
 
-        let named = kind.chars().all(char::is_alphanumeric) && !kind.is_empty() && is_dns_subdomain(&name);
+        let named = kind.chars().all(char::is_alphanumeric) && !kind.is_empty() && is_object_name(&name);
         let origin =
             Origin { file: file.to_owned(), object: if named { format!("{kind}/{name}") } else { position } };
         let added = match kind.as_str() {
@@ -151,8 +157,11 @@ impl Manifests {
         if name.is_none() {
             return refuse("is required".to_owned());
         }
-        if !name.as_deref().is_some_and(is_dns_subdomain) {
+        if !name.as_deref().is_some_and(is_object_name) {
             return refuse("must be a name of lower-case letters, digits, '-' and '.'".to_owned());
+        }
+        if self.policies.len() > MAX_POLICIES {
+            return Ok(());
         }
         match self.policies.iter().find(|(_, earlier)| earlier.metadata.name == *name) {
             None => self.policies.push((origin.clone(), policy)),
@@ -178,47 +187,6 @@ fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
     });
     files.sort();
     Ok(files)
-}
-
-/// Reads UTF-8, or the UTF-16 that PowerShell's `>` writes.
-fn read_text(path: &Path) -> io::Result<String> {
-    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
-    }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')),
-    };
-    let text = text.ok_or_else(|| io::Error::other("is not UTF-8 text; save it as UTF-8"))?;
-    // Files that were joined with `cat` have a byte order mark at the start of each part.
-    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
-}
-
-fn documents(text: &str) -> Result<Vec<Value>, String> {
-    // JSON values may follow each other with no separator, which YAML does not allow.
-    if let Ok(values) = serde_json::Deserializer::from_str(text).into_iter().collect() {
-        return Ok(values);
-    }
-    let options = serde_saphyr::options! {
-        // The file's size bounds all these. What aliases can expand to has its own limits.
-        budget: serde_saphyr::budget! {
-            max_documents: usize::MAX,
-            max_nodes: usize::MAX,
-            max_events: usize::MAX,
-            enforce_alias_anchor_ratio: false,
-        },
-        // As kubectl reads them.
-        legacy_octal_numbers: true,
-        with_snippet: false,
-    };
-    serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| format!("is not valid YAML or JSON: {error}"))
 }
 
 /// The schemas of the specs of a policy, a NodeState and a Config.

@@ -1,6 +1,7 @@
 //! `kubecast firewall`: the commands for policies' authors, and those for a node.
 
 mod check;
+mod documents;
 mod explain;
 mod files;
 mod source;

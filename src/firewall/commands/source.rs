@@ -1,13 +1,9 @@
 //! Where `explain` gets a node's rules from: files, or the cluster.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail, ensure};
-use kube::{
-    Api, Client, ResourceExt,
-    api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Api, ResourceExt, api::ListParams};
 
 use super::files::Manifests;
 use crate::firewall::{
@@ -15,8 +11,14 @@ use crate::firewall::{
     merge::merge,
     policy::Policy,
     rules::NodeRules,
-    selector::{Labels, is_dns_subdomain},
+    selector::Labels,
 };
+use crate::{
+    kubeconfig::{self, failure},
+    names::is_object_name,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The arguments that choose the rules.
 #[derive(Debug, clap::Args)]
@@ -75,7 +77,9 @@ impl Loaded {
 impl Source {
     pub async fn load(&self) -> anyhow::Result<Loaded> {
         match &self.node {
-            Some(node) if self.files.is_empty() => self.ask_cluster(node).await,
+            Some(node) if self.files.is_empty() => tokio::time::timeout(TIMEOUT, self.ask_cluster(node))
+                .await
+                .with_context(|| format!("the API server did not answer within {TIMEOUT:?}"))?,
             _ => self.read_files(),
         }
     }
@@ -130,35 +134,33 @@ impl Source {
     }
 
     async fn ask_cluster(&self, node: &str) -> anyhow::Result<Loaded> {
-        ensure!(is_dns_subdomain(node), "{node:?} is not a node's name");
-        let config = match &self.kubeconfig {
-            Some(path) => {
-                kube::Config::from_custom_kubeconfig(
-                    Kubeconfig::read_from(path)?,
-                    &KubeConfigOptions::default(),
-                )
-                .await?
-            }
-            None => kube::Config::infer().await.context("found no cluster; to read files, use -f")?,
-        };
-        let client = Client::try_from(config)?;
+        ensure!(is_object_name(node), "{node:?} is not a node's name");
+        let client = kubeconfig::client(self.kubeconfig.as_deref()).await?;
         let states: Api<NodeState> = match &self.namespace {
             Some(namespace) => Api::namespaced(client.clone(), namespace),
             None => Api::all(client.clone()),
         };
         let by_name = ListParams::default().fields(&format!("metadata.name={node}"));
-        let state = match &states.list(&by_name).await.context("cannot list NodeStates")?.items[..] {
+        let state = match &states
+            .list(&by_name)
+            .await
+            .map_err(failure)
+            .context("cannot list NodeStates")?
+            .items[..]
+        {
             [state] => state.clone(),
             [] => {
-                let exists =
-                    Api::<k8s_openapi::api::core::v1::Node>::all(client).get_metadata_opt(node).await?;
+                let exists = Api::<k8s_openapi::api::core::v1::Node>::all(client)
+                    .get_metadata_opt(node)
+                    .await
+                    .map_err(failure)?;
                 ensure!(exists.is_some(), "the cluster has no node {node}");
                 return Ok(Loaded { notes: vec![format!("{node} has no NodeState")], ..Loaded::default() });
             }
             _ => bail!("{node} has a NodeState in several namespaces: choose one with --namespace"),
         };
         let configs = Api::<Config>::namespaced(client, &state.namespace().unwrap_or_default());
-        let config = configs.get_opt(CONFIG_NAME).await.context("cannot read the Config")?;
+        let config = configs.get_opt(CONFIG_NAME).await.map_err(failure).context("cannot read the Config")?;
         Ok(Loaded::from_state(&state).configured_by(config.as_ref()))
     }
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::{core::v1::Node, discovery::v1::EndpointSlice};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use kubecast_actors::{Error, Result, Review, Verdict};
+use tokio::sync::Semaphore;
 
 use crate::firewall::{
     admission::{self, Findings, Surroundings},
@@ -20,6 +21,9 @@ pub const PATH: &str = "/validate-ingressnodefirewall-openshift-io-v1alpha1-ingr
 /// The API server cuts warnings short once they have 4,096 characters in all.
 const MAX_WARNINGS: usize = 12;
 
+/// Each review holds every policy and node, so only so many run at once.
+static TURNS: Semaphore = Semaphore::const_new(2);
+
 pub async fn validate(review: Review<Firewall>) -> Result<Verdict> {
     let Review { object, old, is_deletion, client, .. } = review;
     // Whatever is wrong with a stored policy, its labels and finalizers must stay editable.
@@ -31,6 +35,7 @@ pub async fn validate(review: Review<Firewall>) -> Result<Verdict> {
         return Ok(Verdict::allow());
     }
 
+    let turn = TURNS.acquire().await?;
     // Policies are read as they are now: one `kubectl apply` can create two that conflict.
     let (latest, recent) = (ListParams::default(), ListParams::default().match_any());
     let (policies, nodes) = (Api::<Firewall>::all(client.clone()), Api::<Node>::all(client.clone()));
@@ -40,6 +45,8 @@ pub async fn validate(review: Review<Firewall>) -> Result<Verdict> {
     let nodes = nodes.map_err(|error| Error::from(error).context("listing nodes"))?;
 
     let findings = tokio::task::spawn_blocking(move || {
+        // Held here, since this goes on even if the API server hangs up.
+        let _turn = turn;
         let surroundings = Surroundings {
             policies: policies.iter().map(Policy::read).collect(),
             nodes: nodes

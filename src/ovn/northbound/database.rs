@@ -56,7 +56,8 @@ impl Database {
         for endpoint in &servers.endpoints {
             match Self::connect_to(endpoint, servers.tls.as_ref()).await {
                 Ok(database) => {
-                    tracing::info!(%endpoint, "connected to the northbound database");
+                    let passed_over = (!failures.is_empty()).then(|| failures.join("; "));
+                    tracing::info!(%endpoint, passed_over, "connected to the northbound database");
                     return Ok(database);
                 }
                 Err(error) => failures.push(format!("{endpoint}: {error}")),

@@ -22,6 +22,8 @@ const PROBE_AFTER: Duration = Duration::from_secs(5);
 /// A server that then stays silent for this long is taken for dead.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
+/// Echoes are not answered beyond this backlog. A server that reads nothing would not see the answer anyway.
+const MAX_ECHO_BACKLOG: usize = 1 << 20;
 /// No request has this id, so the answer to a probe is told from all others.
 const PROBE_ID: u64 = 0;
 
@@ -59,7 +61,7 @@ impl Connection {
         Ok(Self::over(stream))
     }
 
-    fn over(stream: Box<dyn Stream>) -> Self {
+    pub fn over(stream: Box<dyn Stream>) -> Self {
         let deadline = Instant::now() + PROBE_AFTER;
         Self {
             stream,
@@ -125,7 +127,12 @@ impl Connection {
     fn classify(&mut self, message: Message) -> Result<Option<Incoming>, Error> {
         Ok(match (message.method, message.params, message.id.as_u64()) {
             (Some(method), params, _) if method == "echo" => {
-                self.queue(message.id, [("result", serde_json::to_value(params)?), ("error", Value::Null)]);
+                if self.unsent.len() + params.as_ref().map_or(0, |it| it.get().len()) <= MAX_ECHO_BACKLOG {
+                    self.queue(
+                        message.id,
+                        [("result", serde_json::to_value(params)?), ("error", Value::Null)],
+                    );
+                }
                 None
             }
             (Some(method), Some(params), _) => Some(Incoming::Notification { method, params }),

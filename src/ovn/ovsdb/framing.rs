@@ -5,7 +5,7 @@ use super::Error;
 /// Looks at each byte once, however many reads a message takes. Trying to parse after every read would be
 /// quadratic in the first monitor reply, which holds the whole database.
 #[derive(Default)]
-pub(super) struct Framer {
+pub struct Framer {
     buffer: Vec<u8>,
     /// Where the unfinished message begins.
     start: usize,
@@ -25,7 +25,10 @@ impl Framer {
             self.buffer.shrink_to(4 * READ_SIZE);
             self.scanned -= std::mem::take(&mut self.start);
         }
-        self.buffer.reserve(READ_SIZE);
+        // Doubling would take twice the limit for a message that only just reaches it.
+        if self.buffer.capacity() - self.buffer.len() < READ_SIZE {
+            self.buffer.reserve_exact(READ_SIZE.max(self.buffer.len() / 8));
+        }
         &mut self.buffer
     }
 

@@ -10,6 +10,7 @@ mod transaction;
 pub use connection::{Connection, Incoming};
 pub use datum::{Column, Map, Uuid, map, set};
 pub use endpoint::Endpoint;
+pub use framing::Framer;
 pub use tls::TlsFiles;
 pub use transaction::{Rejection, Transaction};
 

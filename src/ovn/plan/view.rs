@@ -10,7 +10,7 @@ use crate::ovn::northbound::{Port, Replica, Router, RouterPort, Row, Switch, Tab
 /// Notes each lookup by name, so that the plan is made again when the answer changes.
 ///
 /// Scans are not noted, or each new pod would wake its neighbours. A plan that stops because of a port it came
-/// across calls [`Self::depend_on`].
+/// across calls `depend_on`.
 pub struct View<'a> {
     replica: &'a Replica,
     topics: RefCell<Vec<Topic>>,

@@ -70,6 +70,7 @@ impl Cluster {
             .map(|file| format!("--rmd-{file}={}", self.tls.path().join(file).display()));
         let files = files.each_ref().map(String::as_str);
         let operator = Daemon::operator(kubeconfig, &[&["--controllers=rmd"], &files[..], flags].concat());
+        operator.cap_memory(512);
         operator.ready().await;
         operator
     }

@@ -8,7 +8,9 @@ use std::{
 };
 
 use kubecast_actors::testing::{ApiServer, eventually, until};
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, kill_process, prlimit, set_parent_process_death_signal,
+};
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -101,6 +103,12 @@ impl Daemon {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// From now on, asking for more heap and stack than this in all aborts the daemon, whether or not it is touched.
+    pub fn cap_memory(&self, mib: u64) {
+        let limit = Rlimit { current: Some(mib << 20), maximum: Some(mib << 20) };
+        prlimit(Some(Pid::from_child(&self.child)), Resource::Data, limit).unwrap();
     }
 
     pub async fn ended(&mut self) -> ExitStatus {

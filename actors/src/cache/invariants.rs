@@ -1,0 +1,98 @@
+//! What the readers of lists and watches must do with any bytes at all, for the fuzzer. Not a stable API.
+//!
+//! serde_json is the judge. Each function panics if a reader disagrees with it.
+
+use serde_json::Value;
+
+use super::{
+    Shape,
+    framing::{Items, Lines},
+};
+use crate::{Key, json, object::Version};
+
+/// Reads `stream` as a watch and as a list, whole and in chunks of `chunk_size`.
+pub fn check(stream: &[u8], chunk_size: usize) {
+    let mut finished: Vec<_> = stream.split(|byte| *byte == b'\n').collect();
+    finished.pop();
+    let (mut lines, mut found) = (Lines::default(), Vec::new());
+    for chunk in stream.chunks(chunk_size) {
+        lines.feed(chunk, keep(&mut found)).expect("a short stream");
+    }
+    assert_eq!(found, finished);
+    let events = found.iter().filter_map(|line| json::find(line, ["object"]));
+
+    let (items, envelope) = list(stream, chunk_size);
+    assert_eq!((items.clone(), envelope), list(stream, stream.len().max(1)), "the chunks made a difference");
+    events.chain(items.iter().map(Vec::as_slice)).chain([stream]).for_each(check_object);
+    if let Ok(page) = serde_json::from_slice(stream) {
+        check_list(page, chunk_size);
+    }
+}
+
+fn keep(pieces: &mut Vec<Vec<u8>>) -> impl FnMut(&[u8]) -> crate::Result<()> {
+    |piece| {
+        pieces.push(piece.to_vec());
+        Ok(())
+    }
+}
+
+fn list(stream: &[u8], chunk_size: usize) -> (Vec<Vec<u8>>, Vec<u8>) {
+    let (mut items, mut found) = (Items::default(), Vec::new());
+    for chunk in stream.chunks(chunk_size) {
+        items.feed(chunk, keep(&mut found)).expect("a short stream");
+    }
+    (found, items.envelope().to_vec())
+}
+
+fn parse(text: &[u8]) -> Value {
+    serde_json::from_slice(text).expect("a piece of JSON is JSON")
+}
+
+/// As an API server would send it, with each name once, and what that text reads as: a float may come back rounded.
+fn resend(value: &Value) -> (Vec<u8>, Value) {
+    let text = value.to_string().into_bytes();
+    let value = serde_json::from_slice(&text).unwrap_or_default();
+    (text, value)
+}
+
+fn check_list(page: Value, chunk_size: usize) {
+    let (text, mut page) = resend(&page);
+    let Some(members) = page.as_object_mut() else { return };
+    let lists = members.values_mut().filter_map(Value::as_array_mut);
+    let wanted: Vec<_> =
+        lists.flat_map(std::mem::take).filter(|it| it.is_object() || it.is_array()).collect();
+    let (items, envelope) = list(&text, chunk_size);
+    assert_eq!(items.iter().map(|item| parse(item)).collect::<Vec<_>>(), wanted);
+    assert_eq!(parse(&envelope), page);
+    let cut_short = list(&text[..text.len().saturating_sub(chunk_size)], chunk_size).1;
+    assert!(serde_json::from_slice::<Value>(&cut_short).is_err(), "half a list looks complete");
+}
+
+fn check_object(raw: &[u8]) {
+    let mut shape = Shape::whole();
+    (shape.index_owners, shape.appliers) = (true, vec!["ours".into()]);
+    let as_it_came = shape.entry(raw);
+    let Ok(object) = serde_json::from_slice(raw) else { return };
+    if let Ok(entry) = as_it_came {
+        parse(&entry.json);
+    }
+
+    let (text, mut object) = resend(&object);
+    if let Some(members) = object.as_object() {
+        let found = json::members(&text).map(|member| parse(&text[member.value]));
+        assert!(found.eq(members.values().cloned()), "the members differ");
+    }
+    let field = |name| object["metadata"][name].as_str();
+    let (Some(name), Some(version)) = (field("name"), field("resourceVersion")) else {
+        return assert!(shape.entry(&text).is_err(), "an object without an identity was taken");
+    };
+    let entry = shape.entry(&text).expect("an object with an identity");
+    assert_eq!(entry.key, Key::within(field("namespace").filter(|it| !it.is_empty()), name));
+    assert_eq!((&*entry.uid, &entry.version), (field("uid").unwrap_or_default(), &Version::parse(version)));
+    assert_eq!(entry.version.to_string(), version);
+    assert_eq!(entry.deleting, !object["metadata"]["deletionTimestamp"].is_null());
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|name, _| name != "resourceVersion" && name != "managedFields");
+    }
+    assert_eq!(parse(&entry.json), object);
+}

@@ -1,0 +1,57 @@
+//! The PEM files of the controllers that use mutual TLS. An error names the file, and never quotes it.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
+
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio::{fs::File, io::AsyncReadExt};
+
+/// As much as a Secret holds.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}: {cause}", file.display())]
+pub struct Unusable {
+    file: PathBuf,
+    cause: String,
+}
+
+impl Unusable {
+    pub fn new(file: &Path, cause: impl Display) -> Self {
+        Self { file: file.into(), cause: cause.to_string() }
+    }
+}
+
+pub async fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Unusable> {
+    let found = CertificateDer::pem_slice_iter(&read(file).await?).collect::<Result<Vec<_>, _>>();
+    let found = found.ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| Unusable::new(file, "it holds no PEM certificate, or a damaged one"))
+}
+
+pub async fn roots(file: &Path) -> Result<RootCertStore, Unusable> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(file).await? {
+        roots.add(certificate).map_err(|error| Unusable::new(file, error))?;
+    }
+    Ok(roots)
+}
+
+pub async fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>, Unusable> {
+    PrivateKeyDer::from_pem_slice(&read(file).await?)
+        .map_err(|_| Unusable::new(file, "it holds no unencrypted PEM private key"))
+}
+
+/// Without the byte order mark that a Windows editor adds.
+async fn read(file: &Path) -> Result<Vec<u8>, Unusable> {
+    let mut bytes = Vec::new();
+    let read = async { File::open(file).await?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).await };
+    if read.await.map_err(|error| Unusable::new(file, error))? as u64 > MAX_FILE_BYTES {
+        return Err(Unusable::new(file, "it is larger than 1 MiB"));
+    }
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}

@@ -1,0 +1,132 @@
+//! Flags, metrics and pins, against their records in `snapshots/`. `make snapshots` rewrites those.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write as _,
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    path::{Path, PathBuf},
+};
+
+use aya::maps::MapInfo;
+
+use crate::agent::world::{Node, PIN_DIR, World, from_anywhere, rule};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn compare(name: &str, lines: impl IntoIterator<Item = String>) {
+    let (file, found) = (format!("{ROOT}/snapshots/{name}.txt"), BTreeSet::from_iter(lines));
+    if std::env::var_os("KUBECAST_WRITE_SNAPSHOTS").is_some() {
+        return fs::write(file, found.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+    }
+    let recorded: BTreeSet<_> = fs::read_to_string(&file).unwrap().lines().map(str::to_owned).collect();
+    let mark = |line| format!("{} {line}\n", if found.contains(line) { '+' } else { '-' });
+    let changes: String = recorded.symmetric_difference(&found).map(mark).collect();
+    assert!(
+        changes.is_empty(),
+        "{file} is stale: if this breaks no promise in CONTRIBUTING.md, run make snapshots\n{changes}"
+    );
+}
+
+#[test]
+fn flags_are_as_recorded() {
+    let mut command = kubecast::cli::command();
+    command.build();
+    compare("flags", flags("kubecast", &command));
+}
+
+fn flags(path: &str, command: &clap::Command) -> Vec<String> {
+    let own = command.get_arguments().filter(|flag| flag.get_id() != "help");
+    let below = command.get_subcommands().filter(|command| command.get_name() != "help");
+    let below = below.flat_map(|command| flags(&format!("{path} {}", command.get_name()), command));
+    own.map(|flag| format!("{path} {}", describe(flag))).chain(below).chain([path.to_owned()]).collect()
+}
+
+fn describe(flag: &clap::Arg) -> String {
+    let mut text = flag.to_string();
+    let mut add = |label: &str, values: Vec<String>| {
+        if !values.is_empty() {
+            write!(text, " [{label}: {}]", values.join(", ")).unwrap();
+        }
+    };
+    let aliases = flag.get_all_aliases().into_iter().flatten().map(|alias| format!("--{alias}"));
+    add("also", flag.get_short().map(|short| format!("-{short}")).into_iter().chain(aliases).collect());
+    add("env", flag.get_env().iter().map(|name| name.display().to_string()).collect());
+    add("default", flag.get_default_values().iter().map(|value| value.display().to_string()).collect());
+    add("values", flag.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect());
+    add("split at", flag.get_value_delimiter().iter().map(char::to_string).collect());
+    text + if flag.is_required_set() { " [required]" } else { "" }
+}
+
+#[tokio::test]
+async fn metrics_and_pins_are_as_recorded() {
+    let Some(world) = World::start(None).await else { return };
+    let node = world.node("recorded").await;
+    node.set_rules(&["eth0"], &from_anywhere(&[rule(1, "Deny", "UDP", 53)])).await;
+    let agent = node.agent(&[]);
+    node.interface("eth0", true).await;
+    compare("pins", pins(&node));
+
+    let address = agent.address("metrics").await;
+    let (mut stream, mut scrape) =
+        (node.namespace.run(|| TcpStream::connect(address)).unwrap(), String::new());
+    stream
+        .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+        .and_then(|()| stream.read_to_string(&mut scrape))
+        .unwrap();
+    let mut families = scraped(&scrape);
+    for file in ["src", "actors/src"].iter().flat_map(|folder| files(&Path::new(ROOT).join(folder))) {
+        add_declared(&mut families, &fs::read_to_string(file).unwrap());
+    }
+    let line = |((name, kind), labels)| format!("{name} {kind} {{{}}}", Vec::from_iter(labels).join(","));
+    compare("metrics", families.into_iter().map(line));
+}
+
+fn files(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+fn pins(node: &Node) -> Vec<String> {
+    let describe = |pin: PathBuf| {
+        let name = pin.strip_prefix(PIN_DIR).unwrap().display().to_string();
+        if let Some(link) = name.strip_prefix("links/") {
+            return format!("links/IFINDEX{}", link.trim_start_matches(char::is_numeric));
+        }
+        let map = MapInfo::from_pin(&pin).unwrap();
+        let (kind, key, value, entries) =
+            (map.map_type().unwrap(), map.key_size(), map.value_size(), map.max_entries());
+        format!("{name} {kind:?} key {key} value {value} entries {entries} flags {}", map.map_flags())
+    };
+    node.namespace.run(|| files(Path::new(PIN_DIR)).into_iter().map(describe).collect())
+}
+
+/// The labels of each name and type.
+type Families = BTreeMap<(String, String), BTreeSet<String>>;
+
+fn scraped(text: &str) -> Families {
+    let family = |text: &str| {
+        let (name, kind) = text.lines().next().unwrap().split_once(' ').unwrap();
+        let series = text.lines().filter_map(|line| line.strip_prefix(name)?.split_once('{'));
+        let labels =
+            series.flat_map(|(_, labels)| labels.split("\",")).map(|pair| pair.split_once('=').unwrap().0);
+        (
+            (name.to_owned(), kind.to_owned()),
+            labels.filter(|label| *label != "le").map(str::to_owned).collect(),
+        )
+    };
+    text.split("# TYPE ").skip(1).map(family).collect()
+}
+
+/// Many series appear only after some event, or only in the operator, so the macros that make them are read too.
+fn add_declared(families: &mut Families, source: &str) {
+    for kind in ["counter", "gauge", "histogram"] {
+        for call in source.split(&format!("{kind}!(")).skip(1) {
+            let pieces: Vec<_> = call.split([';', '|']).next().unwrap().split('"').collect();
+            let labels =
+                pieces.windows(2).filter(|pair| pair[1].starts_with(" =>")).map(|pair| pair[0].to_owned());
+            families.entry((pieces[1].to_owned(), kind.to_owned())).or_default().extend(labels);
+        }
+    }
+}
