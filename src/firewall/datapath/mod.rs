@@ -10,6 +10,7 @@ mod devices;
 mod events;
 mod explain;
 mod flows;
+mod host;
 mod intent;
 mod json;
 mod links;

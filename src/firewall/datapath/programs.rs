@@ -11,6 +11,7 @@ use aya::{
 use kubecast_ebpf::table::SIZE;
 
 use super::{
+    host,
     links::Attachment,
     pins::{Pinned, Pins},
     sys,
@@ -26,14 +27,16 @@ pub struct Programs {
 impl Programs {
     /// Opens the pinned maps, creating those that are missing.
     pub fn new(pins: &Pins) -> Result<Self> {
+        host::check_capabilities()?;
         let mut loader = EbpfLoader::new();
         loader.btf(None);
         for map in Pinned::SHARED {
             loader.map_pin_path(map.name(), pins.map(map));
         }
-        let object = loader.load(kubecast_ebpf::OBJECT).context(
-            "cannot create the firewall's maps, which needs the BPF, NET_ADMIN and PERFMON capabilities",
-        )?;
+        let object = loader
+            .load(kubecast_ebpf::OBJECT)
+            .context("cannot create the firewall's maps")
+            .map_err(host::explain_refusal)?;
         Ok(Self { object })
     }
 
@@ -55,7 +58,9 @@ impl Programs {
             // The log runs to megabytes, which is no message for a status.
             Err(ProgramError::LoadError { io_error, verifier_log }) => {
                 tracing::debug!(program = name, %verifier_log, "the verifier refused a program");
-                return Err(io_error).context("the kernel refused the program");
+                return Err(io_error)
+                    .context("the kernel refused the program")
+                    .map_err(host::explain_refusal);
             }
             loaded => loaded?,
         }

@@ -104,6 +104,7 @@ async fn failures_leave_the_node_neither_open_nor_stuck() {
     detach_holds_until_it_is_undone(&world).await;
     a_stalled_event_reader_holds_up_nothing(&world).await;
     a_node_without_bpffs_says_so_and_lets_go(&world).await;
+    a_missing_capability_is_named(&world).await;
     interfaces_are_closed_without_the_api_server(&world).await;
 }
 
@@ -282,6 +283,21 @@ async fn a_node_without_bpffs_says_so_and_lets_go(world: &World) {
     assert!(node.interface("eth0", false).await.message.unwrap().contains("not on a BPF file system"));
     assert_eq!(node.reports("anything", |_| true).await.digest, None);
     world.kubectl("delete ingressnodefirewallnodestate no-bpffs --timeout=90s").await;
+}
+
+async fn a_missing_capability_is_named(world: &World) {
+    let mut node = world.node("incapable").await;
+    node.set_rules(&["eth0"], &deny_dns()).await;
+    for (granted, missing) in [
+        ("+net_admin,+perfmon", "lacks CAP_BPF;"),
+        ("+bpf,+perfmon", "lacks CAP_NET_ADMIN;"),
+        ("+bpf,+net_admin", "lacks CAP_PERFMON;"),
+    ] {
+        node.capabilities = granted;
+        let agent = node.agent(&[]);
+        node.reports(missing, |report| report.message.as_ref().is_some_and(|it| it.contains(missing))).await;
+        assert_eq!(agent.log().matches(missing).count(), 1, "{}", agent.log());
+    }
 }
 
 async fn interfaces_are_closed_without_the_api_server(world: &World) {

@@ -211,8 +211,7 @@ async fn ours_stays_first_in_a_tcx_chain_and_passes_packets_on(world: &World) {
 
     let _pushy = foreign(&node, "eth0", Hook::Tcx, TCX_PASS, BPF_F_BEFORE).unwrap();
     node.eth0.until(Udp(53), false).await;
-    let chain =
-        || node.namespace.run(|| sys::tcx_chain(ifindex(&node, "eth0"), sys::BPF_TCX_INGRESS)).unwrap();
+    let chain = || node.namespace.run(|| sys::tcx_chain(ifindex(&node, "eth0"), BPF_TCX_INGRESS)).unwrap();
     until("ours is in the chain once", async || chain().len() == 2).await;
     assert_filtered(&node.eth0);
 }

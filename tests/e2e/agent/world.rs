@@ -71,6 +71,7 @@ impl World {
             kubeconfig: self.server.account_from(name, &role.json()).await,
             states: self.states.clone(),
             disk: tempfile::tempdir().unwrap(),
+            capabilities: "+bpf,+net_admin,+perfmon",
             eth0: Wire::new(&namespace, "eth0", 1, ""),
             relay: Some(namespace.relay(self.server.port())),
             namespace,
@@ -103,6 +104,8 @@ pub struct Node {
     states: Api<NodeState>,
     /// Where its agents save their rules.
     pub disk: tempfile::TempDir,
+    /// What its programs are granted, as `setpriv` spells it.
+    pub capabilities: &'static str,
     /// Its only way to the API server.
     pub relay: Option<Relay>,
 }
@@ -112,7 +115,7 @@ impl Node {
     pub fn confined(&self, program: &str) -> Command {
         let mut command = self.namespace.command("setpriv");
         command.args([
-            "--bounding-set=-all,+bpf,+net_admin,+perfmon",
+            &format!("--bounding-set=-all,{}", self.capabilities),
             "--inh-caps=-all",
             "--no-new-privs",
             program,

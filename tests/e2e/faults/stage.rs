@@ -6,7 +6,10 @@ use kube::Api;
 use kubecast_actors::testing::{ApiServer, Proxy};
 use tokio::sync::Mutex;
 
-use super::{model::{self, firewall::Editions}, tenure::Tenures};
+use super::{
+    model::{self, firewall::Editions},
+    tenure::Tenures,
+};
 use crate::{
     agent::{
         wire::Wire,
@@ -84,7 +87,18 @@ impl Stage {
         let hosts = [Host::start(&world, HOSTS[0]).await, Host::start(&world, HOSTS[1]).await];
         let (api_server_turn, etcd_turn, tenures, editions, answers, old_logs) = Default::default();
         let (ovn, server) = (ovn.into(), world.server);
-        Some(Self { replicas, hosts, ovn, server, api_server_turn, etcd_turn, tenures, editions, answers, old_logs })
+        Some(Self {
+            replicas,
+            hosts,
+            ovn,
+            server,
+            api_server_turn,
+            etcd_turn,
+            tenures,
+            editions,
+            answers,
+            old_logs,
+        })
     }
 
     /// The replicas' and then the agents'.

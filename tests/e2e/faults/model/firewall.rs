@@ -1,6 +1,10 @@
 //! Policies, merged into NodeStates and enforced on real packets.
 
-use std::{cell::Cell, collections::{BTreeMap, BTreeSet}, time::SystemTime};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 use fastrand::Rng;
 use kube::Result;
@@ -33,7 +37,11 @@ pub fn families() -> Vec<Family> {
     let edition = Cell::new(20_000);
     let guard = move |random: &mut Rng, _| {
         edition.set(edition.get() + 1);
-        let fixed = [rule(1, "Deny", "UDP", DENIED), rule(2, "Allow", "UDP", ALLOWED), rule(EDITION, "Deny", "UDP", edition.get())];
+        let fixed = [
+            rule(1, "Deny", "UDP", DENIED),
+            rule(2, "Allow", "UDP", ALLOWED),
+            rule(EDITION, "Deny", "UDP", edition.get()),
+        ];
         policy(json!({"host": "true"}), &INTERFACES[..1], &CIDRS[..1], [fixed.into(), rules(random)].concat())
     };
     let other = |random: &mut Rng, _| {

@@ -161,7 +161,8 @@ fn compare_pod(
         );
         let replied = format!("{} {ip}", text(&granted["mac_address"]));
         // A dynamic port that was wrongly deleted would have come back with fixed addresses.
-        let wanted = if entry["ipAddress"].is_null() { json!(["dynamic", replied]) } else { json!([replied, ""]) };
+        let wanted =
+            if entry["ipAddress"].is_null() { json!(["dynamic", replied]) } else { json!([replied, ""]) };
         let found = ports.get(&port).map(|row| [&row["addresses"], &row["dynamic_addresses"]]);
         facts.expect(format!("addresses of {port}"), wanted, json!(found));
         // Found twice if two pods were told the same address.
