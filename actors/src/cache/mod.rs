@@ -2,6 +2,7 @@
 
 mod entry;
 mod framing;
+mod freshness;
 #[cfg(feature = "testing")]
 pub mod invariants;
 mod overlay;

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::{
     Entry, IndexKey, Scope, Shape,
+    freshness::Freshness,
     overlay::{Overlay, Unconfirmed},
 };
 use crate::{Key, Object, Unknown, error::contain, json, object::Version};
@@ -66,6 +67,7 @@ pub(crate) struct Health {
 pub(crate) struct Store {
     pub(crate) scope: Scope,
     pub(crate) shape: Shape,
+    pub(crate) freshness: Freshness,
     watched: DashMap<Key, Arc<Entry>>,
     index: RwLock<HashMap<IndexKey, HashSet<Key>>>,
     overlay: Mutex<Overlay>,
@@ -83,6 +85,7 @@ impl Store {
         Self {
             scope,
             shape,
+            freshness: Freshness::default(),
             watched: DashMap::new(),
             index: RwLock::default(),
             overlay: Mutex::default(),
@@ -282,7 +285,14 @@ impl Store {
         for (key, write) in settled {
             self.announce(&key, write.entry.as_ref(), self.watched_entry(&key).as_ref(), true);
         }
+        self.note_fresh_as_of(began);
         self.set_availability(Availability::Synced);
+    }
+
+    pub(super) fn note_fresh_as_of(&self, moment: Instant) {
+        if self.freshness.prove(moment) {
+            self.listeners.read().iter().for_each(|listener| listener.availability_changed());
+        }
     }
 
     fn reindex(&self, key: &Key, old: Option<&Entry>, new: Option<&Entry>) {

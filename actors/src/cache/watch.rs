@@ -36,6 +36,10 @@ const PAGE_SIZE: usize = 5000;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
 /// A watch that ends sooner than this counts as a failure, so that a broken proxy cannot make us spin.
 const SHORTEST_HEALTHY_WATCH: Duration = Duration::from_secs(1);
+/// A new watch begins with all that we have missed, but nothing marks the end of that. It is taken to be over after
+/// this much silence, or on a busy watch after the longer time.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_BACKLOG: Duration = Duration::from_millis(300);
 
 pub(crate) struct Watch {
     pub(crate) store: Arc<Store>,
@@ -53,7 +57,10 @@ impl Service for Watch {
                 let was_watching = position.is_some();
                 let result = match &mut position {
                     None => self.relist().await.map(|version| position = Some(version)),
-                    Some(position) => self.follow(position).await,
+                    Some(position) => tokio::select! {
+                        result = self.follow(position, began) => result,
+                        () = self.store.freshness.outdates(began) => continue,
+                    },
                 };
                 if was_watching && began.elapsed() >= SHORTEST_HEALTHY_WATCH {
                     failures = 0;
@@ -108,7 +115,7 @@ impl Watch {
     }
 
     /// Follows changes after `position`, moving it along, until the server ends the watch or falls silent.
-    async fn follow(&self, position: &mut Version) -> Result<()> {
+    async fn follow(&self, position: &mut Version, began: Instant) -> Result<()> {
         // Jitter keeps the watches of a process, and of a fleet, from reconnecting together.
         let (from, seconds) = (escape(&position.to_string()), fastrand::u32(300..600));
         let query =
@@ -120,13 +127,23 @@ impl Watch {
         if self.store.set_trouble(None) {
             tracing::info!("watching {} again", self.store.scope);
         }
-        let mut lines = Lines::default();
+        let (opened, mut lines) = (Instant::now(), Lines::default());
+        let mut take = |chunk: Bytes| {
+            self.store.note_contact();
+            let _step = self.store.settled();
+            lines.feed(&chunk, |line| self.take_event(line, position))
+        };
+        while opened.elapsed() < LONGEST_BACKLOG
+            && let Ok(chunk) = timeout(BACKLOG_PAUSE, next_chunk(&mut body)).await
+        {
+            let Some(chunk) = chunk? else { return Ok(()) };
+            take(chunk)?;
+        }
+        self.store.note_fresh_as_of(began);
         // Bookmarks are not promised, so silence is no error; but only a new connection tells quiet from dead.
         while let Ok(chunk) = timeout(self.stall_timeout, next_chunk(&mut body)).await {
             let Some(chunk) = chunk? else { break };
-            self.store.note_contact();
-            let _step = self.store.settled();
-            lines.feed(&chunk, |line| self.take_event(line, position))?;
+            take(chunk)?;
         }
         Ok(())
     }

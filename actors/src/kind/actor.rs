@@ -22,6 +22,7 @@ use crate::{Error, Key, error::Severity, lease::Grant};
 
 /// An object that has changed during this many runs in a row is probably waking itself.
 const RESTLESS_RUNS: u32 = 50;
+pub(crate) const CATCHING_UP: &str = "catching up";
 
 pub(crate) enum Message {
     /// There is something in the inbox.
@@ -59,6 +60,8 @@ pub(crate) struct Kind {
     residents: Residents,
     /// By shard: the leases under which objects have been queued.
     grants: Vec<Option<Arc<Grant>>>,
+    /// Whether a lease has been won whose runs wait for the caches.
+    catching_up: bool,
     parked: Option<String>,
     alarm: Option<(Instant, AbortOnDropHandle<()>)>,
     meters: Meters,
@@ -83,6 +86,7 @@ impl Actor for KindActor {
             scheduler: Scheduler::new(wiring.policy, fastrand::Rng::new()),
             residents: Residents::new(wiring.residents),
             grants: Vec::new(),
+            catching_up: false,
             parked: wiring.parked(),
             alarm: None,
             meters: Meters::new(&wiring.name, wiring.policy.concurrency),
@@ -175,9 +179,19 @@ impl Kind {
         if self.parked.is_some() {
             return;
         }
-        let before = std::mem::replace(&mut self.grants, wiring.shards.grants());
+        let (before, mut grants) = (std::mem::take(&mut self.grants), wiring.shards.grants());
         let address =
             |grants: &[Option<Arc<Grant>>], shard: usize| grants.get(shard)?.as_ref().map(Arc::as_ptr);
+        grants.truncate(if wiring.sharded { usize::MAX } else { 1 });
+        self.catching_up = false;
+        for (shard, grant) in grants.iter_mut().enumerate() {
+            let is_early = |grant: &mut Arc<Grant>| {
+                address(&before, shard) != Some(Arc::as_ptr(grant))
+                    && grant.began.is_some_and(|began| !wiring.demand_caches_as_of(began))
+            };
+            self.catching_up |= grant.take_if(is_early).is_some();
+        }
+        self.grants = grants;
         let changed: Vec<bool> = (0..self.grants.len())
             .map(|shard| address(&before, shard) != address(&self.grants, shard))
             .collect();
@@ -199,7 +213,7 @@ impl Kind {
     }
 
     fn is_active(&self) -> bool {
-        self.grants.iter().take(if self.wiring.sharded { usize::MAX } else { 1 }).any(Option::is_some)
+        self.grants.iter().any(Option::is_some)
     }
 
     /// Starts as many runs as there is room for, and sets the alarm.
@@ -298,6 +312,7 @@ impl Kind {
             kind: self.wiring.primary().kind.kind.clone(),
             state: match &self.parked {
                 Some(reason) => format!("parked: {reason}"),
+                None if self.catching_up => CATCHING_UP.into(),
                 None if self.is_active() => "running".into(),
                 None => "standby".into(),
             },

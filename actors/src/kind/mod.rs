@@ -12,6 +12,8 @@ mod subscriptions;
 mod wake;
 mod wiring;
 
+#[cfg(feature = "testing")]
+pub(crate) use self::actor::CATCHING_UP;
 pub(crate) use self::{
     actor::{KindActor, Message},
     ledger::{Ledger, Receipt, Sent},

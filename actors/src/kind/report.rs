@@ -12,7 +12,7 @@ use crate::Key;
 pub(crate) struct KindReport {
     pub(crate) name: String,
     pub(crate) kind: String,
-    /// `running`, `standby` or `parked: ` and why.
+    /// `running`, `standby`, `catching up` or `parked: ` and why.
     pub(crate) state: String,
     pub(crate) objects: usize,
     pub(crate) actors: usize,

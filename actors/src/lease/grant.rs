@@ -20,7 +20,8 @@ const UNWIND_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One unbroken tenure. Once over it stays over, so a run can never straddle a gap.
 pub(crate) struct Grant {
-    /// `None` without an election.
+    /// Since when no other replica has had the right. Both times are `None` without an election.
+    pub(crate) began: Option<Instant>,
     deadline: Mutex<Option<Instant>>,
     ended: CancellationToken,
     /// Closed when no more runs may start.
@@ -32,6 +33,7 @@ pub(crate) struct Grant {
 impl Grant {
     pub(crate) fn until(deadline: Option<Instant>) -> Arc<Self> {
         Arc::new(Self {
+            began: deadline.map(|_| Instant::now()),
             deadline: Mutex::new(deadline),
             ended: CancellationToken::new(),
             runs: TaskTracker::new(),

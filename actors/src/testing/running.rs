@@ -6,7 +6,7 @@ use super::{PATIENCE, until};
 use crate::{
     Manager,
     cache::{self, Availability, Store},
-    kind::Message,
+    kind::{CATCHING_UP, Message},
     rest::Rest,
     system::System,
 };
@@ -46,7 +46,7 @@ impl Running {
         for wiring in &self.0.overview.controllers {
             let report = wiring.ask(Message::Report).await?;
             let is_busy = !report.running.is_empty() || (report.queued > 0 && wiring.parked().is_none());
-            if is_busy || !wiring.recorder.is_empty() {
+            if is_busy || report.state == CATCHING_UP || !wiring.recorder.is_empty() {
                 return None;
             }
             runs += report.runs;

@@ -1,6 +1,10 @@
 //! Leader election and shards.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -86,6 +90,24 @@ async fn a_warm_standby_takes_over_as_soon_as_the_leader_stops() {
     );
     let spec = world.api::<Lease>().get(world.name).await.unwrap().spec.unwrap();
     assert_eq!((spec.holder_identity.unwrap().as_str(), spec.lease_transitions), ("two", Some(1)));
+}
+
+#[tokio::test]
+async fn a_standby_whose_watch_went_silent_catches_up_before_its_first_run() {
+    let world = World::new("behind").await;
+    world.widget("a", 1).await;
+    let leader = Replica::start(&world, NOTE_RUNS, election(&world, "one", NEVER_EXPIRES)).await;
+    leader.probe.saw("a1", 1).await;
+    let standby = Replica::start(&world, NOTE_RUNS, election(&world, "two", NEVER_EXPIRES)).await;
+    standby.running.idle().await;
+
+    let now = SystemTime::now();
+    let _stall = standby.proxy.inject(Fault::Stall, move |it| it.path.contains("widgets") && it.at < now);
+    world.widget("a", 2).await;
+    leader.probe.saw("a2", 1).await;
+    leader.running.stop().await;
+    standby.probe.saw("a2", 1).await;
+    assert_eq!(standby.probe.notes(), ["a2"]);
 }
 
 #[tokio::test]
