@@ -25,7 +25,7 @@ use kubecast::firewall::{
     rules::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
 };
 use kubecast_ebpf::{
-    flow::{Flow, Life},
+    flow::{Flow, FlowTable, Life},
     packet::Framing,
 };
 use serde_json::{Value, json};
@@ -157,7 +157,9 @@ fn stateless(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -
 fn with_replies(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
     const FLOWS: u32 = 1 << 17;
     install(programs, count, layout, true);
-    programs.set_flows(Some(sys::create_lru_map::<Flow, Life>(FLOWS).unwrap().as_fd())).unwrap();
+    programs
+        .set_flows(FlowTable::Enforced, Some(sys::create_lru_map::<Flow, Life>(FLOWS).unwrap().as_fd()))
+        .unwrap();
     let packet =
         |source, source_port| Described { source_port, ..Described::plain(source, TCP, port(RULES)) };
     for source in sources(count, layout) {

@@ -57,7 +57,8 @@ need_llvm() {
 need_linker() {
     [[ -x $linker && $("$linker" --version) == "bpf-linker $BPF_LINKER"* ]] && return
     say "installing bpf-linker $BPF_LINKER"
-    LLVM_PREFIX=$llvm cargo install bpf-linker --version "$BPF_LINKER" --locked --root "$cache/bpf-linker" \
+    # LLVM does its work, so optimising the linker itself would only take time.
+    CARGO_PROFILE_DEV_DEBUG=false LLVM_PREFIX=$llvm cargo install bpf-linker --version "$BPF_LINKER" --debug --locked --root "$cache/bpf-linker" \
         --no-default-features --features "llvm-$LLVM"
 }
 

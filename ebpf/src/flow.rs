@@ -20,6 +20,14 @@ const SYN: u8 = 0x02;
 const RST: u8 = 0x04;
 const ACK: u8 = 0x10;
 
+/// Audit rules let strangers in, and the node's answers to those look like flows. So what only such rules need is
+/// kept apart, where it can neither pass a packet nor evict a flow that does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlowTable {
+    Enforced,
+    Audited,
+}
+
 /// A conversation as it appears on the wire, after any address translation. It has no padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C)]
@@ -121,7 +129,7 @@ impl Flow {
         let (remote_port, local_port) = match headers.kind() {
             Transport::Icmp | Transport::Icmp6 => {
                 let [kind, _, _, _, id @ ..] = frame.read::<6>(headers.transport)?;
-                if headers.is_icmp_error(kind) {
+                if is_icmp_error(headers.family, kind) {
                     let flow = headers.quoted(frame)?.leaving(frame, interface)?;
                     // An error goes to the sender of what it quotes, and to nobody else behind the node.
                     return (flow.local == local).then_some(Answer { flow, is_error: true });
@@ -155,6 +163,17 @@ fn echo_request(family: Family) -> u8 {
 #[inline(always)]
 fn echo_reply(family: Family) -> u8 {
     if family == Family::V6 { 129 } else { 0 }
+}
+
+/// Unreachable, too big, time exceeded or parameter problem. A redirect is no answer.
+#[inline(always)]
+fn is_icmp_error(family: Family, kind: u8) -> bool {
+    if family == Family::V6 { matches!(kind, 1..=4) } else { matches!(kind, 3 | 11 | 12) }
+}
+
+/// Whether ICMP of this type can ever be a reply.
+pub fn icmp_can_answer(family: Family, kind: u8) -> bool {
+    kind == echo_reply(family) || is_icmp_error(family, kind)
 }
 
 impl Headers {
@@ -225,12 +244,6 @@ impl Headers {
             return None;
         }
         frame.read(self.transport + 13).map(|[flags]| flags)
-    }
-
-    /// Unreachable, too big, time exceeded or parameter problem. A redirect is no answer.
-    #[inline(always)]
-    fn is_icmp_error(self, kind: u8) -> bool {
-        if self.family == Family::V6 { matches!(kind, 1..=4) } else { matches!(kind, 3 | 11 | 12) }
     }
 
     /// The packet inside an ICMP error. It may end eight bytes into its transport header.

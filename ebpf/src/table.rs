@@ -10,7 +10,7 @@ use core::num::NonZeroU32;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::flow::Flow;
+use crate::flow::{Flow, FlowTable};
 use crate::packet::{Defect, Family, Framing, Service, Source};
 use crate::ranges::{Ranges, Wide, record};
 
@@ -147,10 +147,11 @@ impl Judgement {
         self.audited.or(self.enforced)
     }
 
-    /// Whether a reply would be judged differently.
+    /// Where to find out whether the packet is a reply, if a reply would be judged differently.
     #[inline(always)]
-    pub fn spares_replies(self) -> bool {
-        self.last_word().is_some_and(Outcome::spares_replies)
+    pub fn flow_table(self) -> Option<FlowTable> {
+        let table = if self.audited.is_some() { FlowTable::Audited } else { FlowTable::Enforced };
+        self.last_word()?.spares_replies().then_some(table)
     }
 }
 
@@ -186,7 +187,7 @@ impl<'a> Table<'a> {
         self.judge_by(self.rules(binding, source), service)
     }
 
-    /// Judges a reply whose first judgement [spares replies](Judgement::spares_replies).
+    /// Judges a reply whose first judgement named a [flow table](Judgement::flow_table).
     #[inline(always)]
     pub fn judge_reply(self, binding: &Binding, source: Source, service: Service) -> Judgement {
         let rules =
@@ -194,11 +195,11 @@ impl<'a> Table<'a> {
         self.judge_by(rules, service)
     }
 
-    /// Whether it makes a difference to a flow's replies that the flow is known.
+    /// Where a flow belongs, if it makes a difference to its replies that it is known.
     #[inline(always)]
-    pub fn needs(self, binding: &Binding, flow: &Flow) -> bool {
+    pub fn home_of(self, binding: &Binding, flow: &Flow) -> Option<FlowTable> {
         let (source, service) = flow.reply();
-        self.judge(binding, source, service).spares_replies()
+        self.judge(binding, source, service).flow_table()
     }
 
     #[inline(always)]

@@ -148,6 +148,11 @@ impl InterfaceRules {
         self.groups.iter().any(|group| group.rules.allows_replies())
     }
 
+    /// Every rule, once for each group that has it.
+    fn all(&self) -> impl Iterator<Item = &Rule> {
+        self.groups.iter().flat_map(|group| group.rules.enforced.iter().chain(&group.rules.audit))
+    }
+
     /// The number of CIDRs.
     pub fn cidr_count(&self) -> usize {
         self.groups.iter().map(|group| group.cidrs.len()).sum()
@@ -169,6 +174,11 @@ impl NodeRules {
         let json = serde_json::to_vec(self).expect("rules have only string keys");
         let hash = ring::digest::digest(&ring::digest::SHA256, &json);
         hash.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Every rule on every interface, some of them repeatedly.
+    pub fn all(&self) -> impl Iterator<Item = &Rule> {
+        self.interfaces.values().flat_map(InterfaceRules::all)
     }
 
     /// Checks the limits on CIDRs and on rules.

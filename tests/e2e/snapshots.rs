@@ -11,7 +11,7 @@ use std::{
 
 use aya::maps::MapInfo;
 
-use crate::agent::world::{Node, PIN_DIR, World, from_anywhere, rule};
+use crate::agent::world::{Node, PIN_DIR, World, from_anywhere, policy, rule};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -63,9 +63,16 @@ fn describe(flag: &clap::Arg) -> String {
 async fn metrics_and_pins_are_as_recorded() {
     let Some(world) = World::start(None).await else { return };
     let node = world.node("recorded").await;
-    node.set_rules(&["eth0"], &from_anywhere(&[rule(1, "Deny", "UDP", 53)])).await;
-    let agent = node.agent(&[]);
-    node.interface("eth0", true).await;
+    let (_operator, agent) = (world.operator().await, node.agent(&[]));
+    // Between them, these bring every pin into being.
+    for (order, mode) in [(1, "audit"), (2, "enforce")] {
+        let mut policy = policy(mode, &node, from_anywhere(&[rule(order, "Deny", "UDP", order)]));
+        policy["metadata"]["annotations"]["kubecast.io/mode"] = mode.into();
+        policy["spec"]["allowReplies"] = true.into();
+        world.apply(&policy).await;
+    }
+    world.kubectl("wait --for=condition=Auditing --timeout=90s ingressnodefirewall/audit").await;
+    world.kubectl("wait --for=condition=Enforced --timeout=90s ingressnodefirewall/enforce").await;
     compare("pins", pins(&node));
 
     let address = agent.address("metrics").await;

@@ -7,13 +7,13 @@ use aya_ebpf::programs::TcContext;
 
 use super::hooks::{AllBuffers, Hook};
 use super::{read_packet, table};
-use crate::flow::{Answer, Flow, Life, Step};
+use crate::flow::{Answer, Flow, FlowTable, Life, Step};
 use crate::packet::Packet;
 use crate::table::{Binding, Outcome, Table};
 
-/// One slot, which is empty until a rule lets replies pass. The agent chooses the size of what goes in.
+/// A slot for each [`FlowTable`], empty until a rule needs it. The agent chooses the size of what goes in.
 #[btf_map(name = "flow_slot")]
-static FLOWS: ArrayOfMaps<LruHashMap<Flow, Life, 1>, 1> = ArrayOfMaps::new();
+static FLOWS: ArrayOfMaps<LruHashMap<Flow, Life, 1>, 2> = ArrayOfMaps::new();
 
 #[inline(always)]
 fn now() -> u64 {
@@ -33,7 +33,9 @@ pub fn record(hook: &TcContext) -> Option<()> {
     }
     let packet = read_packet(hook, binding)?;
     let (flow, step) = Flow::of_sent(&AllBuffers(hook), &packet, binding.flows)?;
-    let (flows, now) = (FLOWS.get(0)?, now());
+    // A flow whose replies pass anyway needs no entry. That covers whatever the node says in answer to
+    // inbound traffic, which therefore cannot fill the table.
+    let (flows, now) = (FLOWS.get(table.home_of(binding, &flow)? as u32)?, now());
     // SAFETY: the pointer is to a map's value, which is never freed. A race leaves either CPU's timeout.
     if let Some(life) = flows.get_ptr_mut(flow).map(|life| unsafe { &mut *life })
         && life.until > now
@@ -45,26 +47,37 @@ pub fn record(hook: &TcContext) -> Option<()> {
         }
         return Some(());
     }
-    // A flow whose replies pass anyway needs no entry. That covers whatever the node says in answer to
-    // inbound traffic, which therefore cannot fill the table.
-    if step == Step::Resets || !table.needs(binding, &flow) {
+    if step == Step::Resets {
         return None;
     }
     flows.insert(flow, Life::default().after(step, now), 0).ok()
 }
 
+#[inline(always)]
+fn is_live(table: FlowTable, flow: &Flow) -> bool {
+    // SAFETY: the pointer is to a map's value, which is never freed.
+    let until =
+        FLOWS.get(table as u32).and_then(|flows| flows.get_ptr(flow)).map(|life| unsafe { (*life).until });
+    until.is_some_and(|until| until > now())
+}
+
 /// Whether an incoming packet answers a flow.
 #[inline(always)]
-pub fn is_reply<H: Hook>(hook: &H, table: Table<'_>, binding: &Binding, packet: &Packet) -> bool {
+pub fn is_reply<H: Hook>(
+    hook: &H,
+    table: Table<'_>,
+    binding: &Binding,
+    packet: &Packet,
+    home: FlowTable,
+) -> bool {
     let Some(Answer { flow, is_error }) = Flow::answered_by(&AllBuffers(hook), packet, binding.flows) else {
         return false;
     };
-    // SAFETY: the pointer is to a map's value, which is never freed.
-    let until = FLOWS.get(0).and_then(|flows| flows.get_ptr(flow)).map(|life| unsafe { (*life).until });
-    if until.is_some_and(|until| until > now()) {
-        return true;
+    if !is_error {
+        return is_live(home, &flow);
     }
     // A flow that needed no entry has errors too, and path MTU discovery depends on them.
     let (source, service) = flow.reply();
-    is_error && !table.judge(binding, source, service).enforced.is_some_and(Outcome::drops)
+    !table.judge(binding, source, service).enforced.is_some_and(Outcome::drops)
+        || is_live(FlowTable::Enforced, &flow)
 }

@@ -79,7 +79,9 @@ fn drops<H: Hook>(hook: &H) -> Option<bool> {
     let binding = table.binding(hook.ifindex())?;
     let packet = read_packet(hook, binding)?;
     let mut judgement = table.judge(binding, packet.source, packet.service);
-    if judgement.spares_replies() && flows::is_reply(hook, table, binding, &packet) {
+    if let Some(home) = judgement.flow_table()
+        && flows::is_reply(hook, table, binding, &packet, home)
+    {
         let was_dropped = judgement.enforced.is_some_and(Outcome::drops);
         judgement = table.judge_reply(binding, packet.source, packet.service);
         if was_dropped && !judgement.enforced.is_some_and(Outcome::drops) {

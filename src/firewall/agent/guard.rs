@@ -1,8 +1,17 @@
 //! The lock-out guard: finds out whether new rules have cut the node off from the API server.
 
+use std::{sync::Arc, time::Duration};
+
 use kubecast_actors::Result;
+use tokio::time::Instant;
 
 use super::probe::Contact;
+use crate::firewall::rules::{Action, Match, NodeRules, Transport};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// The lowest port that the kernel gives a connection by default.
+const EPHEMERAL: u16 = 32768;
 
 /// The two sets of rules in a trial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +58,37 @@ pub async fn try_out(node: &mut impl Subject) -> Result<Finding> {
         }
     }
     Ok(Finding::LockOut)
+}
+
+/// A trial that met an outage, of rules that could be cutting the node off all the same. That is what happens when a
+/// deny-all selects the control plane too: the workers must find their way back once it has been rescued.
+pub struct Adjournment {
+    rules: Arc<NodeRules>,
+    pause: Duration,
+    until: Instant,
+}
+
+impl Adjournment {
+    /// `None` for rules that drop no TCP replies, which are not worth another look at the earlier ones.
+    pub fn after(earlier: Option<Self>, rules: &Arc<NodeRules>) -> Option<Self> {
+        let earlier = earlier.filter(|earlier| earlier.rules == *rules);
+        let pause = earlier.map_or(FIRST_PAUSE, |earlier| (earlier.pause * 2).min(LONGEST_PAUSE));
+        could_drop_replies(rules).then(|| Self { rules: rules.clone(), pause, until: Instant::now() + pause })
+    }
+
+    pub fn holds_for(&self, rules: &Arc<NodeRules>) -> bool {
+        self.rules == *rules && Instant::now() < self.until
+    }
+}
+
+fn could_drop_replies(rules: &NodeRules) -> bool {
+    let mut denials =
+        rules.all().filter(|rule| rule.action == Action::Deny && !rule.audit && !rule.allow_replies);
+    denials.any(|rule| match rule.matcher {
+        Match::Any => true,
+        Match::Ports(Transport::Tcp, ports) => ports.last >= EPHEMERAL,
+        _ => false,
+    })
 }
 
 #[cfg(test)]

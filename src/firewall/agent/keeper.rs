@@ -57,6 +57,11 @@ impl Keeper {
         self.unconfirmed.take().map(|(intent, _)| intent)
     }
 
+    /// For when other rules are in force than those that await the API server's answer.
+    pub fn stop_waiting(&mut self) {
+        self.unconfirmed = None;
+    }
+
     pub async fn forget(&mut self) {
         (self.saved, self.unconfirmed) = (None, None);
         self.on_file(|file, _| file.remove()).await;

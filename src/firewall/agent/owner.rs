@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     feed::Publisher,
-    guard::{self, Finding, Generation, Subject},
+    guard::{self, Adjournment, Finding, Generation, Subject},
     keeper::Keeper,
     monitor::Lookup,
     probe::{Contact, Probe},
@@ -66,6 +66,7 @@ struct Life {
     last_sync: Option<Instant>,
     ring: Option<AsyncFd<OwnedFd>>,
     keeper: Keeper,
+    adjournment: Option<Adjournment>,
 }
 
 impl Backend for MapOwner {
@@ -75,7 +76,8 @@ impl Backend for MapOwner {
         let keeper = Keeper::open(self.saved.clone(), &self.node).await;
         let saved = keeper.saved().cloned();
         let enforcing = self.blocking(|datapath| datapath.adopt(saved)).await?;
-        let mut life = Life { enforcing, reported: None, last_sync: None, ring: None, keeper };
+        let mut life =
+            Life { enforcing, reported: None, last_sync: None, ring: None, keeper, adjournment: None };
         self.watch_ring(&mut life).await?;
         if enforcing {
             self.resync(&mut life).await;
@@ -118,7 +120,7 @@ impl MapOwner {
             }
             Request::TearDown(reply) => {
                 self.pass_on_events().await;
-                (life.enforcing, life.reported, life.ring) = (false, None, None);
+                (life.enforcing, life.reported, life.ring, life.adjournment) = (false, None, None, None);
                 // The file goes first, so that a crash in between cannot bring the rules back.
                 life.keeper.forget().await;
                 let result = self.blocking(Datapath::tear_down).await?;
@@ -141,9 +143,11 @@ impl MapOwner {
         life.last_sync = Some(Instant::now());
         let mut enforcement = self.install().await?;
         let in_force = self.datapath.lock().await.in_force().cloned();
-        match in_force {
+        let is_filtered = |name: &str| enforcement.interfaces.iter().any(|it| it.name == name && it.enforced);
+        match in_force.map(|intent| intent.with_trial_of(is_filtered)) {
+            Some(intent) if life.adjournment.as_ref().is_some_and(|it| it.holds_for(&intent.rules)) => {}
             Some(intent) if intent.fallback.is_some() => {
-                enforcement = self.settle(intent, &mut life.keeper).await?
+                enforcement = self.settle(intent, &enforcement, life).await?
             }
             Some(intent) => life.keeper.save_when_confirmed(intent, &self.probe),
             // Whoever detaches may be escaping these very rules.
@@ -170,26 +174,29 @@ impl MapOwner {
     }
 
     /// Decides on rules that are on trial, and saves whichever the API server has answered under.
-    async fn settle(&self, intent: Intent, keeper: &mut Keeper) -> Result<Enforcement> {
+    async fn settle(&self, intent: Intent, installed: &Enforcement, life: &mut Life) -> Result<Enforcement> {
         let finding = if self.guarded { Some(self.try_out(&intent).await) } else { None };
-        let decided = match finding {
-            // With no finding the trial starts again at the next sync.
-            Some(Err(_)) => intent,
+        let earlier = life.adjournment.take();
+        if matches!(finding, Some(Ok(Finding::Outage))) {
+            tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
+            life.adjournment = Adjournment::after(earlier, &intent.rules);
+        }
+        let mut decided = match finding {
             Some(Ok(Finding::LockOut)) => intent.rolled_back(),
+            // These stay on trial for a later sync.
+            Some(Err(_)) => intent,
+            _ if life.adjournment.is_some() => intent,
             _ => intent.kept(),
         };
+        let open = installed.interfaces.iter().filter(|it| !it.enforced).map(|it| it.name.clone());
+        decided.untried = open.filter(|name| decided.rules.interfaces.contains_key(name)).collect();
         let wanted = decided.clone();
         self.blocking(|datapath| datapath.intend(wanted)).await?;
         let enforcement = self.install().await?;
         match finding.transpose()? {
-            Some(Finding::Harmless | Finding::LockOut) => keeper.save(decided).await,
-            Some(Finding::Outage) => {
-                tracing::warn!(
-                    "the API server does not answer, and not because of the new rules, which stay"
-                );
-                keeper.save_when_confirmed(decided, &self.probe);
-            }
-            None => keeper.save_when_confirmed(decided, &self.probe),
+            Some(Finding::Harmless | Finding::LockOut) => life.keeper.save(decided).await,
+            _ if decided.fallback.is_some() => life.keeper.stop_waiting(),
+            _ => life.keeper.save_when_confirmed(decided, &self.probe),
         }
         Ok(enforcement)
     }

@@ -110,7 +110,8 @@ mod tests {
 
     /// As the first release wrote it. Every later one must read it.
     const VERSION_1: &str = concat!(
-        r#"{"version":1,"node":"n","digest":"DIGEST","intent":{"rules":{"eth0":[{"cidrs":["0.0.0.0/0"],"rules":"#,
+        r#"{"version":1,"node":"n","digest":"45ef1fc5dd982c69274e8ea5c0748dc5","#,
+        r#""intent":{"rules":{"eth0":[{"cidrs":["0.0.0.0/0"],"rules":"#,
         r#"{"enforced":[{"order":7,"match":{"ports":["tcp",{"first":80,"last":89}]},"action":"Deny","policy":"web","#,
         r#""audit":false,"allowReplies":true}],"audit":[],"inherited":false}}]},"rolledBack":"0123"}}"#,
     );
@@ -131,8 +132,8 @@ mod tests {
         let cases = [
             (String::new(), "it is damaged"),
             (VERSION_1[..100].to_owned(), "it is damaged"),
-            (VERSION_1.replace("89", "88"), "do not match their digest"),
-            (VERSION_1.replace("89", "79"), "ends before it starts"),
+            (VERSION_1.replace(":89", ":88"), "do not match their digest"),
+            (VERSION_1.replace(":89", ":79"), "ends before it starts"),
             (VERSION_1.replace(r#""version":1"#, r#""version":2"#), "its format is version 2"),
             (VERSION_1.replace(r#""n""#, r#""other""#), "saved by node \"other\""),
         ];

@@ -1,7 +1,6 @@
 //! The connections that the kernel knows of: the node's own sockets, and what conntrack has seen it forward.
 
 use std::{
-    collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
 };
@@ -13,17 +12,11 @@ use netlink_packet_netfilter::{
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Tuple},
 };
 use rtnetlink::{
-    RouteMessageBuilder,
-    packet_core::{
-        NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
-        NetlinkSerializable,
-    },
-    packet_route::{RouteNetlinkMessage, route::RouteAttribute},
-    sys::{
-        Socket,
-        protocols::{NETLINK_NETFILTER, NETLINK_ROUTE},
-    },
+    packet_core::NLM_F_DUMP,
+    sys::{Socket, protocols::NETLINK_NETFILTER},
 };
+
+use super::netlink::ask;
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
@@ -35,7 +28,7 @@ pub struct Connection {
     pub local: SocketAddr,
     pub remote: SocketAddr,
     /// Who opened it, before any translation. Unknown for a socket.
-    origin: Option<IpAddr>,
+    pub origin: Option<IpAddr>,
     /// What its next packet would do, which sets its timeout.
     pub step: Step,
 }
@@ -137,74 +130,6 @@ fn tuple(parts: &[Tuple]) -> Option<(u8, SocketAddr, SocketAddr)> {
         }
     }
     Some((protocol?, SocketAddr::new(from.0?, from.1?), SocketAddr::new(to.0?, to.1?)))
-}
-
-/// Asks the kernel which way addresses lie.
-pub struct Routes {
-    netlink: Socket,
-    known: HashMap<IpAddr, Option<u32>>,
-}
-
-impl Routes {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { netlink: Socket::new(NETLINK_ROUTE)?, known: HashMap::new() })
-    }
-
-    /// Whether a connection goes out of an interface, and did not come in through it.
-    pub fn leaves_through(&mut self, connection: &Connection, interface: u32) -> bool {
-        self.interface_towards(connection.remote.ip()) == Some(interface)
-            && connection.origin.is_none_or(|origin| self.interface_towards(origin) != Some(interface))
-    }
-
-    fn interface_towards(&mut self, address: IpAddr) -> Option<u32> {
-        *self.known.entry(address).or_insert_with(|| {
-            let length = if address.is_ipv4() { 32 } else { 128 };
-            let route =
-                RouteMessageBuilder::<IpAddr>::new().destination_prefix(address, length).ok()?.build();
-            let mut interface = None;
-            let take = |answer| {
-                let RouteNetlinkMessage::NewRoute(route) = answer else { return };
-                interface = route.attributes.iter().find_map(|attribute| match attribute {
-                    RouteAttribute::Oif(index) => Some(*index),
-                    _ => None,
-                });
-            };
-            ask(&self.netlink, RouteNetlinkMessage::GetRoute(route), 0, take).ok()?;
-            interface
-        })
-    }
-}
-
-/// Sends one request to the kernel, which never keeps an answer waiting.
-fn ask<M: NetlinkSerializable + NetlinkDeserializable>(
-    netlink: &Socket,
-    request: M,
-    flags: u16,
-    mut take: impl FnMut(M),
-) -> io::Result<()> {
-    let mut message = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(request));
-    message.header.flags = NLM_F_REQUEST | flags;
-    message.finalize();
-    let mut bytes = vec![0; message.buffer_len()];
-    message.serialize(&mut bytes);
-    netlink.send(&bytes, 0)?;
-    loop {
-        let (datagram, _) = netlink.recv_from_full()?;
-        let mut rest = &datagram[..];
-        while !rest.is_empty() {
-            let answer = NetlinkMessage::<M>::deserialize(rest)
-                .map_err(|error| io::Error::other(error.to_string()))?;
-            rest = rest.get((answer.header.length as usize).next_multiple_of(4)..).unwrap_or_default();
-            match answer.payload {
-                NetlinkPayload::InnerMessage(answer) => take(answer),
-                NetlinkPayload::Error(error) => return Err(error.to_io()),
-                _ => return Ok(()),
-            }
-        }
-        if flags & NLM_F_DUMP == 0 {
-            return Ok(());
-        }
-    }
 }
 
 #[cfg(all(test, target_endian = "little"))]

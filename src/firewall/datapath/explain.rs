@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use kubecast_ebpf::{
-    packet::{Service, Transport},
+    flow::icmp_can_answer,
+    packet::{Service, Source, Transport},
     table::{Cause, Outcome, Table},
 };
 
@@ -58,7 +59,11 @@ impl Compiled {
             Traffic::Other => Service::new(Transport::Other, 0),
         };
         let mut judgement = Table(&self.bytes).judge(binding, source.into(), service);
-        if is_reply && judgement.spares_replies() {
+        let can_answer = match traffic {
+            Traffic::Icmp { kind, .. } => icmp_can_answer(Source::from(source).family, kind),
+            _ => true,
+        };
+        if is_reply && can_answer && judgement.flow_table().is_some() {
             judgement = Table(&self.bytes).judge_reply(binding, source.into(), service);
         }
         let rule = |outcome: Option<Outcome>| match outcome?.cause() {
@@ -73,6 +78,28 @@ impl Compiled {
 mod tests {
     use super::*;
     use crate::firewall::rules::{InterfaceRules, Match, NodeRules, PortRange, RuleSet, SourceGroup};
+
+    #[test]
+    fn only_echo_replies_and_errors_are_replies_in_icmp() {
+        let deny = Rule {
+            order: 1,
+            matcher: Match::Any,
+            action: Action::Deny,
+            policy: None,
+            audit: false,
+            allow_replies: true,
+        };
+        let rules = RuleSet { enforced: vec![deny], ..RuleSet::default() };
+        let eth0 = InterfaceRules::new([SourceGroup { cidrs: vec!["::/0".parse().unwrap()], rules }]);
+        let compiled =
+            Compiled::new(&NodeRules { interfaces: [("eth0".into(), eth0)].into() }, false).unwrap();
+        let passes = |kind: &u8| {
+            !compiled
+                .explain_reply("eth0", "fd00::1".parse().unwrap(), Traffic::Icmp { kind: *kind, code: 0 })
+                .drops()
+        };
+        assert_eq!(Vec::from_iter((0..=255).filter(passes)), [1, 2, 3, 4, 129]);
+    }
 
     #[test]
     fn only_the_longest_prefix_is_consulted() {

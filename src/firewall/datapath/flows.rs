@@ -1,61 +1,63 @@
-//! The table of flows, which exists only while some rule lets replies pass.
+//! A table of flows, which exists only while some rule needs it.
 
 use std::{collections::HashMap, os::fd::AsFd};
 
 use anyhow::{Context, Result};
 use aya::maps::{self, IterableMap, MapData};
 use kubecast_ebpf::{
-    flow::{Flow, Life},
+    flow::{Flow, FlowTable, Life},
     table::Table,
 };
 
 use super::{
-    connections::{self, Routes},
+    connections,
     pins::{self, Pinned, Pins},
     programs::Programs,
+    routes::Routes,
     sys::{self, Value},
 };
 
 pub struct Flows {
     map: maps::HashMap<MapData, Value<Flow>, Value<Life>>,
+    which: FlowTable,
     pub capacity: u32,
 }
 
 impl Flows {
     /// The pinned table, if there is one.
-    pub fn open(pins: &Pins) -> Result<Option<Self>> {
-        if !pins.map(Pinned::Flows).exists() {
+    pub fn open(pins: &Pins, which: FlowTable) -> Result<Option<Self>> {
+        if !pins.map(Pinned::Flows(which)).exists() {
             return Ok(None);
         }
-        let map: maps::HashMap<_, _, _> = pins.open(Pinned::Flows)?;
-        Ok(Some(Self { capacity: map.map().info()?.max_entries(), map }))
+        let map: maps::HashMap<_, _, _> = pins.open(Pinned::Flows(which))?;
+        Ok(Some(Self { capacity: map.map().info()?.max_entries(), map, which }))
     }
 
     /// Gives the programs a table of this size, with the flows that the pinned one had.
-    pub fn provide(pins: &Pins, programs: &mut Programs, capacity: u32) -> Result<Self> {
-        let flows = match Self::open(pins)? {
+    pub fn provide(pins: &Pins, programs: &mut Programs, which: FlowTable, capacity: u32) -> Result<Self> {
+        let flows = match Self::open(pins, which)? {
             Some(flows) if flows.capacity == capacity => flows,
             earlier => {
                 let created =
                     sys::create_lru_map::<Flow, Life>(capacity).context("cannot create the flow table")?;
-                pins::replace(created.as_fd(), &pins.map(Pinned::Flows))
+                pins::replace(created.as_fd(), &pins.map(Pinned::Flows(which)))
                     .context("cannot pin the flow table")?;
-                let mut flows = Self::open(pins)?.context("the flow table's pin is gone")?;
+                let mut flows = Self::open(pins, which)?.context("the flow table's pin is gone")?;
                 for (flow, life) in earlier.iter().flat_map(Self::entries) {
                     flows.map.insert(Value(flow), Value(life), 0)?;
                 }
                 flows
             }
         };
-        programs.set_flows(Some(flows.map.map().fd().as_fd()))?;
+        programs.set_flows(which, Some(flows.map.map().fd().as_fd()))?;
         Ok(flows)
     }
 
     /// Frees the table, if there is one.
-    pub fn remove(pins: &Pins, programs: &mut Programs) -> Result<()> {
-        let pin = pins.map(Pinned::Flows);
+    pub fn remove(pins: &Pins, programs: &mut Programs, which: FlowTable) -> Result<()> {
+        let pin = pins.map(Pinned::Flows(which));
         if pin.exists() {
-            programs.set_flows(None)?;
+            programs.set_flows(which, None)?;
             std::fs::remove_file(pin).context("cannot unpin the flow table")?;
         }
         Ok(())
@@ -68,7 +70,8 @@ impl Flows {
         for connection in connections::all()? {
             for &interface in interfaces {
                 let flow = Flow::new(interface, connection.protocol, connection.local, connection.remote);
-                if table.binding(interface).is_some_and(|binding| table.needs(binding, &flow))
+                if table.binding(interface).and_then(|binding| table.home_of(binding, &flow))
+                    == Some(self.which)
                     && routes.leaves_through(&connection, interface)
                     && !self.map.get(&Value(flow), 0).is_ok_and(|life| life.0.until > now)
                 {

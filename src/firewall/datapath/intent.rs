@@ -1,7 +1,7 @@
 //! The rules that the kernel is meant to have. They are pinned before it gets them, so that the next agent
 //! carries on with no API server, even from the middle of a trial.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,9 @@ pub struct Intent {
     /// The digest of the rules that `rules` stand in for, because they cut the node off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rolled_back: Option<String>,
+    /// The interfaces that were not being filtered during the trial, and so have yet to have theirs.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub untried: BTreeSet<String>,
 }
 
 impl Intent {
@@ -29,7 +32,7 @@ impl Intent {
             }
             _ => {
                 let proven = current.map(|current| current.fallback.as_ref().unwrap_or(&current.rules));
-                Self { rules, fallback: Some(proven.cloned().unwrap_or_default()), rolled_back: None }
+                Self { rules, fallback: Some(proven.cloned().unwrap_or_default()), ..Self::default() }
             }
         }
     }
@@ -42,7 +45,18 @@ impl Intent {
     /// Ends the trial against them.
     pub fn rolled_back(&self) -> Self {
         let rules = self.fallback.clone().unwrap_or_default();
-        Self { rules, fallback: None, rolled_back: Some(self.rules.digest()) }
+        let rolled_back = self.rolled_back.clone().or_else(|| Some(self.rules.digest()));
+        Self { rules, fallback: None, rolled_back, untried: BTreeSet::new() }
+    }
+
+    /// Puts the rules on trial again if untried interfaces have come to be filtered.
+    pub fn with_trial_of(mut self, is_filtered: impl Fn(&str) -> bool) -> Self {
+        if self.fallback.is_none() && self.untried.iter().any(|name| is_filtered(name)) {
+            let mut tried = NodeRules::clone(&self.rules);
+            tried.interfaces.retain(|name, _| !(self.untried.contains(name) && is_filtered(name)));
+            self.fallback = Some(Arc::new(tried));
+        }
+        self
     }
 }
 

@@ -15,11 +15,13 @@ mod intent;
 mod json;
 mod links;
 mod manifest;
+mod netlink;
 mod node;
 mod numbers;
 mod pins;
 mod programs;
 mod ranges;
+mod routes;
 mod snapshot;
 pub mod sys;
 

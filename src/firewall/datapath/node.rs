@@ -6,9 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use aya::maps::{MapData, RingBuf};
-use kubecast_ebpf::{FromBytes, report::Event, table::Table};
+use kubecast_ebpf::{FromBytes, flow::FlowTable, report::Event, table::Table};
 
 use super::{
     compile::{Bound, Compiled},
@@ -33,6 +33,7 @@ use crate::firewall::{
 const DETACHED: &str = "detached by `kubecast firewall detach`; `kubecast firewall detach --undo` ends that";
 const ROLLED_BACK: &str = "the new rules cut the node off from the API server, so it keeps the earlier ones; \
                            set allowReplies, or allow the API server's replies";
+const FLOW_TABLES: [FlowTable; 2] = [FlowTable::Enforced, FlowTable::Audited];
 
 /// How a node enforces whatever rules it gets.
 #[derive(Clone, Debug)]
@@ -51,6 +52,7 @@ struct Wanted {
     rules: Arc<NodeRules>,
     digest: String,
     compiled: Compiled,
+    flow_tables: Vec<FlowTable>,
     /// The number of CIDRs of each interface.
     cidrs: BTreeMap<String, u32>,
 }
@@ -119,7 +121,10 @@ impl Datapath {
 
     /// Takes on a NodeState's rules for [`Self::sync`], on trial if they are new.
     pub fn want(&mut self, rules: NodeRules) {
-        self.intend(Intent::after(self.intent.as_ref(), Arc::new(rules)));
+        let intent = Intent::after(self.intent.as_ref(), Arc::new(rules));
+        // With rules in the kernel that cannot be read back, the only fallback would be to open the node.
+        let has_unknown_rules = self.intent.is_none() && self.manifest.digest.is_some();
+        self.intend(if has_unknown_rules { intent.kept() } else { intent });
     }
 
     /// Rules that are refused leave the earlier intent as it was.
@@ -146,13 +151,25 @@ impl Datapath {
 
     fn compile(&self, rules: &Arc<NodeRules>) -> Result<Wanted> {
         rules.check_limits()?;
+        let mut flow_tables = Vec::from(FLOW_TABLES);
+        flow_tables.retain(|table| {
+            rules.all().any(|rule| rule.allow_replies && rule.audit == (*table == FlowTable::Audited))
+        });
         ensure!(
-            !rules.interfaces.values().any(|rules| rules.allows_replies()) || links::kernel_has_tcx(),
+            !flow_tables.contains(&FlowTable::Enforced) || links::kernel_has_tcx(),
             "allowReplies needs TCX, which came with Linux 6.6"
         );
+        // An audit must hold up nothing. Without TCX it counts replies too.
+        flow_tables.retain(|_| links::kernel_has_tcx());
         let compiled = Compiled::after(&self.manifest.rules, rules, self.settings.filter_other_protocols)?;
         let cidrs = rules.interfaces.iter().map(|(name, rules)| (name.clone(), rules.cidr_count() as u32));
-        Ok(Wanted { rules: rules.clone(), digest: rules.digest(), compiled, cidrs: cidrs.collect() })
+        Ok(Wanted {
+            rules: rules.clone(),
+            digest: rules.digest(),
+            compiled,
+            flow_tables,
+            cidrs: cidrs.collect(),
+        })
     }
 
     /// The intent, if its rules are the ones in the kernel.
@@ -232,7 +249,8 @@ impl Datapath {
             self.intent_is_pinned = true;
         }
         let has_flows = |device: &&Device| {
-            wanted.compiled.needs_flows(&device.name)
+            !wanted.flow_tables.is_empty()
+                && wanted.compiled.needs_flows(&device.name)
                 && device.attachments(self.settings.hook, devices).is_ok()
         };
         let with_flows: Vec<_> = devices.iter().filter(has_flows).collect();
@@ -245,7 +263,7 @@ impl Datapath {
             let new =
                 numbers.counted().filter(|(number, rule)| self.manifest.rules.get(*number) != Some(rule));
             RuleCounters::open(&pins)?.reset(new.map(|(number, _)| number))?;
-            swap(&self.settings, programs, &bytes, &with_flows)?;
+            swap(&self.settings, programs, &bytes, &wanted.flow_tables, &with_flows)?;
             (self.installed, self.manifest_is_pinned) = (Some(table), false);
             self.manifest.digest = Some(wanted.digest.clone());
             self.retired = std::mem::replace(&mut self.manifest.rules, numbers.clone());
@@ -281,10 +299,13 @@ impl Datapath {
             self.manifest_is_pinned = true;
         }
         links.finish()?;
-        if with_flows.is_empty() {
-            Flows::remove(&pins, programs)?;
-        } else if let Some(mut flows) = Flows::open(&pins)? {
-            flows.sweep();
+        for table in FLOW_TABLES {
+            // Rules on trial may yet give way to earlier ones, which will want their flows back.
+            if !wanted.flow_tables.contains(&table) && intent.fallback.is_none() {
+                Flows::remove(&pins, programs, table)?;
+            } else if let Some(mut flows) = Flows::open(&pins, table)? {
+                flows.sweep();
+            }
         }
         pins.prune_maps()?;
         Ok(true)
@@ -336,21 +357,30 @@ impl Datapath {
 }
 
 /// Swaps the table in. Devices whose rules let replies pass can record flows by then, or else would drop them all.
-fn swap(settings: &Settings, programs: &mut Programs, table: &[u8], with_flows: &[&Device]) -> Result<()> {
+fn swap(
+    settings: &Settings,
+    programs: &mut Programs,
+    table: &[u8],
+    flow_tables: &[FlowTable],
+    with_flows: &[&Device],
+) -> Result<()> {
     if with_flows.is_empty() {
         return programs.swap_table(table);
     }
-    let mut flows = Flows::provide(&settings.pins, programs, settings.max_flows)?;
+    let provide = |which: &FlowTable| Flows::provide(&settings.pins, programs, *which, settings.max_flows);
+    let mut flows: Vec<_> = flow_tables.iter().map(provide).collect::<Result<_>>()?;
     let mut links = Relinking::begin(&settings.pins, programs)?;
     for device in with_flows {
-        (links.attach(device, &[Attachment::Egress]))
-            .with_context(|| format!("cannot record flows on {}, so the earlier rules stay", device.name))?;
+        // One device must not hold up the others. The sync tries it again, and reports it.
+        let _ = links.attach(device, &[Attachment::Egress]);
     }
     let interfaces: Vec<_> = with_flows.iter().map(|device| device.ifindex).collect();
-    flows.take_in_connections(Table(table), &interfaces)?;
+    let mut take_in =
+        || flows.iter_mut().try_for_each(|flows| flows.take_in_connections(Table(table), &interfaces));
+    take_in()?;
     programs.swap_table(table)?;
     // Once more, for those that opened in between. The swap is done, whatever comes of this.
-    if let Err(error) = flows.take_in_connections(Table(table), &interfaces) {
+    if let Err(error) = take_in() {
         tracing::warn!(
             "a connection that opened during the swap resumes with its next packet out: {error:#}"
         );

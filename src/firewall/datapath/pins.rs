@@ -18,7 +18,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Map, MapData};
-use kubecast_ebpf::{flow, report, table};
+use kubecast_ebpf::{
+    flow::{self, FlowTable},
+    report, table,
+};
 
 use super::{links, sys};
 
@@ -30,7 +33,7 @@ pub enum Pinned {
     Totals,
     Events,
     FlowSlot,
-    Flows,
+    Flows(FlowTable),
     Manifest,
     Intent,
 }
@@ -40,7 +43,8 @@ impl Pinned {
     pub const SHARED: [Self; 5] =
         [Self::Table, Self::RuleCounters, Self::Totals, Self::Events, Self::FlowSlot];
     /// Those that the agent makes.
-    pub const OWN: [Self; 3] = [Self::Flows, Self::Manifest, Self::Intent];
+    pub const OWN: [Self; 4] =
+        [Self::Flows(FlowTable::Enforced), Self::Flows(FlowTable::Audited), Self::Manifest, Self::Intent];
 
     /// The name in the object file.
     pub fn name(self) -> &'static str {
@@ -50,7 +54,8 @@ impl Pinned {
             Self::Totals => "totals",
             Self::Events => "events",
             Self::FlowSlot => "flow_slot",
-            Self::Flows => "flows",
+            Self::Flows(FlowTable::Enforced) => "flows",
+            Self::Flows(FlowTable::Audited) => "audit_flows",
             Self::Manifest => "manifest",
             Self::Intent => "intent",
         }
@@ -59,7 +64,7 @@ impl Pinned {
     fn layout(self) -> u32 {
         match self {
             Self::Table => table::LAYOUT,
-            Self::FlowSlot | Self::Flows => flow::LAYOUT,
+            Self::FlowSlot | Self::Flows(_) => flow::LAYOUT,
             Self::RuleCounters | Self::Totals | Self::Events | Self::Manifest => report::LAYOUT,
             // Its JSON is that of the saved rules, which later versions only add to.
             Self::Intent => 1,

@@ -8,7 +8,7 @@ use aya::{
     maps::{Array, ArrayOfMaps, IterableMap, Map, MapData},
     programs::{Program, ProgramError},
 };
-use kubecast_ebpf::table::SIZE;
+use kubecast_ebpf::{flow::FlowTable, table::SIZE};
 
 use super::{
     host,
@@ -76,10 +76,10 @@ impl Programs {
     }
 
     /// Gives the programs a table to record flows in, or takes it away.
-    pub fn set_flows(&mut self, flows: Option<BorrowedFd<'_>>) -> Result<()> {
+    pub fn set_flows(&mut self, table: FlowTable, flows: Option<BorrowedFd<'_>>) -> Result<()> {
         let Some(Map::ArrayOfMaps(slot)) = self.object.map(Pinned::FlowSlot.name()) else {
             bail!("the object lacks its flow slot");
         };
-        sys::set_slot(slot.fd().as_fd(), flows).context("cannot swap the flow table")
+        sys::set_slot(slot.fd().as_fd(), table as u32, flows).context("cannot swap the flow table")
     }
 }

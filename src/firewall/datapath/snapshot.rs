@@ -1,7 +1,10 @@
 //! What the kernel enforces and has counted, read from the pins alone. It needs no running agent.
 
 use anyhow::Result;
-use kubecast_ebpf::report::{Counter, Totals};
+use kubecast_ebpf::{
+    flow::FlowTable,
+    report::{Counter, Totals},
+};
 
 use super::{
     counters::{self, RuleCounters},
@@ -24,7 +27,7 @@ pub struct Snapshot {
     /// By policy and order.
     pub rules: Vec<(Rule, Counter)>,
     pub totals: Totals,
-    /// Absent unless some rule lets replies pass.
+    /// Absent unless some enforced rule lets replies pass.
     pub flows: Option<FlowCount>,
     /// Whether these rules stand in for newer ones that cut the node off.
     pub rolled_back: bool,
@@ -49,7 +52,7 @@ impl Snapshot {
         snapshot.totals = counters::totals(pins)?;
         snapshot.interfaces = interfaces(pins, &manifest)?;
         (snapshot.digest, snapshot.rolled_back) = (manifest.digest, manifest.rolled_back);
-        let flows = Flows::open(pins)?;
+        let flows = Flows::open(pins, FlowTable::Enforced)?;
         // Counting a full table takes long enough to hold up a swap.
         drop(lock);
         snapshot.flows =

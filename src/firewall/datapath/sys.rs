@@ -167,8 +167,8 @@ pub fn create_lru_map<K, V>(capacity: u32) -> io::Result<OwnedFd> {
     unsafe { bpf(BPF_MAP_CREATE, &mut attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
-/// Fills or empties the first slot of an array of maps.
-pub fn set_slot(array_of_maps: BorrowedFd<'_>, map: Option<BorrowedFd<'_>>) -> io::Result<()> {
+/// Fills or empties a slot of an array of maps.
+pub fn set_slot(array_of_maps: BorrowedFd<'_>, key: u32, map: Option<BorrowedFd<'_>>) -> io::Result<()> {
     #[repr(C)]
     struct Attributes {
         fd: u32,
@@ -176,7 +176,7 @@ pub fn set_slot(array_of_maps: BorrowedFd<'_>, map: Option<BorrowedFd<'_>>) -> i
         key: u64,
         value: u64,
     }
-    let (key, value) = (0u32, map.map(raw));
+    let value = map.map(raw);
     let mut attributes = Attributes {
         fd: raw(array_of_maps),
         padding: 0,

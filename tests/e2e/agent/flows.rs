@@ -4,7 +4,7 @@ use aya::maps::{HashMap, Map, MapData};
 use kubecast::firewall::{
     api::Hook,
     datapath::{Snapshot, sys, sys::Value},
-    rules::{Action, Match, PortRange, Rule, Transport},
+    rules::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, Transport},
 };
 use kubecast_ebpf::flow::{Flow, Life};
 
@@ -171,6 +171,42 @@ fn nothing_that_inbound_traffic_draws_from_the_node_makes_a_flow() {
         assert_eq!(rig.flows(), 0, "forwarded back to where it came from");
         rig.forward(&closed.reversed(), TEST_IFINDEX + 1);
         assert_eq!(rig.flows(), 1);
+    });
+}
+
+#[test]
+fn what_an_audit_lets_in_is_no_reply_once_it_is_enforced() {
+    in_a_namespace(|| {
+        let mut enforced = deny("0.0.0.0/0", &[Match::Any]);
+        enforced[0].1.enforced[0].allow_replies = true;
+        let mut audited = enforced.clone();
+        let rule = audited[0].1.enforced.remove(0);
+        audited[0].1.audit.push(Rule { audit: true, ..rule });
+        // Another source's rule keeps the enforced flows in being throughout.
+        audited.push(("192.0.2.0/24".parse().unwrap(), enforced[0].1.clone()));
+
+        let mut rig = Rig::new(true, u32::MAX);
+        rig.install(&audited);
+        let stranger = Described::plain("10.0.0.1".parse().unwrap(), UDP, 53);
+        assert!(matches!(rig.judge(Hook::Xdp, &stranger.frame()), (false, Some(_))));
+        rig.send(&stranger.reversed());
+        assert!(matches!(rig.judge(Hook::Xdp, &stranger.frame()), (false, None)));
+        assert_eq!(rig.flows(), 0);
+        rig.install(&enforced);
+        assert!(!rig.passes(&stranger.frame()));
+    });
+}
+
+#[test]
+fn flows_outlast_the_trial_of_rules_that_have_no_use_for_them() {
+    under_zero_trust(|rig, from_peer| {
+        rig.send(&from_peer(UDP, 50_000).reversed());
+        let (earlier, none) = (rig.datapath.in_force().unwrap().clone(), InterfaceRules::default());
+        rig.datapath.want(NodeRules { interfaces: [("eth0".into(), none)].into() });
+        rig.sync();
+        rig.datapath.intend(earlier);
+        rig.sync();
+        assert!(rig.passes(&from_peer(UDP, 50_000).frame()));
     });
 }
 

@@ -20,6 +20,8 @@ async fn a_node_finds_its_way_back() {
         a_lock_out_is_rolled_back_once(&world),
         a_trial_outlives_its_agent(&world),
         an_outage_leaves_a_change_in_force(&world),
+        a_lock_out_that_an_outage_hid_is_rolled_back_after_it(&world),
+        an_interface_that_comes_late_has_a_trial_of_its_own(&world),
         saved_rules_are_enforced_after_a_reboot(&world),
     );
 }
@@ -129,20 +131,48 @@ async fn a_trial_outlives_its_agent(world: &World) {
 }
 
 /// The watch stays up, so that a change still arrives, but new connections get no answer.
+const OUTAGE: &str =
+    "table ip outage {\n chain in {\n type filter hook input priority 0; tcp flags == syn drop;\n }\n}\n";
+
+/// Sets rules on the way to the API server.
+async fn nft(node: &Node, rules: &str) {
+    let mut nft = node.eth0.peer.command("nft");
+    nft.args(["-f", "-"]);
+    support::run(nft, rules).await.ok();
+}
+
+/// As when the policy selects the control plane too, and that is rescued by hand.
+async fn a_lock_out_that_an_outage_hid_is_rolled_back_after_it(world: &World) {
+    let node = remote_node(world, "hidden").await;
+    let agent = node.agent(&[]);
+    world.enforce(&policy("hidden-dns", &node, deny_dns())).await;
+    nft(&node, OUTAGE).await;
+    world.apply(&deny_all(&node)).await;
+    until("the trial is adjourned", async || agent.log().contains("not because of the new rules")).await;
+    node.eth0.until(Udp(54), false).await;
+    nft(&node, "flush ruleset\n").await;
+    has_reason(world, "hidden-all", "RolledBack").await;
+    assert_filtered(&node.eth0);
+}
+
+async fn an_interface_that_comes_late_has_a_trial_of_its_own(world: &World) {
+    let node = remote_node(world, "late").await;
+    let _agent = node.agent(&[]);
+    let mut deny_all = deny_all(&node);
+    deny_all["spec"]["interfaces"] = json!(["uplink"]);
+    world.apply(&deny_all).await;
+    has_reason(world, "late-all", "NodeFailed").await;
+    assert_eq!(saved(&node).unwrap()["intent"]["untried"], json!(["uplink"]));
+    node.namespace.ip("link set eth0 name uplink");
+    has_reason(world, "late-all", "RolledBack").await;
+}
+
 async fn an_outage_leaves_a_change_in_force(world: &World) {
     let node = remote_node(world, "outage").await;
     let agent = node.agent(&[]);
     world.enforce(&policy("outage", &node, deny_dns())).await;
     let old = saved(&node).unwrap();
-    let nft = async |rules: &str| {
-        let mut nft = node.eth0.peer.command("nft");
-        nft.args(["-f", "-"]);
-        support::run(nft, rules).await.ok();
-    };
-    nft(
-        "table ip outage {\n chain in {\n type filter hook input priority 0; tcp flags == syn drop;\n }\n}\n",
-    )
-    .await;
+    nft(&node, OUTAGE).await;
 
     // With packets being dropped, the agent cannot rule the firewall out without trying the old rules.
     let stream = node.eth0.stream(53, 54);
@@ -162,7 +192,7 @@ async fn an_outage_leaves_a_change_in_force(world: &World) {
     drop(agent);
     let _agent = node.synced_agent(&[]).await;
     assert!(!node.eth0.passes(Udp(55)));
-    nft("flush ruleset\n").await;
+    nft(&node, "flush ruleset\n").await;
     until("the new rules are saved", async || {
         saved(&node).unwrap()["digest"] == json!(node.snapshot().digest)
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use kubecast::firewall::{
     api::{Hook, HookChoice},
-    datapath::{Attachment, Datapath, Device, DropEvent, Medium, Pins, Programs, Settings, Snapshot},
+    datapath::{Attachment, Datapath, Device, DropEvent, Intent, Medium, Pins, Programs, Settings, Snapshot},
     rules::{Action, InterfaceRules, Match, NodeRules, Rule, RuleSet, SourceGroup},
 };
 use kubecast_ebpf::{packet::Framing, report::Counter};
@@ -50,7 +50,7 @@ impl Rig {
         let rules = NodeRules {
             interfaces: [("eth0".into(), InterfaceRules::new(sources.iter().map(group)))].into(),
         };
-        self.datapath.want(rules.clone());
+        self.datapath.intend(Intent { rules: rules.clone().into(), ..Intent::default() });
         self.sync();
         rules
     }

@@ -130,7 +130,7 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
         let (source_port, spared) = (Cell::new(0u16), Cell::new(0));
         let mut config = Config { failure_persistence: None, ..Config::default() };
         if config.rng_seed == RngSeed::Random {
-            config.rng_seed = RngSeed::Fixed(1);
+            config.rng_seed = RngSeed::Fixed(2);
         }
         let cases = (sources(), prop::collection::vec(packet(), 1..150), any::<bool>());
         let checked = TestRunner::new(config).run(&cases, |(sources, packets, filter_other)| {

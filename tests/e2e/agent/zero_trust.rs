@@ -144,6 +144,7 @@ async fn the_sample_lets_in_replies_and_one_port_and_nothing_else() {
         what_the_node_and_its_pods_start_works(&world, hook).await;
     }
     flows_outlast_a_policy_change_and_the_agent(&world).await;
+    older_connections_are_found_behind_a_bridge(&world).await;
 }
 
 async fn what_the_node_and_its_pods_start_works(world: &World, hook: &str) {
@@ -228,4 +229,23 @@ async fn flows_outlast_a_policy_change_and_the_agent(world: &World) {
     world.kubectl(&format!("patch ingressnodefirewall/restarted --type=json -p {edit}")).await;
     site.node.eth0.until(Tcp(8443), true).await;
     requests.iter().chain([&with_no_agent]).for_each(Request::is_answered);
+}
+
+/// The route names the bridge, and the policy its port.
+async fn older_connections_are_found_behind_a_bridge(world: &World) {
+    let site = Site::new(world, "bridged").await;
+    let (node, far) = (&site.node.namespace, &site.far);
+    for command in
+        ["link add br0 type bridge", "address flush dev eth0", "link set eth0 master br0", "link set br0 up"]
+    {
+        node.ip(command);
+    }
+    node.address("br0", &format!("{}/24", address(1, 1, false)));
+    node.ip(&format!("route replace default via {}", address(1, 2, false)));
+    site.node.eth0.peer.ip("neighbour flush dev peer nud all");
+    let _agent = site.node.agent(&[]);
+    let [near, at_far] = connect(node, None, far, (address(9, 2, false), 0));
+    site.enforce_the_sample(world).await;
+    assert_eq!(site.node.snapshot().flows.unwrap().live, 1);
+    transfer(&at_far, &near, 100);
 }
