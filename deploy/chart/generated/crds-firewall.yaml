@@ -37,6 +37,11 @@ spec:
           spec:
             description: Where the policy applies, and its rules.
             properties:
+              allowReplies:
+                description: |-
+                  Lets the replies to what a node sends or forwards out of the interface, and their ICMP errors, pass this
+                  policy's Deny rules. Needs Linux 6.6.
+                type: boolean
               ingress:
                 description: >-
                   Rules by source address. Only the longest CIDR that holds a packet's source is
@@ -471,6 +476,9 @@ spec:
               enforcement:
                 description: The agent's latest report. Absent until an agent has run on the node.
                 properties:
+                  bootID:
+                    description: The boot that this report is about. A reboot empties the kernel.
+                    type: string
                   digest:
                     description: Identifies the rules that are in the kernel. Absent when there are none.
                     type: string
@@ -507,6 +515,11 @@ spec:
                     description: >-
                       Why the kernel does not have the rules of the spec, or which of them had to be
                       left out.
+                    type: string
+                  rolledBack:
+                    description: >-
+                      Identifies rules that the agent took out again, because they cut the node off
+                      from the API server.
                     type: string
                   summary:
                     description: The state in a few words, such as "enforcing on 1/2 interfaces".
@@ -584,6 +597,11 @@ spec:
                 - XDP
                 - TCX
                 type: string
+              lockoutGuard:
+                description: >-
+                  Whether agents roll back rules that cut their node off from the API server. By
+                  default they do.
+                type: boolean
               nodeSelector:
                 additionalProperties:
                   type: string
