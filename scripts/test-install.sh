@@ -8,6 +8,8 @@ installed=$(realpath -m "${1:?usage: test-install.sh FOLDER}")
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+# Under make, Cargo would share its two job slots with the tests.
+unset MAKEFLAGS MFLAGS
 # The workspace's build folder and lock file, so that dependencies which are already built are used again.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target} CARGO_PROFILE_DEV_DEBUG=false
 # A Cargo home of its own, so that no checkout of this commit is left in the user's.
@@ -48,8 +50,8 @@ mkdir .cargo
 printf '[patch.crates-io]\nkubecast-actors.path = "../kubecast-actors"\nkubecast-ebpf.path = "../kubecast-ebpf"\n' >.cargo/config.toml
 cp "$root/Cargo.lock" .
 cargo metadata --quiet --format-version 1 >/dev/null
-# With the tests' profile and features, most dependencies are built already.
-cargo install --quiet --locked --debug --features kubecast-actors/testing --path . --root "$scratch/from-crates"
+# The dependencies are those of the last install, and this copy need not be fast.
+cargo install --quiet --locked --config profile.release.package.kubecast.opt-level=0 --path . --root "$scratch/from-crates"
 works "$scratch/from-crates/bin/kubecast"
 
 echo "building the website example as a crate of its own"

@@ -11,6 +11,7 @@ mod kubeconfig;
 mod names;
 pub mod ovn;
 mod pem;
+mod quote;
 pub mod rmd;
 pub mod upf;
 

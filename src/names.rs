@@ -1,4 +1,7 @@
-//! What Kubernetes accepts as a name.
+//! What Kubernetes and Linux accept as a name.
+
+/// The longest name that the kernel gives a device.
+pub const MAX_INTERFACE_BYTES: usize = 15;
 
 /// Whether `text` starts and ends with a `plain` character, and has only those and `inner` ones.
 fn is_word(text: &str, plain: fn(char) -> bool, inner: &str) -> bool {

@@ -55,3 +55,14 @@ async fn read(file: &Path) -> Result<Vec<u8>, Unusable> {
     }
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_file_is_refused() {
+        let error = read(Path::new("/dev/zero")).await.unwrap_err().to_string();
+        assert!(error.contains("/dev/zero") && error.contains("larger than 1 MiB"), "{error}");
+    }
+}

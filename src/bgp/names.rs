@@ -10,7 +10,10 @@ use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 
 use super::api::{BgpPeerDiscovery, RACK_LABEL};
-use crate::names::{is_label_value, is_object_name};
+use crate::{
+    names::{is_label_value, is_object_name},
+    quote::quoted,
+};
 
 const JOB_PREFIX: &str = "bgp-peer-discovery-";
 const PEER_PREFIX: &str = "bgp-peer-";
@@ -98,12 +101,6 @@ pub fn stem_of_peer(name: &str) -> Option<&str> {
         (address_in_name(address.into()) == tail[1..]).then_some((stem, tail))
     };
     v4().or_else(v6).map(|(stem, _)| stem)
-}
-
-/// Somebody's text, short and escaped enough for a message.
-pub fn quoted(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(100)];
-    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }
 
 #[cfg(test)]

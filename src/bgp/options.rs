@@ -6,8 +6,11 @@ use anyhow::ensure;
 use clap::value_parser;
 use kubecast_actors::Cache;
 
-use super::{api::LabelDiscovery, names::quoted, probe::Survey};
-use crate::names::{is_label_key, is_object_name};
+use super::{api::LabelDiscovery, probe::Survey};
+use crate::{
+    names::{MAX_INTERFACE_BYTES, is_label_key, is_object_name},
+    quote::quoted,
+};
 
 const MAX_FILTERS: usize = 64;
 
@@ -127,7 +130,8 @@ fn image_name(text: &str) -> Result<String, String> {
 
 /// Empty is allowed, and means none.
 fn interface(text: &str) -> Result<String, String> {
-    let is_name = text.len() <= 15 && text.chars().all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it));
+    let is_name = text.len() <= MAX_INTERFACE_BYTES
+        && text.chars().all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it));
     checked(text, is_name || text == "*", "* or an interface name of at most 15 characters")
 }
 

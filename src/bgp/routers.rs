@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 use super::{
     api::labels,
     calico::{BgpPeer, BgpPeerSpec},
-    names::{Rack, quoted},
+    names::Rack,
     options::Settings,
 };
+use crate::quote::quoted;
 
 /// As many as one probe can find.
 const MAX_ENTRIES: usize = 256;

@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{cluster::Cluster, print};
-use crate::firewall::api::{CONFIG_NAME, Config};
+use crate::firewall::api::{CONFIG_NAME, Config, TEARING_DOWN};
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 
@@ -110,7 +110,7 @@ impl Target {
             }
             deleted = Some(config.metadata.deletion_timestamp.map_or_else(Timestamp::now, |time| time.0));
             let conditions = config.status.into_iter().flat_map(|status| status.conditions);
-            let teardown = conditions.into_iter().find(|condition| condition.reason == "TearingDown");
+            let teardown = conditions.into_iter().find(|condition| condition.reason == TEARING_DOWN);
             Ok(Progress::Waiting(teardown.map_or("waiting for the operator".to_owned(), |it| it.message)))
         };
         self.persist(delete).await.context("the Config is not gone, so nodes may still have their rules")?;

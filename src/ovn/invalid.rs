@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::quote::quoted;
+
 /// A field and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {problem}")]
@@ -17,9 +19,6 @@ impl Invalid {
 
     /// `field` holds `value` where it should hold what `expected` describes.
     pub fn value(field: impl Display, value: &str, expected: impl Display) -> Self {
-        // The value ends up in an Event, whose note is short.
-        let shown: String = value.chars().take(64).collect();
-        let cut = if shown.len() < value.len() { "..." } else { "" };
-        Self::new(field, format!("{shown:?}{cut} is not {expected}"))
+        Self::new(field, format!("{} is not {expected}", quoted(value)))
     }
 }

@@ -13,7 +13,6 @@ const MAX_POOLS: usize = 256;
 /// Bits per second.
 const LARGEST_SMALL_DOWNLINK: f64 = 5e9;
 /// How much of a refused value a message quotes.
-const MAX_QUOTED_BYTES: usize = 64;
 
 /// The interface towards the data networks.
 pub const N6: &str = "n6";
@@ -70,8 +69,7 @@ fn invalid(field: impl Display, problem: impl Display) -> Invalid {
 }
 
 fn is_not(field: impl Display, wanted: &str, text: &str) -> Invalid {
-    let quoted = &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)];
-    invalid(field, format_args!("must be {wanted}, not {quoted:?}"))
+    invalid(field, format_args!("must be {wanted}, not {}", crate::quote::quoted(text)))
 }
 
 impl Upf {

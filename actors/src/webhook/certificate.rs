@@ -116,3 +116,18 @@ impl std::fmt::Debug for Resolver {
         f.write_str("Certificate")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_file_is_refused_and_the_last_pair_stays() {
+        let (folder, resolver) = (tempfile::tempdir().unwrap(), Resolver::default());
+        let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        resolver.set(pair.cert.pem().as_bytes(), pair.signing_key.serialize_pem().as_bytes()).unwrap();
+        std::os::unix::fs::symlink("/dev/zero", folder.path().join("tls.crt")).unwrap();
+        assert_eq!(resolver.load(folder.path()).unwrap_err().to_string(), "tls.crt is over 1 MiB");
+        assert_eq!(resolver.current.lock().as_ref().unwrap().cert, [pair.cert.der().clone()]);
+    }
+}

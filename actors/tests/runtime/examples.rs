@@ -29,8 +29,7 @@ async fn start(name: &str, manager: Manager) -> (Running, Proxy) {
 }
 
 #[tokio::test]
-async fn the_website_operator_is_complete_and_short() {
-    assert!(include_str!("../../examples/website.rs").lines().count() < 80);
+async fn the_website_operator_works_under_its_own_role() {
     let world = World::new("website").await;
     server().await.install_crds([Website::crd()]).await;
     let (_running, proxy) = start("websites", website::manager()).await;

@@ -15,10 +15,11 @@ use rtnetlink::{
 };
 use tokio::sync::Notify;
 
-use crate::firewall::datapath::{Device, Medium};
+use crate::{
+    firewall::datapath::{Device, Medium},
+    names::MAX_INTERFACE_BYTES,
+};
 
-/// The longest name that the kernel gives a device.
-const LONGEST_NAME: usize = 15;
 /// The kernel answers at once, unless another process holds its network lock.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -69,7 +70,9 @@ impl Backend for LinkMonitor {
 /// seemed absent would lose its rules.
 async fn look_up(netlink: &rtnetlink::Handle, names: &[String]) -> Result<Vec<Device>> {
     let mut devices = Vec::new();
-    for name in names.iter().filter(|name| (1..=LONGEST_NAME).contains(&name.len()) && !name.contains('\0')) {
+    for name in
+        names.iter().filter(|name| (1..=MAX_INTERFACE_BYTES).contains(&name.len()) && !name.contains('\0'))
+    {
         let link = match netlink.link().get().match_name(name).execute().try_next().await {
             Err(rtnetlink::Error::NetlinkError(error)) if error.raw_code() == -libc::ENODEV => None,
             found => found?,

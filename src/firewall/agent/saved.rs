@@ -128,6 +128,14 @@ mod tests {
     }
 
     #[test]
+    fn an_endless_file_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let saved = SavedRules::in_folder(folder.path());
+        std::os::unix::fs::symlink("/dev/zero", saved.path()).unwrap();
+        assert!(format!("{:#}", saved.read("n").unwrap_err()).ends_with("it is larger than 32 MiB"));
+    }
+
+    #[test]
     fn a_file_that_cannot_be_trusted_is_refused_with_the_reason() {
         let cases = [
             (String::new(), "it is damaged"),

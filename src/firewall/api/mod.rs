@@ -26,6 +26,9 @@ pub const SYNCHRONIZED: &str = "Synchronized";
 /// `status.syncStatus` when something could not be merged.
 pub const SYNC_ERROR: &str = "Error";
 
+/// The reason of the Config's condition while the agents remove their rules.
+pub const TEARING_DOWN: &str = "TearingDown";
+
 /// The definitions of the three kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![Firewall::crd(), NodeState::crd(), Config::crd()]

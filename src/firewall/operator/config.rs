@@ -15,7 +15,7 @@ use super::{
 };
 use crate::firewall::{
     admission::name_some,
-    api::{Config, ConfigStatus},
+    api::{Config, ConfigStatus, TEARING_DOWN},
 };
 
 const FINALIZER: &str = "kubecast.io/teardown";
@@ -121,7 +121,7 @@ impl Reconciler for Agents {
             report(
                 cx,
                 State::Progressing,
-                "TearingDown",
+                TEARING_DOWN,
                 &format!("waiting for the agents to stop on {nodes}"),
             )
             .await?;
@@ -155,5 +155,5 @@ async fn report(cx: &Context, state: State, reason: &str, message: &str) -> Resu
 async fn report_teardown(cx: &Context, nodes: &[String]) -> Result<Next> {
     let message =
         format!("waiting for the rules to be removed from {}", name_some(nodes.iter().map(String::as_str)));
-    report(cx, State::Progressing, "TearingDown", &message).await
+    report(cx, State::Progressing, TEARING_DOWN, &message).await
 }

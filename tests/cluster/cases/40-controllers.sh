@@ -15,11 +15,11 @@ upf: {enabled: true, image: "$TOOLS"}
 bgp: {enabled: true, remoteAs: 4200000001, topologyLabel: kubecast.io/test-rack, probeDestinations: [$ovn_ip], hostEndpointInterface: eth0}
 rmd: {enabled: true, namespace: $TEST_NS}
 EOF
+# The probe is a ping, which earlier cases deny.
+enforce traffic "$(tcp_rule Allow "$WEB_PORT")"
 kubectl label node "$NODE1" kubecast.io/test-rack=one --overwrite >/dev/null
 in_test apply -f deploy/samples/upf-attachments.yaml -f deploy/samples/upf.yaml
 apply workloads.yaml
-
-enforce traffic "$DENY_PING"
 
 peer=bgppeer/bgp-peer-one-$NODE2_IP
 eventually "NODE2 is the rack's peer" prints "$NODE2_IP 4200000001" field "$NS" "$peer" '{.spec.peerIP} {.spec.asNumber}'

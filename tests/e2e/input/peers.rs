@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{OPERATOR_MIB, Scratch, kubeconfig, logs, nested};
 use crate::{
     ovn::world::{REQUEST, World, asking_for, network, pod},
-    support::Daemon,
+    support::{Daemon, kubecast},
 };
 
 async fn serve<F>(work: impl FnOnce(TcpListener) -> F) -> (SocketAddr, AbortOnDropHandle<()>)
@@ -66,6 +66,18 @@ async fn rambling_database(listener: TcpListener) {
     }
     client.write_all(br#"{"id":1,"result":""#).await.unwrap();
     while client.write_all(&[b'x'; 1 << 16]).await.is_ok() {}
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_endless_debug_page_fails_the_command() {
+    let endless =
+        async || Body::from_stream(stream::repeat(Ok::<_, Infallible>(Bytes::from(vec![b'x'; 1 << 16]))));
+    let (address, _server) = serve(async move |listener| {
+        axum::serve(listener, axum::Router::new().fallback(endless)).await.unwrap()
+    })
+    .await;
+    let refusal = kubecast(&["tree", "--debug-port", &address.port().to_string()]).await.err();
+    assert!(refusal.contains("of at most 32 MiB"), "{refusal}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -60,8 +60,7 @@ impl Central {
     fn prepare(members: &[&str]) -> Option<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let Some(bin) = std::env::split_paths(&path).find(|folder| folder.join("ovn-northd").exists()) else {
-            assert!(std::env::var_os("CI").is_none(), "ovn-northd is not on PATH; run scripts/setup-ovn.sh");
-            eprintln!("skipped: ovn-northd is not on PATH; run scripts/setup-ovn.sh");
+            crate::support::netns::skip("ovn-northd is not on PATH; run scripts/setup-ovn.sh");
             return None;
         };
         Some(Self {
