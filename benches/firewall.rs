@@ -111,7 +111,10 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
                 port += 1;
                 let sent = Instant::now();
                 patch(&policies, "edited", json!({"ingress": denying(port)})).await;
-                opens.await.unwrap() - sent
+                let took = opens.await.unwrap() - sent;
+                // The status writes that follow are no part of the next edit.
+                world.kubectl("wait --for=condition=Enforced ingressnodefirewall/edited").await;
+                took
             } else {
                 let entries = denying(PORT + 1 + times.len() as u16);
                 let (sent, rules) = (Instant::now(), json!({"interfaceIngressRules": {"eth0": entries}}));
@@ -152,9 +155,10 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
     const PACKETS: u32 = 500_000;
     let network = |index: u32| Ipv4Addr::from_bits(0x0a80_0000 + ((index % 1000) << 9));
     let cidrs: Vec<String> = (0..1000).map(|index| format!("{}/24", network(index))).collect();
+    world.kubectl("delete ingressnodefirewall/edited").await;
     world
         .enforce(&policy(
-            "edited",
+            "flooded",
             node,
             json!([{"sourceCIDRs": cidrs, "rules": [rule(1, "Deny", "UDP", PORT)]}]),
         ))

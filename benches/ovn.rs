@@ -62,16 +62,18 @@ async fn by_kubecast(count: usize) -> Option<Duration> {
         drop(world.create(&pod(&format!("p{number}"), json!({}), json!({"nodeName": NODE}))).await)
     };
     stream::iter(0..count).for_each_concurrent(8, create).await;
-    let version =
-        world.pods.list_metadata(&Default::default()).await.unwrap().metadata.resource_version.unwrap();
-    let mut changes = pin!(world.pods.watch(&WatchParams::default(), &version).await.unwrap());
 
     let began = Instant::now();
     let _operator = world.operator(&account, &arguments);
     let mut wired = HashSet::new();
     while wired.len() < count {
-        let change = changes.next().await.expect("the watch timed out before all pods were wired");
-        if let WatchEvent::Modified(pod) = change.unwrap() {
+        assert!(began.elapsed() < Duration::from_mins(5), "only {} pods were wired", wired.len());
+        // The server ends a watch that falls behind. One from version 0 starts with every pod as it is now.
+        let mut changes =
+            pin!(world.pods.watch(&WatchParams::default().disable_bookmarks(), "0").await.unwrap());
+        while wired.len() < count
+            && let Some(Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod))) = changes.next().await
+        {
             wired.extend(reply_of(&pod).map(|_| pod.name_any()));
         }
     }

@@ -2,7 +2,10 @@
 
 use std::net::IpAddr;
 
-use kubecast_ebpf::packet::{Framing, Service, Source, Transport, parse};
+use kubecast_ebpf::{
+    packet::{Framing, Service, Source, Transport, parse},
+    plain::parse_plain,
+};
 
 use crate::Target;
 
@@ -27,9 +30,8 @@ fn check(frame: &[u8]) {
         let early = sound(&frame[..length], Framing::Ethernet);
         assert!(early.is_none() || early == whole, "the first {length} bytes give another answer");
     }
-    if let Some(packet) = parsed.filter(|packet| packet.complete) {
-        let padded = parse(&[frame, &[6; 64]].concat()[..], Framing::Ethernet).unwrap();
-        assert_eq!(padded.service, packet.service, "padding was taken for a header");
+    if let Some(plain) = parse_plain(frame) {
+        assert_eq!(Some(plain), whole, "the short cut gives another answer");
     }
 }
 
@@ -118,6 +120,7 @@ fn seeds() -> Vec<Vec<u8>> {
         [addresses, &[8, 0], &ipv4(6), ports, &[0; 12]].concat(),
         [addresses, &[0x88, 0xa8, 0, 1, 0x81, 0, 0, 2, 8, 0], &ipv4(132), ports, &[0; 12]].concat(),
         [addresses, &[0x86, 0xdd], &ipv6(0, 72), &options, &fragment, ports].concat(),
+        [addresses, &[0x86, 0xdd], &ipv6(17, 8), ports].concat(),
         [&ipv6(58, 8), ports].concat(),
     ]
 }

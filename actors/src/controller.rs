@@ -156,8 +156,8 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
-    /// How many object actors are kept. Past that, the longest idle one loses its
-    /// [private state](crate::Context::state) and serves another object. The default is 2,048.
+    /// How many object actors are kept. Past that, an idle one serves another object: one with no
+    /// [private state](crate::Context::state) if there is any, or else the longest idle, which loses it. The default is 2,048.
     pub fn residents(mut self, actors: usize) -> Self {
         self.plan.residents = actors;
         self

@@ -1,24 +1,35 @@
 //! The identity of an object within its kind.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    hash::{BuildHasher, Hash, Hasher, RandomState},
+    sync::{Arc, LazyLock},
+};
 
 /// An object's namespace and name. Cheap to clone.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Eq, PartialOrd, Ord)]
 pub struct Key {
     text: Arc<str>,
     /// Kept rather than searched for, so that a `/` in a user's text cannot pose as a namespace.
     name_at: usize,
+    /// Of the text. A run looks its key up in many maps, and reading the text each time would miss the CPU's cache.
+    hash: u64,
 }
 
 impl Key {
     /// The key of a cluster-scoped object.
     pub fn new(name: &str) -> Self {
-        Self { text: name.into(), name_at: 0 }
+        Self::from_text(name.into(), 0)
     }
 
     /// The key of a namespaced object.
     pub fn namespaced(namespace: &str, name: &str) -> Self {
-        Self { text: [namespace, name].join("/").into(), name_at: namespace.len() + 1 }
+        Self::from_text([namespace, name].join("/").into(), namespace.len() + 1)
+    }
+
+    fn from_text(text: Arc<str>, name_at: usize) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self { hash: HASHER.hash_one(&text), text, name_at }
     }
 
     /// The key of `object`.
@@ -43,6 +54,19 @@ impl Key {
 
     pub(crate) fn as_str(&self) -> &str {
         &self.text
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        (self.hash, self.name_at) == (other.hash, other.name_at)
+            && (Arc::ptr_eq(&self.text, &other.text) || self.text == other.text)
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
     }
 }
 

@@ -12,6 +12,7 @@
 
 pub mod flow;
 pub mod packet;
+pub mod plain;
 #[cfg(target_arch = "bpf")]
 mod programs;
 pub mod ranges;

@@ -10,8 +10,8 @@ pub const MAX_VLAN_TAGS: usize = 2;
 /// The most IPv6 extension headers that are skipped.
 pub const MAX_EXTENSION_HEADERS: usize = 8;
 
-const ETHERTYPE_IPV4: u16 = 0x0800;
-const ETHERTYPE_IPV6: u16 = 0x86dd;
+pub(crate) const ETHERTYPE_IPV4: u16 = 0x0800;
+pub(crate) const ETHERTYPE_IPV6: u16 = 0x86dd;
 const ETHERTYPE_VLAN: u16 = 0x8100;
 const ETHERTYPE_QINQ: u16 = 0x88a8;
 
@@ -73,7 +73,7 @@ impl Source {
     const UNKNOWN: Self = Self { family: Family::Unknown, bits: Wide { high: 0, low: 0 } };
 
     #[inline(always)]
-    const fn v4(bits: u32) -> Self {
+    pub(crate) const fn v4(bits: u32) -> Self {
         Self { family: Family::V4, bits: Wide { high: 0, low: bits as u64 } }
     }
 }
@@ -239,8 +239,6 @@ pub struct Packet {
     pub network: u16,
     /// The offset of the transport header, if the service has one.
     pub transport: u16,
-    /// Whether the IP packet is known to end within the bytes that could be read.
-    pub complete: bool,
 }
 
 impl Packet {
@@ -252,7 +250,6 @@ impl Packet {
             protocol: 0,
             network: 0,
             transport: 0,
-            complete: false,
         }
     }
 }
@@ -297,7 +294,7 @@ fn ipv4<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
     let protocol = header[9];
     let payload = at + usize::from(header[0] & 0x0f) * 4;
     let transport = Transport::new(protocol, false);
-    let (end, complete) = packet_end(frame, at, field(2));
+    let end = packet_end(frame, at, field(2));
     let service = if !(0x45..=0x4f).contains(&header[0]) {
         Service::defective(Defect::BadIpHeader)
     } else if field(6) & 0x1fff != 0 {
@@ -306,7 +303,7 @@ fn ipv4<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
         service(frame, transport, payload, end)
     };
     let source = Source::v4(u32::from_be_bytes([header[12], header[13], header[14], header[15]]));
-    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16, complete })
+    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16 })
 }
 
 #[inline(always)]
@@ -315,21 +312,21 @@ fn ipv6<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
     let half = |at: usize| header[at..].first_chunk().copied().map(u64::from_be_bytes);
     let source = Source { family: Family::V6, bits: Wide { high: half(8)?, low: half(16)? } };
     let (mut protocol, mut payload) = (header[6], at + 40);
-    let (end, complete) = packet_end(frame, payload, u16::from_be_bytes([header[4], header[5]]));
+    let end = packet_end(frame, payload, u16::from_be_bytes([header[4], header[5]]));
     let service = if header[0] >> 4 == 6 {
         past_extensions(frame, &mut protocol, &mut payload, end)
     } else {
         Service::defective(Defect::BadIpHeader)
     };
-    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16, complete })
+    Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16 })
 }
 
-/// Where reading must stop, so that Ethernet padding is not taken for a header, and whether that is the
-/// packet's stated end. Merged segments and jumbograms over 64 KiB state a length of zero.
+/// Where reading must stop, so that Ethernet padding is not taken for a header.
+/// Merged segments and jumbograms over 64 KiB state a length of zero.
 #[inline(always)]
-fn packet_end<F: Frame + ?Sized>(frame: &F, from: usize, length: u16) -> (usize, bool) {
+fn packet_end<F: Frame + ?Sized>(frame: &F, from: usize, length: u16) -> usize {
     let end = from + usize::from(length);
-    if length != 0 && end <= frame.size() { (end, true) } else { (frame.size(), false) }
+    if length != 0 && end <= frame.size() { end } else { frame.size() }
 }
 
 /// AH is not skipped: like ESP it counts as a protocol of its own, in both families.

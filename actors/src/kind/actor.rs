@@ -32,6 +32,7 @@ pub(crate) enum Message {
     Finished {
         actor: ActorId,
         outcome: Outcome,
+        has_state: bool,
     },
     /// Also brings the controller's gauges up to date.
     Report(oneshot::Sender<KindReport>),
@@ -105,8 +106,8 @@ impl Actor for KindActor {
         match message {
             Message::Wake => kind.take_inbox(),
             Message::Tick => kind.alarm = None,
-            Message::Finished { actor, outcome } => {
-                if let Some(key) = kind.residents.set_idle(actor) {
+            Message::Finished { actor, outcome, has_state } => {
+                if let Some(key) = kind.residents.set_idle(actor, has_state) {
                     kind.finish(&key, &outcome);
                 }
             }
@@ -136,7 +137,7 @@ impl Actor for KindActor {
             SupervisionEvent::ActorTerminated(actor, ..) => (actor, Error::msg("its actor was stopped")),
             _ => return Ok(()),
         };
-        if let Some(key) = kind.residents.set_idle(actor.get_id()) {
+        if let Some(key) = kind.residents.set_idle(actor.get_id(), false) {
             kind.residents.remove(&key);
             kind.finish(&key, &Outcome::Failed(error));
         }

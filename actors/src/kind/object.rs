@@ -54,7 +54,9 @@ impl Actor for ObjectActor {
     ) -> Result<(), ActorProcessingErr> {
         // Boxed so that an idle actor does not carry room for a run.
         let outcome = Box::pin(self.run(job, tenancy)).await?;
-        self.parent.cast(Message::Finished { actor: myself.get_id(), outcome }).map_err(|_| "orphaned".into())
+        self.parent
+            .cast(Message::Finished { actor: myself.get_id(), outcome, has_state: !tenancy.state.is_empty() })
+            .map_err(|_| "orphaned".into())
     }
 }
 

@@ -10,16 +10,16 @@ use crate::Key;
 struct Resident {
     actor: ActorRef<Job>,
     /// Its place in `idle`, unless it is running.
-    idle_rank: Option<u64>,
+    idle_rank: Option<i64>,
 }
 
 pub(super) struct Residents {
     limit: usize,
     by_key: HashMap<Key, Resident>,
     busy: HashMap<ActorId, Key>,
-    /// Longest idle first.
-    idle: BTreeMap<u64, Key>,
-    ranks: u64,
+    /// In the order in which they are reassigned.
+    idle: BTreeMap<i64, Key>,
+    ranks: i64,
 }
 
 impl Residents {
@@ -27,7 +27,7 @@ impl Residents {
         Self { limit, by_key: HashMap::new(), busy: HashMap::new(), idle: BTreeMap::new(), ranks: 0 }
     }
 
-    /// An idle actor for `key`: its own, or at the limit the longest idle one, which is far cheaper to
+    /// An idle actor for `key`: its own, or at the limit another's, which is far cheaper to
     /// reassign than to replace. `None` means that there is room for a new one.
     pub(super) fn take_for(&mut self, key: &Key) -> Option<ActorRef<Job>> {
         self.remove(key).or_else(|| {
@@ -42,11 +42,15 @@ impl Residents {
     }
 
     /// Returns the object that the actor was running, if it was.
-    pub(super) fn set_idle(&mut self, actor: ActorId) -> Option<Key> {
+    ///
+    /// Actors with no private state are reassigned first, the latest first, as its memory is still in the CPU's cache.
+    /// Then come the others, the longest idle first.
+    pub(super) fn set_idle(&mut self, actor: ActorId, has_state: bool) -> Option<Key> {
         let key = self.busy.remove(&actor)?;
         self.ranks += 1;
-        self.by_key.get_mut(&key)?.idle_rank = Some(self.ranks);
-        self.idle.insert(self.ranks, key.clone());
+        let rank = if has_state { self.ranks } else { -self.ranks };
+        self.by_key.get_mut(&key)?.idle_rank = Some(rank);
+        self.idle.insert(rank, key.clone());
         Some(key)
     }
 

@@ -13,6 +13,8 @@ use crate::{Error, Key, Next, backoff::Backoff};
 
 /// While both lanes have work, the backlog gets one start in this many.
 const BACKLOG_SHARE: u32 = 4;
+/// From this concurrency on, one slot is cheap enough to keep free for live changes.
+const SPARE_SLOT_FROM: usize = 8;
 /// Longer delays are cut to this, so that adding one to the clock cannot overflow.
 const LONGEST_DELAY: Duration = Duration::from_hours(24 * 365);
 
@@ -176,6 +178,9 @@ impl Scheduler {
         let lane = match self.queued {
             [0, 0] => {
                 self.queues.iter_mut().for_each(VecDeque::clear);
+                return None;
+            }
+            [_, 0] if self.running + 1 == self.policy.concurrency && self.running + 1 >= SPARE_SLOT_FROM => {
                 return None;
             }
             [_, 0] => Lane::Backlog,

@@ -74,6 +74,23 @@ async fn private_state_never_passes_to_another_object_or_a_new_uid() {
     assert_eq!(world.probe.notes(), ["a", "aa", "b", "bb", "gone b Some(2)", "b"]);
 }
 
+#[tokio::test]
+async fn objects_without_private_state_evict_nobodys() {
+    let world = World::new("stateless").await;
+    let controller = world.controller(body!(|widget, cx, probe| {
+        if widget.name_any() == "a" {
+            cx.state::<String>().push('a');
+            probe.note(cx.state::<String>());
+        }
+    }));
+    let running = world.start(controller.residents(2).concurrency(1)).await;
+    for (name, size) in [("a", 1), ("b", 1), ("c", 1), ("d", 1), ("a", 2)] {
+        world.widget(name, size).await;
+        running.idle().await;
+    }
+    assert_eq!(world.probe.notes(), ["a", "aa"]);
+}
+
 /// Will not let a widget go while the ConfigMap `in-use` exists, and fails its first attempt after that.
 struct Careful(Arc<Probe>);
 

@@ -11,9 +11,10 @@ use aya_ebpf::macros::{btf_map, classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 
 use self::hooks::{AllBuffers, FirstBuffer, Hook};
-use crate::packet::{Family, Frame, Packet, parse};
+use crate::packet::{Family, Frame, Framing, Packet, parse};
+use crate::plain::parse_plain;
 use crate::report::{Counter, EVENT_RING, Event, RULE_COUNTERS, Totals};
-use crate::table::{Binding, Cause, Outcome, SIZE, Table};
+use crate::table::{Binding, Cause, Judgement, Outcome, SIZE, Table};
 
 const TCX_NEXT: i32 = -1;
 const TCX_DROP: i32 = 2;
@@ -42,16 +43,19 @@ static EVENTS: RingBuf<Event, EVENT_RING> = RingBuf::new();
 static EVENT_CLOCK: Array<u64, 1> = Array::new();
 
 #[xdp(frags)]
+#[inline(always)]
 fn kubecast_xdp(context: XdpContext) -> u32 {
     if drops(&context).unwrap_or(false) { xdp_action::XDP_DROP } else { xdp_action::XDP_PASS }
 }
 
 #[classifier]
+#[inline(always)]
 fn kubecast_tcx(context: TcContext) -> i32 {
     if drops(&context).unwrap_or(false) { TCX_DROP } else { TCX_NEXT }
 }
 
 #[classifier]
+#[inline(always)]
 fn kubecast_egress(context: TcContext) -> i32 {
     flows::record(&context);
     TCX_NEXT
@@ -69,29 +73,28 @@ fn read_packet<H: Hook>(hook: &H, binding: &Binding) -> Option<Packet> {
         return Some(packet);
     }
     // Its headers may only seem cut off because they go on in the next buffer.
-    Some(Packet { complete: false, ..parse(&AllBuffers(hook), binding.framing())? })
+    parse(&AllBuffers(hook), binding.framing())
 }
 
 /// Judges, counts and reports a frame. `None` is a frame about which the rules say nothing.
+///
+/// What is rare is in functions that parse the frame again, so that the common path has its few registers to itself.
 #[inline(always)]
 fn drops<H: Hook>(hook: &H) -> Option<bool> {
     let table = table()?;
     let binding = table.binding(hook.ifindex())?;
-    let packet = read_packet(hook, binding)?;
-    let mut judgement = table.judge(binding, packet.source, packet.service);
-    if let Some(home) = judgement.flow_table()
-        && flows::is_reply(hook, table, binding, &packet, home)
-    {
-        let was_dropped = judgement.enforced.is_some_and(Outcome::drops);
-        judgement = table.judge_reply(binding, packet.source, packet.service);
-        if was_dropped && !judgement.enforced.is_some_and(Outcome::drops) {
-            totals()?.replies.add(hook.length());
+    let first = FirstBuffer(hook);
+    let plain = if binding.framing() == Framing::Ethernet { parse_plain(&first) } else { None };
+    let (judgement, length) = match plain.map(|(source, service)| table.judge(binding, source, service)) {
+        // In XDP, asking for the length is a call, which costs as much as a search.
+        Some(judgement) if judgement.flow_table().is_none() => (judgement, first.size() as u32),
+        _ => {
+            let mut judgement = Judgement::default();
+            judge_closely(hook, table.0.first_chunk()?, binding, &mut judgement);
+            (judgement, hook.length())
         }
-    }
+    };
     let last_word = judgement.last_word()?;
-
-    // In XDP, asking for the length is a call, which costs as much as a search.
-    let length = if packet.complete { FirstBuffer(hook).size() as u32 } else { hook.length() };
     if let Some(totals) = totals() {
         if let Some(outcome) = judgement.enforced {
             count(totals, outcome, length);
@@ -101,11 +104,37 @@ fn drops<H: Hook>(hook: &H) -> Option<bool> {
             count_rule(outcome, length);
         }
         if last_word.drops() && event_is_due(table, totals) {
-            let event = event(hook, &packet, last_word, judgement.audited.is_some());
-            totals.events_overflowed += u64::from(EVENTS.output(event, 0).is_err());
+            totals.events_overflowed +=
+                u64::from(!report(hook, binding, last_word, judgement.audited.is_some()));
         }
     }
     judgement.enforced.map(Outcome::drops)
+}
+
+/// For a frame that is not plain, or may be a reply.
+#[inline(never)]
+fn judge_closely<H: Hook>(hook: &H, table: &[u8; SIZE], binding: &Binding, judgement: &mut Judgement) {
+    let (table, Some(packet)) = (Table(table), read_packet(hook, binding)) else { return };
+    *judgement = table.judge(binding, packet.source, packet.service);
+    if let Some(home) = judgement.flow_table()
+        && flows::is_reply(hook, table, binding, &packet, home)
+    {
+        let was_dropped = judgement.enforced.is_some_and(Outcome::drops);
+        *judgement = table.judge_reply(binding, packet.source, packet.service);
+        if was_dropped
+            && !judgement.enforced.is_some_and(Outcome::drops)
+            && let Some(totals) = totals()
+        {
+            totals.replies.add(hook.length());
+        }
+    }
+}
+
+/// Sends an event, and says whether the ring had room.
+#[inline(never)]
+fn report<H: Hook>(hook: &H, binding: &Binding, outcome: Outcome, audited: bool) -> bool {
+    parse(&AllBuffers(hook), binding.framing())
+        .is_none_or(|packet| EVENTS.output(event(hook, &packet, outcome, audited), 0).is_ok())
 }
 
 #[inline(always)]

@@ -20,13 +20,15 @@ pub const POD_LABELS: [(&str, &str); 2] =
     [("app.kubernetes.io/name", "kubecast"), ("app.kubernetes.io/component", "agent")];
 
 static MANIFEST: LazyLock<DaemonSet> = LazyLock::new(|| {
-    serde_saphyr::from_str(include_str!("../../../deploy/agent.yaml"))
-        .expect("deploy/agent.yaml is a DaemonSet")
+    // By way of JSON, since a YAML decoder for every type in a pod would add 2 MB to the binary.
+    let yaml: serde_json::Value = serde_saphyr::from_str(include_str!("../../../deploy/agent.yaml"))
+        .expect("deploy/agent.yaml is YAML");
+    serde_json::from_value(yaml).expect("deploy/agent.yaml is a DaemonSet")
 });
 
 /// Reads what an installation adds to the manifest's pod template.
 pub fn parse_template(json: &str) -> Result<Box<PodTemplateSpec>, String> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json.as_bytes()))
         .map_err(|error| format!("expected a pod template in JSON: {error}"))
 }
 

@@ -197,6 +197,17 @@ fn live_changes_go_first_and_the_backlog_gets_every_fourth_start() {
 }
 
 #[test]
+fn the_backlog_leaves_the_last_of_many_slots_to_a_live_change() {
+    for (concurrency, for_backlog) in [(1, 1), (7, 7), (8, 7), (16, 15)] {
+        let (mut scheduler, now) = (scheduler(concurrency, 0), Instant::now());
+        (0..20).for_each(|id| scheduler.wake(key(id), Wake::new(Cause::Startup, Lane::Backlog), now));
+        assert_eq!(std::iter::from_fn(|| scheduler.start(now)).count(), for_backlog);
+        scheduler.wake(key("live"), Wake::new(Cause::Changed, Lane::Live), now);
+        assert_eq!(scheduler.start(now).map(|start| start.key), (concurrency >= 8).then(|| key("live")));
+    }
+}
+
+#[test]
 fn backoff_doubles_survives_an_echo_and_ends_with_a_success() {
     let (mut scheduler, mut now, key) = (scheduler(1, 0), Instant::now(), key("a"));
     scheduler.wake(key.clone(), event(&key, 1), now);
