@@ -12,7 +12,6 @@ const MAX_NAME_BYTES: usize = 63;
 const MAX_POOLS: usize = 256;
 /// Bits per second.
 const LARGEST_SMALL_DOWNLINK: f64 = 5e9;
-/// How much of a refused value a message quotes.
 
 /// The interface towards the data networks.
 pub const N6: &str = "n6";
