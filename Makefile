@@ -32,7 +32,7 @@ test: ## Install what is missing and run every test (those on the kernel need ro
 
 # These mostly wait for servers, so more of them run than there are cores, and the installs compile meanwhile.
 rust-test:
-	cargo test --locked --workspace --no-fail-fast -- --test-threads 4
+	MAKEFLAGS= cargo test --locked --workspace --no-fail-fast -- --test-threads 4
 
 install-test:
 	nice -n 19 scripts/test-install.sh $(TARGET)/installed
