@@ -21,16 +21,30 @@ pub(crate) fn members(object: &[u8]) -> impl Iterator<Item = Member<'_>> {
     let mut opener = b'{';
     std::iter::from_fn(move || {
         let start = after(object, at, opener)?;
-        let name_end = string_end(object, after(object, start, b'"').and(Some(start + 1))?)?;
-        let value_start = after(object, skip_space(object, name_end), b':')?;
+        let (name, value_start) = name_at(object, start)?;
         let value_end = value_end(object, value_start)?;
         (at, opener) = (skip_space(object, value_end), b',');
-        Some(Member {
-            name: &object[start + 1..name_end - 1],
-            value: value_start..value_end,
-            whole: start..value_end,
-        })
+        Some(Member { name, value: value_start..value_end, whole: start..value_end })
     })
+}
+
+/// Where a member's value starts. Unlike [`find`], this does not read the value.
+pub(crate) fn start_of(object: &[u8], wanted: &str) -> Option<usize> {
+    let mut at = after(object, skip_space(object, 0), b'{')?;
+    loop {
+        let (name, value_start) = name_at(object, at)?;
+        if name == wanted.as_bytes() {
+            return Some(value_start);
+        }
+        at = after(object, skip_space(object, value_end(object, value_start)?), b',')?;
+    }
+}
+
+/// The name of the member at `at`, and where its value starts.
+#[inline]
+fn name_at(object: &[u8], at: usize) -> Option<(&[u8], usize)> {
+    let end = string_end(object, after(object, at, b'"').and(Some(at + 1))?)?;
+    Some((&object[at + 1..end - 1], after(object, skip_space(object, end), b':')?))
 }
 
 /// The text of the value that `path` leads to.
@@ -127,20 +141,28 @@ fn quote_or_backslash(text: &[u8]) -> Option<usize> {
     rest.iter().position(|byte| matches!(byte, b'"' | b'\\')).map(|at| words.len() * 8 + at)
 }
 
-fn value_end(text: &[u8], mut at: usize) -> Option<usize> {
-    let mut depth = 0_usize;
-    loop {
-        match *text.get(at)? {
-            b'"' => at = string_end(text, at + 1)?,
-            b'{' | b'[' => (depth, at) = (depth + 1, at + 1),
-            b'}' | b']' if depth > 0 => (depth, at) = (depth - 1, at + 1),
-            _ if depth > 0 => at += 1,
-            _ => return text[at..].iter().position(|byte| b",} \t\r\n".contains(byte)).map(|end| at + end),
-        }
-        if depth == 0 {
-            return Some(at);
+fn value_end(text: &[u8], at: usize) -> Option<usize> {
+    match *text.get(at)? {
+        b'"' => string_end(text, at + 1),
+        b'{' | b'[' => container_end(text, at + 1),
+        _ => text[at..].iter().position(|byte| b",} \t\r\n".contains(byte)).map(|end| at + end),
+    }
+}
+
+/// Just past the end of the object or array that `at` is in. `at` must be outside any string.
+pub(crate) fn container_end(text: &[u8], mut at: usize) -> Option<usize> {
+    let mut depth = 1_usize;
+    while depth > 0 {
+        let byte = *text.get(at)?;
+        at += 1;
+        match byte {
+            b'"' => at = string_end(text, at)?,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            _ => {}
         }
     }
+    Some(at)
 }
 
 #[cfg(test)]
@@ -176,6 +198,10 @@ pub(crate) mod tests {
                 .map(|m| (String::from_utf8(m.name.into()).unwrap(), serde_json::from_slice(&text[m.value]).unwrap()))
                 .collect();
             prop_assert_eq!(found, object);
+            for member in members(&text) {
+                prop_assert_eq!(start_of(&text, str::from_utf8(member.name).unwrap()), Some(member.value.start));
+                prop_assert_eq!(container_end(&text, member.value.end), Some(text.len()));
+            }
         }
 
         #[test]

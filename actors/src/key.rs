@@ -1,10 +1,15 @@
 //! The identity of an object within its kind.
 
 use std::{
+    collections::HashMap,
     fmt,
     hash::{BuildHasher, Hash, Hasher, RandomState},
     sync::{Arc, LazyLock},
 };
+
+/// A key's hash is already proof against flooding, so maps on the path of a run need only stir it.
+pub(crate) type Stirred = foldhash::fast::RandomState;
+pub(crate) type KeyMap<V> = HashMap<Key, V, Stirred>;
 
 /// An object's namespace and name. Cheap to clone.
 #[derive(Clone, Eq, PartialOrd, Ord)]

@@ -150,6 +150,10 @@ fn refusal(head: &http::response::Parts, body: &[u8]) -> Status {
     status
 }
 
+pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
+    Ok(body.frame().await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
 async fn collect(body: Body) -> Result<Bytes> {
     let collected = Limited::new(body, MAX_OBJECT_BYTES).collect().await;
     Ok(collected.map_err(|error| Error::msg(error).context("reading the API server's answer"))?.to_bytes())

@@ -2,6 +2,10 @@
 
 use crate::{Error, Result, json, rest::MAX_OBJECT_BYTES};
 
+#[derive(Debug, thiserror::Error)]
+#[error("the API server's answer is malformed or cut short")]
+pub(super) struct Malformed;
+
 fn append(buffer: &mut Vec<u8>, more: &[u8]) -> Result<()> {
     if buffer.len() + more.len() > MAX_OBJECT_BYTES {
         return Err(Error::msg(format!("the API server sent an object over {} MiB", MAX_OBJECT_BYTES >> 20)));
@@ -96,6 +100,11 @@ impl Items {
         }
         self.escaped = chunk[from..].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
         chunk.len()
+    }
+
+    /// What came before the items, while they are arriving.
+    pub(super) fn preamble(&self) -> Option<&[u8]> {
+        self.in_items.then_some(&self.envelope)
     }
 
     /// The response without its items. It parses only if the response was complete.

@@ -19,7 +19,7 @@ pub fn check(stream: &[u8], chunk_size: usize) {
         lines.feed(chunk, keep(&mut found)).expect("a short stream");
     }
     assert_eq!(found, finished);
-    let events = found.iter().filter_map(|line| json::find(line, ["object"]));
+    let events = found.iter().filter_map(|line| Some(&line[json::start_of(line, "object")?..]));
 
     let (items, envelope) = list(stream, chunk_size);
     assert_eq!((items.clone(), envelope), list(stream, stream.len().max(1)), "the chunks made a difference");

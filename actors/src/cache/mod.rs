@@ -5,6 +5,7 @@ mod framing;
 mod freshness;
 #[cfg(feature = "testing")]
 pub mod invariants;
+mod listing;
 mod overlay;
 mod scope;
 mod shape;
@@ -16,7 +17,7 @@ use std::{any::TypeId, marker::PhantomData, sync::Arc};
 use kube::core::Selector;
 
 #[cfg(feature = "testing")]
-pub(crate) use self::watch::list;
+pub(crate) use self::listing::list;
 pub(crate) use self::{
     entry::{Entry, IndexKey},
     scope::Scope,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Entry, Index, IndexKey};
-use crate::{Error, Key, Object, Result, error::contain, json, object::Version};
+use crate::{Error, Key, Object, Result, error::contain, json, object::Version, rest::JSON};
 
 /// Decodes JSON and makes something of it, or says why it does not decode.
 type Derive<T> = Arc<dyn Fn(&[u8]) -> Result<T, String> + Send + Sync>;
@@ -69,6 +69,15 @@ impl Shape {
         !self.metadata_only && self.trim.is_none()
     }
 
+    /// The `Accept` header that asks for no more than this view needs.
+    pub(super) fn accept(&self, metadata_kind: &str) -> String {
+        if self.metadata_only {
+            format!("{JSON};as={metadata_kind};g=meta.k8s.io;v=v1,{JSON}")
+        } else {
+            JSON.to_owned()
+        }
+    }
+
     /// Takes on what `other` needs, if the two keep the same view and so can share a store.
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
         let view = |shape: &Self| (shape.rust_type, shape.trim.as_ref().map(|(address, _)| *address));
@@ -86,7 +95,8 @@ impl Shape {
         true
     }
 
-    /// Fails only if `object` has no identity. One that does not decode becomes an entry with a defect.
+    /// Reads the object that the text starts with, in one pass. Fails only if that is cut short or has no identity.
+    /// One that does not decode becomes an entry with a defect.
     pub(crate) fn entry(&self, object: &[u8]) -> Result<Entry> {
         let mut entry = self.compact(object).ok_or_else(|| Error::msg("an object has no name or version"))?;
         let mut index_keys = Vec::new();
@@ -116,12 +126,13 @@ impl Shape {
     }
 
     fn compact(&self, object: &[u8]) -> Option<Entry> {
-        let at = json::members(object).find(|member| member.name == b"metadata")?.value;
-        let metadata = &object[at.clone()];
+        let (before, metadata) = object.split_at(json::start_of(object, "metadata")?);
         let (mut name, mut namespace, mut uid, mut version) = (None, None, None, None);
         let (mut deleting, mut applied) = (false, Box::default());
-        let mut kept = Vec::with_capacity(12);
+        let (mut pieces, mut read) = (Vec::with_capacity(24), 0);
+        pieces.push(if self.metadata_only { br#"{"metadata":"# } else { before });
         for member in json::members(metadata) {
+            read = member.value.end;
             let value = &metadata[member.value];
             match member.name {
                 b"resourceVersion" => {
@@ -138,19 +149,17 @@ impl Shape {
                 b"deletionTimestamp" => deleting = value != b"null",
                 _ => {}
             }
-            kept.push(&metadata[member.whole]);
+            pieces.extend([if pieces.len() == 1 { b"{" } else { b"," }, &metadata[member.whole]]);
         }
-        let (before, after): (&[u8], &[u8]) = if self.metadata_only {
-            (br#"{"metadata":"#, b"}")
-        } else {
-            (&object[..at.start], &object[at.end..])
-        };
+        let after = &metadata[json::container_end(metadata, read)?..];
+        let after = &after[..json::container_end(after, 0)?];
+        pieces.extend([&b"}"[..], if self.metadata_only { b"}" } else { after }]);
         Some(Entry {
             key: Key::within(namespace.as_deref(), &name?),
             uid: uid.unwrap_or_default().into(),
             version: Version::parse(&version?),
             deleting,
-            json: [before, b"{", &kept.join(&b','), b"}", after].concat().into(),
+            json: pieces.concat().into(),
             index_keys: Box::default(),
             applied,
             decoded: OnceLock::new(),
@@ -194,6 +203,13 @@ mod tests {
             br#"{"data":{"a":"1"},"metadata":{"name":"n","namespace":"s","uid":"u"},"z":1}"#
         );
         assert_eq!((entry.key, entry.version), (Key::namespaced("s", "n"), Version::Ordered(7)));
+    }
+
+    #[test]
+    fn an_entry_ends_where_its_object_does() {
+        let followed = Shape::whole().entry(&[OBJECT, br#","type":"ADDED"}"#].concat()).unwrap();
+        assert_eq!(followed.json, Shape::whole().entry(OBJECT).unwrap().json);
+        assert!(Shape::whole().entry(&OBJECT[..OBJECT.len() - 1]).is_err());
     }
 
     #[test]

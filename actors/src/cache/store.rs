@@ -15,7 +15,7 @@ use super::{
     freshness::Freshness,
     overlay::{Overlay, Unconfirmed},
 };
-use crate::{Key, Object, Unknown, error::contain, json, object::Version};
+use crate::{Key, Object, Unknown, error::contain, json, key::Stirred, object::Version};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Availability {
@@ -68,7 +68,7 @@ pub(crate) struct Store {
     pub(crate) scope: Scope,
     pub(crate) shape: Shape,
     pub(crate) freshness: Freshness,
-    watched: DashMap<Key, Arc<Entry>>,
+    watched: DashMap<Key, Arc<Entry>, Stirred>,
     index: RwLock<HashMap<IndexKey, HashSet<Key>>>,
     overlay: Mutex<Overlay>,
     health: RwLock<Health>,
@@ -86,7 +86,7 @@ impl Store {
             scope,
             shape,
             freshness: Freshness::default(),
-            watched: DashMap::new(),
+            watched: DashMap::default(),
             index: RwLock::default(),
             overlay: Mutex::default(),
             health: RwLock::new(health),

@@ -11,15 +11,13 @@ use std::{
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http_body_util::BodyExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use kube::{client::Body, core::Status};
-use serde::Deserialize;
+use kube::core::Status;
 use tokio::time::{sleep, timeout};
 
 use super::{
     Availability, Store,
-    framing::{Items, Lines},
+    framing::{Lines, Malformed},
+    listing::{list, within},
     store::Health,
 };
 use crate::{
@@ -27,12 +25,10 @@ use crate::{
     backoff::Backoff,
     json,
     object::Version,
-    rest::{JSON, Rest, escape},
+    rest::{Rest, escape, next_chunk},
     supervisor::Service,
 };
 
-/// Pages are streamed, so their size spares the API server's memory, not ours.
-const PAGE_SIZE: usize = 5000;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
 /// A watch that ends sooner than this counts as a failure, so that a broken proxy cannot make us spin.
 const SHORTEST_HEALTHY_WATCH: Duration = Duration::from_secs(1);
@@ -120,7 +116,7 @@ impl Watch {
         let (from, seconds) = (escape(&position.to_string()), fastrand::u32(300..600));
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={from}");
-        let accept = accept(&self.store, "PartialObjectMetadata");
+        let accept = self.store.shape.accept("PartialObjectMetadata");
         let mut body =
             within(self.stall_timeout, self.rest.stream(&self.store.scope.url(&query), &accept)).await?;
         self.store.note_contact();
@@ -150,7 +146,7 @@ impl Watch {
 
     fn take_event(&self, line: &[u8], position: &mut Version) -> Result<()> {
         let malformed = || Error::from(Malformed);
-        let object = json::find(line, ["object"]).ok_or_else(malformed)?;
+        let object = &line[json::start_of(line, "object").ok_or_else(malformed)?..];
         let entry = || self.store.shape.entry(object).map_err(|_| malformed());
         match json::find(line, ["type"]).ok_or_else(malformed)? {
             br#""ADDED""# | br#""MODIFIED""# => {
@@ -169,7 +165,7 @@ impl Watch {
                 self.store.advance(position, None);
             }
             br#""ERROR""# => {
-                let status: Status = serde_json::from_slice(object).map_err(|_| malformed())?;
+                let status = json::read::<Option<Status>>(line, ["object"]).ok_or_else(malformed)?;
                 return Err(kube::Error::Api(status.boxed()).into());
             }
             _ => return Err(malformed()),
@@ -204,54 +200,4 @@ impl Watch {
             || error.downcast_ref::<Malformed>().is_some()
             || causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the API server's answer is malformed or cut short")]
-struct Malformed;
-
-/// Lists a store's scope as of now. A list from the API server's own cache could be stale, and an object that
-/// is wrongly absent gets its children deleted.
-pub(crate) async fn list(
-    rest: &Rest,
-    store: &Store,
-    stall_timeout: Duration,
-    extra_query: &str,
-    mut take: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<Version> {
-    #[derive(Deserialize)]
-    struct Page {
-        metadata: ListMeta,
-    }
-    let accept = accept(store, "PartialObjectMetadataList");
-    let mut query = format!("limit={PAGE_SIZE}");
-    loop {
-        let mut body =
-            within(stall_timeout, rest.stream(&(store.scope.url(&query) + extra_query), &accept)).await?;
-        let mut items = Items::default();
-        while let Some(chunk) = within(stall_timeout, next_chunk(&mut body)).await? {
-            items.feed(&chunk, &mut take)?;
-        }
-        let Page { metadata } = serde_json::from_slice(items.envelope()).map_err(|_| Malformed)?;
-        match metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => query = format!("limit={PAGE_SIZE}&continue={}", escape(&token)),
-            None => return Ok(Version::parse(&metadata.resource_version.ok_or(Malformed)?)),
-        }
-    }
-}
-
-fn accept(store: &Store, metadata_kind: &str) -> String {
-    if store.shape.metadata_only {
-        format!("{JSON};as={metadata_kind};g=meta.k8s.io;v=v1,{JSON}")
-    } else {
-        JSON.to_owned()
-    }
-}
-
-async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
-    Ok(body.frame().await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
-}
-
-async fn within<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(limit, step).await.map_err(|_| Error::msg(format!("the API server was silent for {limit:?}")))?
 }

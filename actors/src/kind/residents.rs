@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use ractor::{ActorId, ActorRef};
 
 use super::object::Job;
-use crate::Key;
+use crate::{
+    Key,
+    key::{KeyMap, Stirred},
+};
 
 struct Resident {
     actor: ActorRef<Job>,
@@ -15,8 +18,8 @@ struct Resident {
 
 pub(super) struct Residents {
     limit: usize,
-    by_key: HashMap<Key, Resident>,
-    busy: HashMap<ActorId, Key>,
+    by_key: KeyMap<Resident>,
+    busy: HashMap<ActorId, Key, Stirred>,
     /// In the order in which they are reassigned.
     idle: BTreeMap<i64, Key>,
     ranks: i64,
@@ -24,7 +27,7 @@ pub(super) struct Residents {
 
 impl Residents {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, by_key: HashMap::new(), busy: HashMap::new(), idle: BTreeMap::new(), ranks: 0 }
+        Self { limit, by_key: HashMap::default(), busy: HashMap::default(), idle: BTreeMap::new(), ranks: 0 }
     }
 
     /// An idle actor for `key`: its own, or at the limit another's, which is far cheaper to

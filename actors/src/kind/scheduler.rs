@@ -1,7 +1,7 @@
 //! Decides which object runs next. A plain state machine: wake-ups, outcomes and the time go in, starts come out.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Cause, Causes, Lane, Ledger, Wake};
-use crate::{Error, Key, Next, backoff::Backoff};
+use crate::{Error, Key, Next, backoff::Backoff, key::KeyMap};
 
 /// While both lanes have work, the backlog gets one start in this many.
 const BACKLOG_SHARE: u32 = 4;
@@ -86,7 +86,7 @@ pub(crate) struct Finish {
 pub(crate) struct Scheduler {
     policy: Policy,
     random: fastrand::Rng,
-    slots: HashMap<Key, Slot>,
+    slots: KeyMap<Slot>,
     /// These two are indexed by [`Lane`].
     queues: [VecDeque<(Key, u64)>; 2],
     queued: [usize; 2],
@@ -101,7 +101,7 @@ impl Scheduler {
         Self {
             policy,
             random,
-            slots: HashMap::new(),
+            slots: KeyMap::default(),
             queues: Default::default(),
             queued: [0; 2],
             timers: BTreeSet::new(),
@@ -271,7 +271,7 @@ impl Scheduler {
         .collect()
     }
 
-    pub(crate) fn slots(&self) -> &HashMap<Key, Slot> {
+    pub(crate) fn slots(&self) -> &KeyMap<Slot> {
         &self.slots
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     any::TypeId,
-    collections::{HashMap, HashSet, hash_map},
+    collections::{HashSet, hash_map},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
@@ -19,6 +19,7 @@ use crate::{
     cache::{Availability, Change, Entry, Filter, Listener, Store},
     error::contain,
     events::Recorder,
+    key::KeyMap,
     lease::Shards,
     object::ApiKind,
     rest::Rest,
@@ -68,7 +69,7 @@ pub(crate) struct Wiring {
 /// Collapses wake-ups ahead of the kind actor's unbounded mailbox, which then holds one message for them all.
 #[derive(Default)]
 pub(crate) struct Inbox {
-    pub(super) wakes: HashMap<Key, Wake>,
+    pub(super) wakes: KeyMap<Wake>,
     /// A cache's availability or a lease has changed.
     pub(super) review: bool,
     pub(super) signalled: bool,
@@ -76,6 +77,14 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
+    fn add(&mut self, key: Key, wake: Wake) {
+        match self.wakes.entry(key) {
+            hash_map::Entry::Occupied(waiting) => waiting.into_mut().merge(wake),
+            hash_map::Entry::Vacant(room) => drop(room.insert(wake)),
+        }
+        self.signal();
+    }
+
     fn signal(&mut self) {
         if !self.signalled {
             self.signalled = self.actor.as_ref().is_some_and(|actor| actor.cast(Message::Wake).is_ok());
@@ -130,13 +139,7 @@ impl Wiring {
             return;
         }
         let mut inbox = self.inbox.lock();
-        for key in keys {
-            match inbox.wakes.entry(key) {
-                hash_map::Entry::Occupied(waiting) => waiting.into_mut().merge(wake.clone()),
-                hash_map::Entry::Vacant(room) => drop(room.insert(wake.clone())),
-            }
-        }
-        inbox.signal();
+        keys.for_each(|key| inbox.add(key, wake.clone()));
     }
 
     pub(crate) fn wake_readers(&self, topic: &Topic, cause: Cause) {
@@ -229,7 +232,7 @@ impl Wiring {
 
         if index == PRIMARY && sides().any(|entry| self.runner.concerns(store, entry)) {
             let cause = if departed.is_some() { Cause::Deleted } else { Cause::Changed };
-            self.wake([change.key.clone()], &Wake { departed: departed.cloned(), ..wake(cause) });
+            self.inbox.lock().add(change.key.clone(), Wake { departed: departed.cloned(), ..wake(cause) });
         }
         wake_others(sides().filter_map(|entry| self.owner(source, entry)).collect(), Cause::Owned);
         wake_others(sides().flat_map(|entry| self.mapped(source, store, entry)).collect(), Cause::Mapped);

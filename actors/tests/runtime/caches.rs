@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use k8s_openapi::{
-    api::core::v1::{ConfigMap, Secret},
+    api::core::v1::{ConfigMap, Secret, ServiceAccount},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{Api, CustomResource, CustomResourceExt, ResourceExt, core::PartialObjectMeta};
@@ -44,6 +45,30 @@ async fn a_relist_finds_what_went_during_a_gap_and_leaves_the_rest_alone() {
     let mut notes = world.probe.take();
     notes.dedup();
     assert_eq!(notes, ["bereft1", "gone deleted Some(1)", "gone replaced Some(1)", "replaced2"]);
+}
+
+#[tokio::test]
+async fn a_list_counts_only_when_its_last_page_has_come() {
+    const ONE_PAST_A_PAGE: usize = 5001;
+    let world = World::new("pages").await;
+    let accounts = world.api::<ServiceAccount>();
+    let create = async |index: usize| {
+        let account = serde_json::from_value(json!({"metadata": {"name": format!("a{index}")}})).unwrap();
+        accounts.create(&Default::default(), &account).await.unwrap();
+    };
+    stream::iter(0..ONE_PAST_A_PAGE).for_each_concurrent(16, create).await;
+    world.widget("a", 1).await;
+
+    let is_later_page = |request: &Request| request.query.contains("continue=");
+    let later_pages = || world.proxy.take_finished_requests().into_iter().filter(is_later_page);
+    let expired = world.proxy.inject(Fault::Status(410), is_later_page);
+    let count = body!(|_, cx, probe| { probe.note(cx.list::<ServiceAccount>().complete()?.len()) });
+    let running = world.start(world.controller(count).cache(world.here::<ServiceAccount>())).await;
+    until("a later page has been refused", async || later_pages().count() > 0).await;
+    drop(expired);
+    running.idle().await;
+    assert_eq!(world.probe.take(), [ONE_PAST_A_PAGE.to_string()]);
+    assert_eq!(later_pages().filter(|page| page.code == Some(200)).count(), 1);
 }
 
 #[tokio::test]

@@ -1,0 +1,67 @@
+//! Lists a store's scope as of now.
+//!
+//! A list from the API server's own cache could be stale, and an object that is wrongly absent gets its children
+//! deleted.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::client::Body;
+use serde::Deserialize;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Store,
+    framing::{Items, Malformed},
+};
+use crate::{
+    Error, Result, json,
+    object::Version,
+    rest::{Rest, escape, next_chunk},
+};
+
+/// Pages are streamed, so their size spares the API server's memory, not ours.
+const PAGE_SIZE: usize = 5000;
+
+pub(crate) async fn list(
+    rest: &Rest,
+    store: &Store,
+    stall_timeout: Duration,
+    extra_query: &str,
+    mut take: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<Version> {
+    #[derive(Deserialize)]
+    struct Page {
+        metadata: ListMeta,
+    }
+    let request = |query: &str| -> AbortOnDropHandle<Result<Body>> {
+        let url = store.scope.url(&format!("limit={PAGE_SIZE}{query}")) + extra_query;
+        let (rest, accept) = (rest.clone(), store.shape.accept("PartialObjectMetadataList"));
+        AbortOnDropHandle::new(tokio::spawn(async move { rest.stream(&url, &accept).await }))
+    };
+    let continuation = |token: Option<String>| {
+        token.filter(|token| !token.is_empty()).map(|token| request(&format!("&continue={}", escape(&token))))
+    };
+    let mut page = request("");
+    loop {
+        let mut body = within(stall_timeout, async { page.await? }).await?;
+        let (mut items, mut announced) = (Items::default(), None);
+        while let Some(chunk) = within(stall_timeout, next_chunk(&mut body)).await? {
+            items.feed(&chunk, &mut take)?;
+            // Built-in kinds name the next page before their items, so the server can read it while it sends these.
+            if let (None, Some(preamble)) = (&announced, items.preamble()) {
+                announced = Some(continuation(json::read(preamble, ["metadata", "continue"])));
+            }
+        }
+        let Page { metadata } = serde_json::from_slice(items.envelope()).map_err(|_| Malformed)?;
+        match announced.flatten().or_else(|| continuation(metadata.continue_)) {
+            Some(next) => page = next,
+            None => return Ok(Version::parse(&metadata.resource_version.ok_or(Malformed)?)),
+        }
+    }
+}
+
+pub(super) async fn within<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, step).await.map_err(|_| Error::msg(format!("the API server was silent for {limit:?}")))?
+}
