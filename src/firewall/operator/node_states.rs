@@ -21,6 +21,9 @@ use crate::firewall::{
     rules::Stored,
 };
 
+/// The largest spec that is remembered, to spare the next edit a read.
+const MAX_REMEMBERED_BYTES: usize = 8 << 10;
+
 pub struct NodeStates {
     pub namespace: String,
     pub teardown_timeout: Duration,
@@ -115,6 +118,8 @@ struct Settled {
     inputs: Vec<PolicyRecord>,
     /// The NodeState as the merge left it. The generation stands for the spec.
     result: Option<ObjectMeta>,
+    /// That spec as JSON, if it is small.
+    spec: Option<Box<[u8]>>,
     status: MergeStatus,
 }
 
@@ -125,6 +130,13 @@ impl Settled {
                 (&then.uid, then.generation, &then.annotations, &then.owner_references)
                     == (&now.uid, now.generation, &now.annotations, &now.owner_references)
             })
+    }
+
+    /// The NodeState that has this metadata, unless its spec has changed or was too large to keep.
+    fn recall(&self, now: &ObjectMeta) -> Option<NodeState> {
+        self.result.as_ref().filter(|then| (&then.uid, then.generation) == (&now.uid, now.generation))?;
+        let spec = serde_json::from_slice(self.spec.as_ref()?).ok()?;
+        Some(NodeState { metadata: now.clone(), spec, status: None })
     }
 }
 
@@ -146,12 +158,15 @@ impl NodeStates {
         let key = Key::namespaced(&self.namespace, cx.key().name());
         let inputs: Vec<_> = policies.iter().map(|cached| cached.policy().record(None)).collect();
         if !state.is_some_and(|state| cx.state::<Settled>().still_holds(&inputs, &state.metadata)) {
-            let current = if state.is_some() { cx.fetch::<NodeState>(&key).await? } else { None };
-            let (version, status) = merge_into(&key, current, policies, cx).await?;
+            let current = match state.map(|state| cx.state::<Settled>().recall(&state.metadata)) {
+                Some(None) => cx.fetch::<NodeState>(&key).await?,
+                known => known.flatten(),
+            };
+            let Outcome { version, spec, status } = merge_into(&key, current, policies, cx).await?;
             let stored = cx.get_in::<StateSummary>(&self.namespace, key.name())?;
             let result =
                 stored.map(|stored| stored.metadata.clone()).filter(|now| now.resource_version == version);
-            *cx.state() = Settled { inputs, result, status };
+            *cx.state() = Settled { inputs, result, spec, status };
         }
         if let Some(state) = cx.get_in::<StateSummary>(&self.namespace, key.name())? {
             let status = cx.state::<Settled>().status.clone();
@@ -193,13 +208,20 @@ async fn release(state: &StateSummary, cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Merges and writes. Returns the NodeState's version afterwards, and the status that it should have.
+/// The NodeState after a merge, and the status that it should have.
+struct Outcome {
+    version: Option<String>,
+    spec: Option<Box<[u8]>>,
+    status: MergeStatus,
+}
+
+/// Merges and writes.
 async fn merge_into(
     key: &Key,
     current: Option<NodeState>,
     cached: &[Arc<CachedPolicy>],
     cx: &Context,
-) -> Result<(Option<String>, MergeStatus)> {
+) -> Result<Outcome> {
     let policies: Vec<_> = cached.iter().map(|cached| cached.policy().clone()).collect();
     let (merged, current) = tokio::task::spawn_blocking(move || {
         (merge(&policies.iter().map(Arc::as_ref).collect::<Vec<_>>(), current.as_ref()), current)
@@ -210,15 +232,22 @@ async fn merge_into(
         Ok(merged) => merged,
         Err(limit) => {
             cx.warn("OverLimit", format_args!("the firewall's rules stay as they are: {limit}"));
-            return Ok((unchanged, MergeStatus::new([limit.to_string()])));
+            return Ok(Outcome {
+                version: unchanged,
+                spec: None,
+                status: MergeStatus::new([limit.to_string()]),
+            });
         }
     };
     let status = MergeStatus::new(merged.complaints());
+    let spec =
+        Some(serde_json::to_vec(&merged.stored.spec)?).filter(|json| json.len() <= MAX_REMEMBERED_BYTES);
+    let spec = spec.map(Into::into);
     let owners: Vec<_> = cached.iter().filter_map(|cached| cached.owner_ref(&())).collect();
     let written = match &current {
         Some(current) => match patch(current, merged.stored, &owners) {
             Some(patch) => cx.merge_patch(current, &patch).await?,
-            None => return Ok((unchanged, status)),
+            None => return Ok(Outcome { version: unchanged, spec, status }),
         },
         None => {
             let mut state = merged.stored.into_node_state(key.name());
@@ -227,7 +256,7 @@ async fn merge_into(
             cx.create(&state).await?
         }
     };
-    Ok((Some(written.resource_version().to_owned()), status))
+    Ok(Outcome { version: Some(written.resource_version().to_owned()), spec, status })
 }
 
 /// What differs, if anything does. Unlike an apply, this also removes interfaces that upstream wrote.
