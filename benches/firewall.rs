@@ -26,7 +26,7 @@ use kube::{
     Api, ResourceExt,
     api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams},
 };
-use kubecast::firewall::api::Firewall;
+use kubecast::firewall::api::{Firewall, SYNCHRONIZED};
 use kubecast_actors::{Object, testing::until};
 use serde_json::{Map, Value, json};
 use socket2::{Domain, Protocol, Socket, Type};
@@ -220,6 +220,7 @@ async fn flood(world: &World, node: &world::Node, agent: &support::Daemon) -> Ro
 /// From sending one policy's edit until a watch has seen every node's new NodeState. These nodes have no agents.
 async fn fleet(world: &World) -> Row {
     const NODES: usize = 1000;
+    const BATCH: usize = 250;
     let (nodes, policies) =
         (Api::<Node>::all(world.server.client()), Api::<Firewall>::all(world.server.client()));
     let entries = |index: u16, port: u16| json!([{"sourceCIDRs": [format!("10.200.{index}.0/24")], "rules": [rule(1, "Deny", "TCP", port)]}]);
@@ -234,18 +235,15 @@ async fn fleet(world: &World) -> Row {
         );
         nodes.create(&Default::default(), &node.unwrap()).await.unwrap();
     };
-    stream::iter(0..NODES).for_each_concurrent(16, create).await;
-    let has_status = async || {
-        world
-            .states
-            .list(&ListParams::default())
-            .await
-            .unwrap()
-            .iter()
-            .filter(|it| it.status.is_some())
-            .count()
-    };
-    until("every node has its NodeState", async || has_status().await > NODES).await;
+    for batch in (0..NODES).step_by(BATCH) {
+        stream::iter(batch..batch + BATCH).for_each_concurrent(16, create).await;
+        let is_merged = async || {
+            let status = policies.get("fleet-0").await.unwrap().status.unwrap_or_default();
+            (status.selected_nodes, status.sync_status.as_deref())
+                == ((batch + BATCH).try_into().ok(), Some(SYNCHRONIZED))
+        };
+        until("every node has its NodeState", is_merged).await;
+    }
 
     let (mut states, mut port) = (pin!(changes(&world.states).await), PORT);
     let figures = Figures::gather("fleet", vec!["kubecast"], async |_| {

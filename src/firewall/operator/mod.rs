@@ -12,6 +12,7 @@ mod config;
 mod daemon_set;
 mod keyring;
 mod node_states;
+mod pace;
 mod policy_status;
 mod progress;
 mod views;

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use kubecast_actors::{Context, Controller, Next, Reconciler, Result};
 
 use super::{
+    pace::Pace,
     progress::{Obstacle, Progress},
     views::{self, CachedPolicy, Node, StateSummary},
 };
@@ -19,7 +20,7 @@ use crate::firewall::{
 };
 
 /// The least time between two writes that only move the count, as during a rollout to many nodes.
-const PACE: Duration = Duration::from_secs(1);
+const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct PolicyStatus {
     pruning_noticed: Once,
@@ -48,6 +49,10 @@ impl Reconciler for PolicyStatus {
 
     async fn reconcile(&self, cached: &CachedPolicy, cx: &mut Context) -> Result<Next> {
         let policy = cached.policy();
+        // Before any read, so that changes wake nothing meanwhile.
+        if let Some(wait) = cx.state::<Pace>().wait(&policy.record(None), Instant::now()) {
+            return Ok(Next::After(wait));
+        }
         let nodes = cx.list::<Node>().complete()?;
         let states = cx.list::<StateSummary>().complete()?;
         let states: HashMap<_, _> =
@@ -57,10 +62,11 @@ impl Reconciler for PolicyStatus {
             Some((name, states.get(name).and_then(|state| state.report(node))))
         });
         let progress = Progress::of(policy, reports);
+        cx.state::<Pace>().counted(nodes.len(), Instant::now());
 
         let headline = (policy.record(None), progress.obstacle.is_none(), progress.sync_status);
         let reported = cx.state::<Reported>();
-        let wait = reported.at.and_then(|at| PACE.checked_sub(at.elapsed()));
+        let wait = reported.at.and_then(|at| WRITE_INTERVAL.checked_sub(at.elapsed()));
         if let Some(wait) = wait.filter(|_| reported.headline == headline) {
             return Ok(Next::After(wait));
         }
