@@ -62,7 +62,7 @@ async fn a_list_counts_only_when_its_last_page_has_come() {
     let is_later_page = |request: &Request| request.query.contains("continue=");
     let later_pages = || world.proxy.take_finished_requests().into_iter().filter(is_later_page);
     let expired = world.proxy.inject(Fault::Status(410), is_later_page);
-    let count = body!(|_, cx, probe| { probe.note(cx.list::<ServiceAccount>().complete()?.len()) });
+    let count: Body = body!(|_, cx, probe| { probe.note(cx.list::<ServiceAccount>().complete()?.len()) });
     let running = world.start(world.controller(count).cache(world.here::<ServiceAccount>())).await;
     until("a later page has been refused", async || later_pages().count() > 0).await;
     drop(expired);
