@@ -50,7 +50,8 @@ fn name_at(object: &[u8], at: usize) -> Option<(&[u8], usize)> {
 /// The text of the value that `path` leads to.
 pub(crate) fn find<'a, 'p>(json: &'a [u8], path: impl IntoIterator<Item = &'p str>) -> Option<&'a [u8]> {
     path.into_iter().try_fold(json, |object, name| {
-        members(object).find(|member| member.name == name.as_bytes()).map(|member| &object[member.value])
+        let start = start_of(object, name)?;
+        Some(&object[start..value_end(object, start)?])
     })
 }
 

@@ -126,15 +126,18 @@ struct Settled {
 impl Settled {
     fn still_holds(&self, inputs: &[PolicyRecord], now: &ObjectMeta) -> bool {
         self.inputs == inputs
-            && self.result.as_ref().is_some_and(|then| {
-                (&then.uid, then.generation, &then.annotations, &then.owner_references)
-                    == (&now.uid, now.generation, &now.annotations, &now.owner_references)
+            && self.result_with_spec_of(now).is_some_and(|then| {
+                (&then.annotations, &then.owner_references) == (&now.annotations, &now.owner_references)
             })
+    }
+
+    fn result_with_spec_of(&self, now: &ObjectMeta) -> Option<&ObjectMeta> {
+        self.result.as_ref().filter(|then| (&then.uid, then.generation) == (&now.uid, now.generation))
     }
 
     /// The NodeState that has this metadata, unless its spec has changed or was too large to keep.
     fn recall(&self, now: &ObjectMeta) -> Option<NodeState> {
-        self.result.as_ref().filter(|then| (&then.uid, then.generation) == (&now.uid, now.generation))?;
+        self.result_with_spec_of(now)?;
         let spec = serde_json::from_slice(self.spec.as_ref()?).ok()?;
         Some(NodeState { metadata: now.clone(), spec, status: None })
     }
@@ -158,10 +161,10 @@ impl NodeStates {
         let key = Key::namespaced(&self.namespace, cx.key().name());
         let inputs: Vec<_> = policies.iter().map(|cached| cached.policy().record(None)).collect();
         if !state.is_some_and(|state| cx.state::<Settled>().still_holds(&inputs, &state.metadata)) {
-            let current = match state.map(|state| cx.state::<Settled>().recall(&state.metadata)) {
-                Some(None) => cx.fetch::<NodeState>(&key).await?,
-                known => known.flatten(),
-            };
+            let mut current = state.and_then(|state| cx.state::<Settled>().recall(&state.metadata));
+            if state.is_some() && current.is_none() {
+                current = cx.fetch::<NodeState>(&key).await?;
+            }
             let Outcome { version, spec, status } = merge_into(&key, current, policies, cx).await?;
             let stored = cx.get_in::<StateSummary>(&self.namespace, key.name())?;
             let result =
@@ -240,9 +243,7 @@ async fn merge_into(
         }
     };
     let status = MergeStatus::new(merged.complaints());
-    let spec =
-        Some(serde_json::to_vec(&merged.stored.spec)?).filter(|json| json.len() <= MAX_REMEMBERED_BYTES);
-    let spec = spec.map(Into::into);
+    let spec = json_if_small(&merged.stored.spec);
     let owners: Vec<_> = cached.iter().filter_map(|cached| cached.owner_ref(&())).collect();
     let written = match &current {
         Some(current) => match patch(current, merged.stored, &owners) {
@@ -257,6 +258,15 @@ async fn merge_into(
         }
     };
     Ok(Outcome { version: Some(written.resource_version().to_owned()), spec, status })
+}
+
+/// Gives up at [`MAX_REMEMBERED_BYTES`], so that a large spec costs no more than a small one.
+fn json_if_small(spec: &impl Serialize) -> Option<Box<[u8]>> {
+    let mut buffer = [0; MAX_REMEMBERED_BYTES];
+    let mut room = buffer.as_mut_slice();
+    serde_json::to_writer(&mut room, spec).ok()?;
+    let length = MAX_REMEMBERED_BYTES - room.len();
+    Some(buffer[..length].into())
 }
 
 /// What differs, if anything does. Unlike an apply, this also removes interfaces that upstream wrote.
@@ -275,4 +285,17 @@ fn patch(current: &NodeState, wanted: Stored, owners: &[OwnerReference]) -> Opti
         "metadata": { "annotations": { provenance::ANNOTATION: wanted.provenance }, "ownerReferences": owners },
         "spec": { "interfaceIngressRules": interfaces },
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spec_is_remembered_whole_or_not_at_all() {
+        let fills_it = "x".repeat(MAX_REMEMBERED_BYTES - 2);
+        assert_eq!(json_if_small(&"x").as_deref(), Some(&br#""x""#[..]));
+        assert_eq!(json_if_small(&fills_it).as_deref(), Some(format!("\"{fills_it}\"").as_bytes()));
+        assert_eq!(json_if_small(&(fills_it + "x")), None);
+    }
 }

@@ -49,8 +49,9 @@ impl Reconciler for PolicyStatus {
 
     async fn reconcile(&self, cached: &CachedPolicy, cx: &mut Context) -> Result<Next> {
         let policy = cached.policy();
+        let version = policy.record(None);
         // Before any read, so that changes wake nothing meanwhile.
-        if let Some(wait) = cx.state::<Pace>().wait(&policy.record(None), Instant::now()) {
+        if let Some(wait) = cx.state::<Pace>().wait(&version, Instant::now()) {
             return Ok(Next::After(wait));
         }
         let nodes = cx.list::<Node>().complete()?;
@@ -64,7 +65,7 @@ impl Reconciler for PolicyStatus {
         let progress = Progress::of(policy, reports);
         cx.state::<Pace>().counted(nodes.len(), Instant::now());
 
-        let headline = (policy.record(None), progress.obstacle.is_none(), progress.sync_status);
+        let headline = (version, progress.obstacle.is_none(), progress.sync_status);
         let reported = cx.state::<Reported>();
         let wait = reported.at.and_then(|at| WRITE_INTERVAL.checked_sub(at.elapsed()));
         if let Some(wait) = wait.filter(|_| reported.headline == headline) {
