@@ -177,8 +177,8 @@ impl MapOwner {
     async fn settle(&self, intent: Intent, installed: &Enforcement, life: &mut Life) -> Result<Enforcement> {
         let finding = if self.guarded { Some(self.try_out(&intent).await) } else { None };
         let earlier = life.adjournment.take();
-        if matches!(finding, Some(Ok(Finding::Outage))) {
-            tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
+        let is_outage = matches!(finding, Some(Ok(Finding::Outage)));
+        if is_outage {
             life.adjournment = Adjournment::after(earlier, &intent.rules);
         }
         let mut decided = match finding {
@@ -193,6 +193,10 @@ impl MapOwner {
         let wanted = decided.clone();
         self.blocking(|datapath| datapath.intend(wanted)).await?;
         let enforcement = self.install().await?;
+        // Only now is this true: the trial may have ended with the old rules in force.
+        if is_outage {
+            tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
+        }
         match finding.transpose()? {
             Some(Finding::Harmless | Finding::LockOut) => life.keeper.save(decided).await,
             _ if decided.fallback.is_some() => life.keeper.stop_waiting(),
