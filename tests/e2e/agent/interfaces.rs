@@ -97,7 +97,9 @@ async fn changes_while_no_agent_ran_are_caught_up_with(world: &World) {
         let eth2 = Wire::new(&node.namespace, "eth2", 3, &format!("index {moved}"));
         node.set_rules(&["eth0", "eth1", "eth2"], &deny_dns()).await;
 
-        let _agent = node.synced_agent(&["--hook", hook]).await;
+        // Its first sync is of the pinned rules, which still name four interfaces.
+        let agent = node.agent(&["--hook", hook]);
+        until("the edit is in", async || agent.log().contains("enforcing on 3/3")).await;
         [&node.eth0, &eth1, &eth2].into_iter().for_each(assert_filtered);
         assert!(unwanted.passes(Udp(53)));
         assert_eq!(node.pins("links").len(), 3);

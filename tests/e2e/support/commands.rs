@@ -92,18 +92,29 @@ impl Kubectl {
     pub async fn install_crds(&self, controllers: &str) {
         let crds = kubecast(&["crds", "--controllers", controllers]).await.ok();
         self.feed(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &crds).await.ok();
-        self.crds_established().await;
+        self.crds_served().await;
     }
 
     /// Installs the CRDs in a file or folder.
     pub async fn install_crds_from(&self, path: &std::path::Path) {
         self.run(&["apply", "--server-side", "--force-conflicts", "-f", path.to_str().unwrap()]).await.ok();
-        self.crds_established().await;
+        self.crds_served().await;
     }
 
-    async fn crds_established(&self) {
+    async fn crds_served(&self) {
         // `kubectl wait` fails outright on a CRD that has no conditions yet.
         let wait = ["wait", "--for=condition=Established", "crd", "--all"];
         until("the CRDs are established", async || self.run(&wait).await.code == Some(0)).await;
+        // A kind's first request starts the server's watch cache, and watches get 429 until that is filled.
+        let paths = "jsonpath={range .items[*]}/apis/{.spec.group}/{.status.storedVersions[0]}/{.spec.names.plural} {end}";
+        let paths = self.run(&["get", "crd", "-o", paths]).await.ok();
+        let is_cached = async |path: &str| {
+            let from_cache = format!("--raw={path}?resourceVersion=0");
+            until(&format!("{path} is cached"), async || {
+                self.run(&["get", &from_cache]).await.code == Some(0)
+            })
+            .await
+        };
+        futures::future::join_all(paths.split_whitespace().map(is_cached)).await;
     }
 }
