@@ -64,7 +64,9 @@ fn spec(cidrs: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn no_request_exhausts_the_operator_or_shuts_out_another() {
     let (server, scratch) = (ApiServer::start().await, Scratch::new());
-    Kubectl::new(&server).install_crds("firewall").await;
+    let kubectl = Kubectl::new(&server);
+    kubectl.install_crds("firewall").await;
+    kubectl.crds_cached().await;
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     scratch.write("tls.crt", identity.cert.pem());
     scratch.write("tls.key", identity.signing_key.serialize_pem());

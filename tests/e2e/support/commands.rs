@@ -92,20 +92,24 @@ impl Kubectl {
     pub async fn install_crds(&self, controllers: &str) {
         let crds = kubecast(&["crds", "--controllers", controllers]).await.ok();
         self.feed(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &crds).await.ok();
-        self.crds_served().await;
+        self.crds_established().await;
     }
 
     /// Installs the CRDs in a file or folder.
     pub async fn install_crds_from(&self, path: &std::path::Path) {
         self.run(&["apply", "--server-side", "--force-conflicts", "-f", path.to_str().unwrap()]).await.ok();
-        self.crds_served().await;
+        self.crds_established().await;
     }
 
-    async fn crds_served(&self) {
+    async fn crds_established(&self) {
         // `kubectl wait` fails outright on a CRD that has no conditions yet.
         let wait = ["wait", "--for=condition=Established", "crd", "--all"];
         until("the CRDs are established", async || self.run(&wait).await.code == Some(0)).await;
-        // A kind's first request starts the server's watch cache, and watches get 429 until that is filled.
+    }
+
+    /// For a test that expects no warning. A kind's first request starts the server's watch cache, and watches get
+    /// 429 until that is filled.
+    pub async fn crds_cached(&self) {
         let paths = "jsonpath={range .items[*]}/apis/{.spec.group}/{.status.storedVersions[0]}/{.spec.names.plural} {end}";
         let paths = self.run(&["get", "crd", "-o", paths]).await.ok();
         let is_cached = async |path: &str| {
