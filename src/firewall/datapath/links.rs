@@ -89,6 +89,7 @@ impl fmt::Display for Attachment {
 /// A pinned link.
 pub struct Link {
     fd: OwnedFd,
+    pin: PathBuf,
     program: u32,
     /// Zero once the link is detached or its device is gone.
     pub ifindex: u32,
@@ -102,7 +103,7 @@ impl Link {
             let fd = sys::open_pin(path)?;
             let (program, ifindex) = sys::link_target(fd.as_fd())?;
             let attachment = Attachment::ALL.into_iter().find(|way| way.pin(pins, ifindex) == *path);
-            Ok(Self { fd, program, ifindex, attachment })
+            Ok(Self { fd, pin: path.clone(), program, ifindex, attachment })
         };
         (pins::list(&pins.links())?.iter())
             .map(|path| open(path).with_context(|| format!("cannot open {}", path.display())))
@@ -224,8 +225,10 @@ impl<'a> Relinking<'a> {
         let link = link.map_err(|error| way.explain(error))?;
         let path = way.pin(self.pins, device.ifindex);
         pins::replace(link.as_fd(), &path).context("cannot pin the link")?;
+        // No later pass can find the link that had this pin, and the kernel would take its time to release it.
+        let displaced = self.unclaimed.extract_if(.., |link| link.pin == path).next();
         self.kept.push(path);
-        Ok(())
+        displaced.as_ref().map_or(Ok(()), Link::detach)
     }
 
     /// Removes every link that no device claimed.

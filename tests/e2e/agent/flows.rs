@@ -1,5 +1,7 @@
 //! What counts as a reply, one frame at a time.
 
+use std::{fs, os::fd::AsFd};
+
 use aya::maps::{HashMap, Map, MapData};
 use kubecast::firewall::{
     api::Hook,
@@ -9,7 +11,7 @@ use kubecast::firewall::{
 use kubecast_ebpf::flow::{Flow, Life};
 
 use super::{
-    bpf::TEST_IFINDEX,
+    bpf::{TCX_PASS, TEST_IFINDEX, constant_program},
     frames::{ACK, Described, FIN, Fragment, GRE, ICMP, ICMPV6, RST, SYN, TCP, UDP},
     rig::{MAX_FLOWS, Rig, deny, in_a_namespace},
 };
@@ -222,5 +224,31 @@ fn a_full_table_makes_room_for_the_newest_flows_and_goes_with_the_last_rule_that
         assert!(!rig.passes(&from_peer(UDP, last).frame()));
         assert_eq!(Snapshot::read(&rig.pins).unwrap().flows, None);
         assert_eq!(std::fs::read_dir("/sys/fs/bpf/rig-true/links").unwrap().count(), 1);
+    });
+}
+
+#[test]
+fn an_edit_puts_the_egress_program_back_in_front_and_leaves_it_in_the_chain_once() {
+    in_a_namespace(|| {
+        let sparing_replies = |cidr| {
+            let mut sources = deny(cidr, &[Match::Any]);
+            sources[0].1.enforced[0].allow_replies = true;
+            sources
+        };
+        let mut rig = Rig::new(true, 0);
+        rig.install(&sparing_replies("10.0.0.0/8"));
+        // The kernel takes a moment to release a link that has lost its pin. Holding them makes that moment last.
+        let pins = fs::read_dir("/sys/fs/bpf/rig-true/links").unwrap();
+        let _held: Vec<_> = pins.map(|pin| sys::open_pin(&pin.unwrap().path()).unwrap()).collect();
+        let theirs = constant_program(Hook::Tcx, TCX_PASS);
+        let _pushy =
+            sys::create_link(theirs.as_fd(), TEST_IFINDEX, sys::BPF_TCX_EGRESS, sys::BPF_F_BEFORE).unwrap();
+
+        rig.install(&sparing_replies("10.0.0.0/9"));
+        let ours = sys::open_pin("/sys/fs/bpf/rig-true/links/1-egress".as_ref()).unwrap();
+        assert_eq!(
+            sys::tcx_chain(TEST_IFINDEX, sys::BPF_TCX_EGRESS).unwrap(),
+            [sys::link_target(ours.as_fd()).unwrap().0, sys::program_id(theirs.as_fd()).unwrap()]
+        );
     });
 }
