@@ -250,7 +250,9 @@ impl Context {
             kind.path(key)?
         };
         let force = if request.content_type == crate::rest::APPLY_PATCH { "&force=true" } else { "" };
-        let url = format!("{path}{}?fieldManager={}{force}", request.subresource, escape(&self.wiring.name));
+        // By default the server parses the body a second time, for warnings that nobody here would read.
+        let query = format!("fieldManager={}&fieldValidation=Ignore{force}", escape(&self.wiring.name));
+        let url = format!("{path}{}?{query}", request.subresource);
         self.permit.check()?;
         let answer = self.wiring.rest.send(request.method, &url, request.content_type, body).await;
         let answer =
