@@ -156,8 +156,9 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
-    /// How many object actors are kept. Past that, an idle one serves another object: one with no
-    /// [private state](crate::Context::state) if there is any, or else the longest idle, which loses it. The default is 2,048.
+    /// The most object actors that are kept, and so the most objects with [private state](crate::Context::state).
+    /// The default is 2,048. Past that, an idle actor serves another object: one with no state if there is any, or
+    /// else the longest idle, which loses it. Actors with no state are reassigned long before a high limit is reached.
     pub fn residents(mut self, actors: usize) -> Self {
         self.plan.residents = actors;
         self

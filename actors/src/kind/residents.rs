@@ -10,6 +10,10 @@ use crate::{
     key::{KeyMap, Stirred},
 };
 
+/// From this many actors on, one that holds no private state is reassigned before another is started. It has nothing
+/// to lose, and each costs several kilobytes.
+const PLENTY: usize = 256;
+
 struct Resident {
     actor: ActorRef<Job>,
     /// Its place in `idle`, unless it is running.
@@ -20,7 +24,7 @@ pub(super) struct Residents {
     limit: usize,
     by_key: KeyMap<Resident>,
     busy: HashMap<ActorId, Key, Stirred>,
-    /// In the order in which they are reassigned.
+    /// In the order in which they are reassigned. Those with no private state have negative ranks.
     idle: BTreeMap<i64, Key>,
     ranks: i64,
 }
@@ -34,7 +38,11 @@ impl Residents {
     /// reassign than to replace. `None` means that there is room for a new one.
     pub(super) fn take_for(&mut self, key: &Key) -> Option<ActorRef<Job>> {
         self.remove(key).or_else(|| {
-            let (_, evicted) = self.idle.first_key_value().filter(|_| self.by_key.len() >= self.limit)?;
+            let (&rank, evicted) = self.idle.first_key_value()?;
+            let limit = if rank < 0 { self.limit.min(PLENTY) } else { self.limit };
+            if self.by_key.len() < limit {
+                return None;
+            }
             self.remove(&evicted.clone())
         })
     }

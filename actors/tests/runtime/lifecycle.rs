@@ -91,6 +91,25 @@ async fn objects_without_private_state_evict_nobodys() {
     assert_eq!(world.probe.notes(), ["a", "aa"]);
 }
 
+#[tokio::test]
+async fn only_private_state_keeps_more_than_a_few_hundred_actors() {
+    let world = World::new("plenty").await;
+    let names: Vec<_> = (0..300).map(|index| format!("w{index}")).collect();
+    let controller = world.controller(body!(|widget, cx, _| {
+        if widget.spec.size > 0 {
+            *cx.state::<bool>() = true;
+        }
+    }));
+    let running = world.start(controller).await;
+    for (size, actors) in [(0, 256.0), (1, 300.0)] {
+        for some in names.chunks(20) {
+            join_all(some.iter().map(|name| world.widget(name, size))).await;
+        }
+        running.idle().await;
+        assert_eq!(world.metric(&running, "kubecast_object_actors", "").await, actors);
+    }
+}
+
 /// Will not let a widget go while the ConfigMap `in-use` exists, and fails its first attempt after that.
 struct Careful(Arc<Probe>);
 
