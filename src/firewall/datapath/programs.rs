@@ -37,6 +37,8 @@ impl Programs {
             .load(kubecast_ebpf::OBJECT)
             .context("cannot create the firewall's maps")
             .map_err(host::explain_refusal)?;
+        // Every loader parses the kernel's own types, which take several times the memory of an idle agent's heap.
+        sys::release_free_memory();
         Ok(Self { object })
     }
 

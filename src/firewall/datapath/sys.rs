@@ -213,6 +213,15 @@ pub fn fill_table(table: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Gives the kernel back the memory that the C library has kept from earlier allocations.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only what has been freed.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Tells async code when there is something to read.
 pub fn watch_readable(fd: BorrowedFd<'_>) -> io::Result<AsyncFd<OwnedFd>> {
     let own = fd.try_clone_to_owned()?;

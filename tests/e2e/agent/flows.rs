@@ -223,7 +223,7 @@ fn a_full_table_makes_room_for_the_newest_flows_and_goes_with_the_last_rule_that
         rig.install(&deny("0.0.0.0/0", &[Match::Any]));
         assert!(!rig.passes(&from_peer(UDP, last).frame()));
         assert_eq!(Snapshot::read(&rig.pins).unwrap().flows, None);
-        assert_eq!(std::fs::read_dir("/sys/fs/bpf/rig-true/links").unwrap().count(), 1);
+        assert_eq!(fs::read_dir("/sys/fs/bpf/rig-true/links").unwrap().count(), 1);
     });
 }
 
