@@ -43,7 +43,7 @@ soak: ## Inject faults for 20 minutes, or MINUTES, and check that nothing grows 
 	CI=true KUBECAST_SOAK_MINUTES=$(MINUTES) cargo test --locked --workspace --test e2e faults::soak -- --ignored --nocapture
 
 bench: ## Measure everything beside its peers, or just ONLY=id (needs root and Go)
-	@scripts/setup.sh $(SERVERS) $(NETWORK) jq nft
+	@scripts/setup.sh kube-apiserver kubectl $(NETWORK) jq nft
 	@scripts/setup-ovn.sh
 	@scripts/bench.sh $(ONLY)
 

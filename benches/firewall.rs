@@ -30,6 +30,7 @@ use kubecast::firewall::api::{Firewall, SYNCHRONIZED};
 use kubecast_actors::{Object, testing::until};
 use serde_json::{Map, Value, json};
 use socket2::{Domain, Protocol, Socket, Type};
+use tokio::{sync::oneshot, task::JoinHandle};
 
 use self::{
     figures::{Figures, Row, percentile},
@@ -78,7 +79,7 @@ async fn patch<K: Object + Clone + Debug>(api: &Api<K>, name: &str, spec: Value)
 
 /// The objects that change from now on.
 async fn changes<K: Object + Clone + Debug>(api: &Api<K>) -> impl futures::Stream<Item = K> + use<K> {
-    // The newest object's version, since etcd 3.4 never tells the watch cache of any later one.
+    // The newest object's version, since the watch cache may not have heard of any later one.
     let newest = api.list_metadata(&ListParams::default()).await.unwrap();
     let newest =
         newest.iter().filter_map(|object| object.resource_version()?.parse::<u64>().ok()).max().unwrap();
@@ -98,19 +99,26 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
     bare.apply(&policy("edited", &bare_node, denying(PORT))).await;
     bare_node.set_rules(&["eth0"], &denying(PORT)).await;
     let [policies, bare_policies] = [world, &bare].map(|world| Api::<Firewall>::all(world.server.client()));
-    let (mut policy_changes, mut state_changes) =
+    let (mut bare_policy_changes, mut bare_state_changes) =
         (pin!(changes(&bare_policies).await), pin!(changes(&bare.states).await));
+    let mut state_changes = pin!(changes(&world.states).await);
 
     let mut port = PORT;
     let figures = Figures::gather("edit-to-wire", vec!["kubecast", "bare writes"], async |side| {
         let mut times = Vec::new();
         for _ in 0..EDITS {
+            let before = world.states.get_metadata("worker").await.unwrap().metadata.generation;
             tokio::time::sleep(REST).await;
             let took = if side == "kubecast" {
-                let opens = first_arrival(node, port);
+                let (begin_knocking, opens) = first_arrival(node, port);
                 port += 1;
                 let sent = Instant::now();
-                patch(&policies, "edited", json!({"ingress": denying(port)})).await;
+                // Knocking takes CPU time from the API server, so it waits until the agent can have the edit.
+                let knock = async {
+                    while state_changes.next().await.unwrap().metadata.generation <= before {}
+                    begin_knocking.send(()).unwrap();
+                };
+                tokio::join!(patch(&policies, "edited", json!({"ingress": denying(port)})), knock);
                 let took = opens.await.unwrap() - sent;
                 // The status writes that follow are no part of the next edit.
                 world.kubectl("wait --for=condition=Enforced ingressnodefirewall/edited").await;
@@ -119,9 +127,9 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
                 let entries = denying(PORT + 1 + times.len() as u16);
                 let (sent, rules) = (Instant::now(), json!({"interfaceIngressRules": {"eth0": entries}}));
                 let second = async {
-                    policy_changes.next().await;
+                    bare_policy_changes.next().await;
                     tokio::join!(patch(&bare.states, "worker", rules), async {
-                        state_changes.next().await.map(|_| sent.elapsed())
+                        bare_state_changes.next().await.map(|_| sent.elapsed())
                     })
                     .1
                 };
@@ -134,20 +142,23 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
     figures.await.row("edit-to-wire", "ms", "kubecast", &["bare writes"])
 }
 
-/// Knocks on a closed port about every 0.2 ms, and gives the time at which it opened.
-fn first_arrival(node: &world::Node, port: u16) -> tokio::task::JoinHandle<Instant> {
+/// Once told to, knocks on a closed port about every 0.2 ms, and gives the time at which it was first found open.
+fn first_arrival(node: &world::Node, port: u16) -> (oneshot::Sender<()>, JoinHandle<Instant>) {
     assert!(!node.eth0.passes(Probe::Udp(port)), "the port is open before the edit");
     let receiver = node.namespace.run(|| UdpSocket::bind((NODE, port))).unwrap();
     let sender = node.eth0.peer.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
     receiver.set_nonblocking(true).unwrap();
-    tokio::task::spawn_blocking(move || {
+    let (begin, told) = oneshot::channel();
+    let opens = tokio::task::spawn_blocking(move || {
+        told.blocking_recv().unwrap();
         let knock = |_| {
             std::thread::sleep(Duration::from_micros(150));
             sender.send_to(b"?", (NODE, port)).unwrap();
             receiver.recv(&mut [0]).ok().map(|_| Instant::now())
         };
         (0..100_000).find_map(knock).expect("the port never opened")
-    })
+    });
+    (begin, opens)
 }
 
 /// One thread sends datagrams from 1,000 networks across a veth, and the same core drops them.

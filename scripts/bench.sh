@@ -23,6 +23,13 @@ done
 mkdir -p "$out"
 [[ $# -gt 0 && -s $results ]] || echo '{}' >"$results"
 
+command -v go >/dev/null || die "etcd and the controller-runtime peer are built with Go, which is missing"
+# The etcd that this Kubernetes is released with. On an older one, the API server cannot answer a list as of now, or
+# stream one, from its cache.
+go build -C benches/etcd -buildvcs=false -o "$out/bin/etcd" go.etcd.io/etcd/server/v3
+PATH=$out/bin:$PATH
+unset KUBEBUILDER_ASSETS
+
 for bench in reconcile packet firewall ovn; do
   wanted=()
   for id in ${ids_of[$bench]}; do
@@ -30,7 +37,6 @@ for bench in reconcile packet firewall ovn; do
   done
   ((${#wanted[@]} > 0)) || continue
   if [[ $bench == reconcile ]]; then
-    command -v go >/dev/null || die "the controller-runtime peer needs Go"
     export KUBECAST_GO_PEER=$out/controller-runtime
     go build -C benches/controller-runtime -buildvcs=false -o "$KUBECAST_GO_PEER" .
   fi

@@ -14,10 +14,17 @@ use tokio::{
 
 pub const OURS: &str = "kubecast";
 const GO: &str = "controller-runtime";
+const GO_STREAMED: &str = "controller-runtime-streamed";
 const GO_PROGRAM: &str = "KUBECAST_GO_PEER";
 
 pub fn peers() -> Vec<&'static str> {
     std::iter::once("kube-runtime").chain(std::env::var_os(GO_PROGRAM).map(|_| GO)).collect()
+}
+
+/// The peers in each of the ways in which they can list a real server.
+pub fn peers_by_listing() -> Vec<&'static str> {
+    let streamed = std::env::var_os(GO_PROGRAM).map(|_| GO_STREAMED);
+    peers().into_iter().chain(["kube-runtime-paged", "kube-runtime-streamed"]).chain(streamed).collect()
 }
 
 pub fn everyone() -> Vec<&'static str> {
@@ -47,7 +54,7 @@ impl Stage {
 
 impl Process {
     pub fn start(contender: &str, kubeconfig: &Path, namespace: &str, work: &str, count: usize) -> Self {
-        let mut command = if contender == GO {
+        let mut command = if [GO, GO_STREAMED].contains(&contender) {
             Command::new(std::env::var_os(GO_PROGRAM).unwrap())
         } else {
             let mut command = Command::new(std::env::current_exe().unwrap());
@@ -59,8 +66,9 @@ impl Process {
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
             .env("NAMESPACE", namespace);
-        // Neither etcd 3.4 nor the replay server can stream a list, and trying first would cost client-go time.
-        command.env("KUBE_FEATURE_WatchListClient", "false").stdout(Stdio::piped()).kill_on_drop(true);
+        // The replay server cannot stream a list, and trying first would cost client-go time.
+        command.env("KUBE_FEATURE_WatchListClient", (contender == GO_STREAMED).to_string());
+        command.stdout(Stdio::piped()).kill_on_drop(true);
         let (began, mut child) = (Instant::now(), command.spawn().unwrap());
         Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child, began }
     }

@@ -22,7 +22,7 @@ impl Figures {
         let mut figures = Self::default();
         for round in 0..rounds {
             for contender in contenders.iter().cycle().skip(round).take(contenders.len()) {
-                let mut line = format!("{id} {}/{rounds}  {contender:<19}", round + 1);
+                let mut line = format!("{id} {}/{rounds}  {contender:<27}", round + 1);
                 for (figure, value) in measure(contender).await {
                     line += &format!("  {value:.2} {figure}");
                     figures.0.entry(figure).or_default().entry(contender).or_default().push(value);

@@ -23,15 +23,22 @@ use crate::{
     task::{CONCURRENCY, REQUEUE, SLOW_RUN, Task, Work},
 };
 
-/// One list from the API server's cache is its fastest start, and pages are its smallest.
+/// How a cache gets its first contents. Which is fastest or smallest depends on the server.
+#[derive(Clone, Copy)]
+pub enum Listing {
+    Whole,
+    Paged,
+    Streamed,
+}
+
 fn cached<K: Object + Clone + Debug>(
     api: Api<K>,
-    paged: bool,
+    listing: Listing,
 ) -> (impl Stream<Item = watcher::Result<K>> + Send, Store<K>) {
-    let config = if paged {
-        watcher::Config::default()
-    } else {
-        watcher::Config { page_size: None, ..Default::default() }.any_semantic()
+    let config = match listing {
+        Listing::Whole => watcher::Config { page_size: None, ..Default::default() }.any_semantic(),
+        Listing::Paged => watcher::Config::default(),
+        Listing::Streamed => watcher::Config::default().streaming_lists(),
     };
     let (store, writer) = reflector::store();
     let events =
@@ -39,8 +46,8 @@ fn cached<K: Object + Clone + Debug>(
     (events.reflect(writer).touched_objects(), store)
 }
 
-fn controller<K: Object + Clone + Debug>(api: Api<K>, paged: bool) -> Controller<K> {
-    let (objects, store) = cached(api, paged);
+fn controller<K: Object + Clone + Debug>(api: Api<K>, listing: Listing) -> Controller<K> {
+    let (objects, store) = cached(api, listing);
     Controller::for_stream(objects, store).with_config(Config::default().concurrency(CONCURRENCY))
 }
 
@@ -48,7 +55,7 @@ fn retry<K, C>(_: Arc<K>, _: &kube::Error, _: Arc<C>) -> Action {
     Action::requeue(Duration::from_millis(50))
 }
 
-pub async fn run(task: &'static Task, paged: bool) {
+pub async fn run(task: &'static Task, listing: Listing) {
     let client = Client::try_default().await.unwrap();
     match task.work {
         Work::Pods => {
@@ -57,15 +64,15 @@ pub async fn run(task: &'static Task, paged: bool) {
                 task.count(pod.metadata.name.as_deref().unwrap(), is_placed, None);
                 Ok(Action::await_change())
             };
-            controller(Api::all(client), paged).run(reconcile, retry, Arc::new(())).count().await
+            controller(Api::all(client), listing).run(reconcile, retry, Arc::new(())).count().await
         }
         Work::Converge => {
             let namespace = std::env::var("NAMESPACE").unwrap();
             let (widgets, maps) =
                 (Api::namespaced(client.clone(), &namespace), Api::namespaced(client, &namespace));
-            let (changes, children) = cached(maps.clone(), paged);
+            let (changes, children) = cached(maps.clone(), listing);
             let world = Arc::new(World { task, widgets: widgets.clone(), maps, children });
-            controller(widgets, paged).owns_stream(changes).run(converge, retry, world).count().await
+            controller(widgets, listing).owns_stream(changes).run(converge, retry, world).count().await
         }
         Work::Events | Work::Urgent | Work::Timers => {
             let reconcile = async |widget: Arc<Widget>, _| {
@@ -77,7 +84,7 @@ pub async fn run(task: &'static Task, paged: bool) {
                 }
                 Ok(Action::await_change())
             };
-            controller(Api::all(client), paged).run(reconcile, retry, Arc::new(())).count().await
+            controller(Api::all(client), listing).run(reconcile, retry, Arc::new(())).count().await
         }
     };
 }

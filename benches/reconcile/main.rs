@@ -19,7 +19,7 @@ mod task;
 
 use serde_json::{Map, Value};
 
-use self::task::Task;
+use self::{kube_runtime::Listing, task::Task};
 
 #[tokio::main]
 async fn main() {
@@ -30,7 +30,9 @@ async fn main() {
         let task = Task::new(work, count.parse().unwrap());
         return match contender.as_str() {
             "kubecast" | "kubecast-view" => ours::run(task, contender == "kubecast-view").await,
-            _ => kube_runtime::run(task, contender == "kube-runtime-paged").await,
+            "kube-runtime-paged" => kube_runtime::run(task, Listing::Paged).await,
+            "kube-runtime-streamed" => kube_runtime::run(task, Listing::Streamed).await,
+            _ => kube_runtime::run(task, Listing::Whole).await,
         };
     }
 

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::{
-    contest::{OURS, Process, everyone, peers},
+    contest::{OURS, Process, everyone, peers, peers_by_listing},
     figures::{Figures, Row},
     objects::{Widget, pod, widget},
 };
@@ -38,7 +38,7 @@ pub async fn cold_start() -> [Row; 3] {
     let server = ApiServer::start().await;
     eprintln!("cold-start: creating {PODS} pods");
     create::<Pod>(&server, "bench", (0..PODS).map(pod)).await;
-    let peers = [peers(), vec!["kube-runtime-paged"]].concat();
+    let peers = peers_by_listing();
     let figures =
         Figures::gather("cold-start", [vec![OURS, VIEW], peers.clone()].concat(), async |contender| {
             let done =
