@@ -11,7 +11,7 @@ ARCHIVE := $(TARGET)/kubecast-image.tar
 SERVERS := etcd kube-apiserver kubectl
 NETWORK := curl ip nsenter openssl prlimit setpriv unshare
 
-.PHONY: help demo dev test rust-test install-test soak lint fuzz snapshots bench ebpf image chart cluster-test
+.PHONY: help demo dev test test-release test-rust test-image test-crates soak lint fuzz snapshots bench ebpf image chart cluster-test
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z -]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -24,18 +24,24 @@ demo dev: ## Show the firewall at work on a private cluster; dev leaves that run
 test: ## Install what is missing and run every test (those on the kernel need root)
 	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables nft
 	@scripts/setup-ovn.sh
-	cargo test --locked --workspace --no-run
-	$(MAKE) --jobs 2 rust-test install-test
+	cargo fetch --locked
+	$(MAKE) --jobs 2 test-image test-crates
+
+# The parts of `test`, two at a time. The release build ends on one core, and the servers' tests mostly wait.
+test-release:
+	scripts/test-install.sh git $(TARGET)/installed
+
+test-rust:
+	MAKEFLAGS= cargo test --locked --workspace --no-fail-fast -- --test-threads 4
 	tests/cluster/chart.sh $(KUBECAST_BIN)
+
+test-image: test-release test-rust
 	$(MAKE) cluster-test BINARY=$(TARGET)/installed/bin/kubecast
 	test $$(stat -c %s $(ARCHIVE)) -lt 40000000
 
-# These mostly wait for servers, so more of them run than there are cores, and the installs compile meanwhile.
-rust-test:
-	MAKEFLAGS= cargo test --locked --workspace --no-fail-fast -- --test-threads 4
-
-install-test:
-	nice -n 19 scripts/test-install.sh $(TARGET)/installed
+test-crates: test-rust
+	nice -n 19 scripts/test-install.sh crates
+	nice -n 19 scripts/test-install.sh library
 
 soak: ## Inject faults for 20 minutes, or MINUTES, and check that nothing grows (needs root)
 	@scripts/setup.sh $(SERVERS) $(NETWORK)

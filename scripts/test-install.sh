@@ -1,31 +1,29 @@
 #!/usr/bin/env bash
-# Uses the working tree the way the README tells others to: from a git URL or from crates, outside this workspace.
+# Uses the working tree the way the README tells others to, from outside this workspace.
 #
-#   test-install.sh FOLDER      leaves the release binary in FOLDER/bin
+#   test-install.sh git FOLDER    installs from a git URL, and leaves that release binary in FOLDER/bin
+#   test-install.sh crates        installs from the packaged crates
+#   test-install.sh library       builds the website example as a crate of its own
 set -euo pipefail
 
-installed=$(realpath -m "${1:?usage: test-install.sh FOLDER}")
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-# Under make, Cargo would share its two job slots with the tests.
+scratch=$(mktemp -d --tmpdir kubecast-XXXXXXXX)
+# Cargo names its copies of a repository after it, so with a name of its own, only this run's copies are removed.
+name=${scratch##*/}
+repository=$scratch/$name.git
+trap 'rm -rf "$scratch" "${CARGO_HOME:-$HOME/.cargo}"/git/{db,checkouts}/"$name"-*' EXIT
+# Under make, Cargo would share its job slots with the tests.
 unset MAKEFLAGS MFLAGS
-# The workspace's build folder and lock file, so that dependencies which are already built are used again.
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target} CARGO_PROFILE_DEV_DEBUG=false
-# A Cargo home of its own, so that no checkout of this commit is left in the user's.
-cargo_home=${CARGO_HOME:-$HOME/.cargo}
-export CARGO_HOME=$scratch/cargo
-mkdir "$CARGO_HOME"
-for shared in registry config.toml; do
-  [[ ! -e $cargo_home/$shared ]] || ln -s "$cargo_home/$shared" "$CARGO_HOME/$shared"
-done
+# The workspace's built dependencies are used again, and its binaries are left alone.
+CARGO_BUILD_BUILD_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
+export CARGO_BUILD_BUILD_DIR CARGO_TARGET_DIR=$scratch/target CARGO_PROFILE_DEV_DEBUG=false
 
-git init --quiet --bare "$scratch/kubecast.git"
-snapshot=(git -C "$root" --git-dir "$scratch/kubecast.git" --work-tree . -c commit.gpgSign=false -c core.hooksPath=/dev/null)
-"${snapshot[@]}" add --all
-"${snapshot[@]}" -c user.name=kubecast -c user.email=kubecast@example.com commit --quiet --message snapshot
-url=file://$scratch/kubecast.git
-git clone --quiet "$url" "$scratch/clone"
+commit_working_tree() {
+  local git=(git -C "$root" --git-dir "$repository" --work-tree . -c commit.gpgSign=false -c core.hooksPath=/dev/null)
+  git init --quiet --bare "$repository"
+  "${git[@]}" add --all
+  "${git[@]}" -c user.name=kubecast -c user.email=kubecast@example.com commit --quiet --message snapshot
+}
 
 # works BINARY: it prints the same CRDs as the chart has, and its completions load.
 works() {
@@ -33,34 +31,50 @@ works() {
   bash -ec 'source <("$0" completions bash) && complete -p kubecast' "$1" >/dev/null
 }
 
-echo "installing from a git URL"
+from_git() {
+  echo "installing from a git URL"
+  cargo install --quiet --locked --force --git "file://$repository" --root "$1" kubecast
+  works "$1/bin/kubecast"
+}
+
+from_crates() {
+  local crate
+  echo "installing from the packaged crates"
+  git clone --quiet "$repository" clone
+  (cd clone && cargo package --quiet --locked --workspace --no-verify)
+  for crate in kubecast-actors kubecast-ebpf kubecast; do
+    mkdir "$crate"
+    tar -C "$crate" --strip-components 1 -xzf "target/package/$crate"-[0-9]*.crate
+  done
+  cd kubecast
+  # Until the two libraries are in a registry, a patch stands in for it. That changes their entries in the lock file.
+  mkdir .cargo
+  printf '[patch.crates-io]\nkubecast-actors.path = "../kubecast-actors"\nkubecast-ebpf.path = "../kubecast-ebpf"\n' >.cargo/config.toml
+  cp "$root/Cargo.lock" .
+  cargo metadata --quiet --format-version 1 >/dev/null
+  # This shows that the crates are whole. The release build is the one from git.
+  cargo install --quiet --locked --debug --path . --root "$scratch/installed"
+  works "$scratch/installed/bin/kubecast"
+}
+
+as_library() {
+  echo "building the website example as a crate of its own"
+  mkdir src
+  cp "$root/actors/examples/website.rs" src/main.rs
+  cp "$root/Cargo.lock" .
+  {
+    printf '[package]\nname = "outside-website"\nedition = "2024"\n\n'
+    sed -n '/^\[dependencies\]$/,/^```$/p' "$root/README.md" | sed -e '$d' -e "s|git = \"[^\"]*\"|git = \"file://$repository\"|"
+  } >Cargo.toml
+  cargo run --quiet -- crd | grep '"name": "websites.example.com"' >/dev/null
+}
+
+case ${1:-}:$# in
+  git:2) use=(from_git "$(realpath -m "$2")") ;;
+  crates:1) use=(from_crates) ;;
+  library:1) use=(as_library) ;;
+  *) sed -n '2,6s/^# \{0,1\}//p' "$0" >&2 && exit 2 ;;
+esac
+commit_working_tree
 cd "$scratch"
-cargo install --quiet --locked --force --git "$url" --root "$installed" kubecast
-works "$installed/bin/kubecast"
-
-echo "installing from the packaged crates"
-(cd clone && cargo package --quiet --locked --workspace --no-verify --target-dir "$scratch/packaged")
-for name in kubecast-actors kubecast-ebpf kubecast; do
-  mkdir -p "crates/$name"
-  tar -C "crates/$name" --strip-components 1 -xzf "packaged/package/$name"-[0-9]*.crate
-done
-cd crates/kubecast
-# Until the two libraries are in a registry, a patch stands in for it. That changes their entries in the lock file.
-mkdir .cargo
-printf '[patch.crates-io]\nkubecast-actors.path = "../kubecast-actors"\nkubecast-ebpf.path = "../kubecast-ebpf"\n' >.cargo/config.toml
-cp "$root/Cargo.lock" .
-cargo metadata --quiet --format-version 1 >/dev/null
-# The dependencies are those of the last install, and this copy need not be fast.
-cargo install --quiet --locked --config profile.release.package.kubecast.opt-level=0 --path . --root "$scratch/from-crates"
-works "$scratch/from-crates/bin/kubecast"
-
-echo "building the website example as a crate of its own"
-mkdir -p "$scratch/website/src"
-cd "$scratch/website"
-cp "$root/actors/examples/website.rs" src/main.rs
-cp "$root/Cargo.lock" .
-{
-  printf '[package]\nname = "outside-website"\nedition = "2024"\n\n'
-  sed -n '/^\[dependencies\]$/,/^```$/p' "$root/README.md" | sed -e '$d' -e "s|git = \"[^\"]*\"|git = \"$url\"|"
-} >Cargo.toml
-cargo run --quiet -- crd | grep -q '"name": "websites.example.com"'
+"${use[@]}"
