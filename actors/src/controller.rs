@@ -143,8 +143,9 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
-    /// The delay after an object's first failure, which doubles with each further one up to `limit`. Each delay
-    /// is shortened by up to half at random. The default is 50 ms up to five minutes.
+    /// The delay after an object's first failure, which doubles with each retry up to `limit`. A change runs the
+    /// object at once and leaves the delay as it was. Each delay is shortened by up to half at random. The default
+    /// is 50 ms up to five minutes.
     pub fn backoff(mut self, first: Duration, limit: Duration) -> Self {
         self.plan.policy.backoff = Backoff { first, limit };
         self

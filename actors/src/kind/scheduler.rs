@@ -55,6 +55,9 @@ pub(crate) struct Slot {
     pub(crate) ledger: Arc<Mutex<Ledger>>,
     pub(crate) timer: Option<Timer>,
     pub(crate) failures: u32,
+    /// Backoffs waited out since the last success. Counting failures instead would let a burst of changes during
+    /// a short outage earn the longest wait.
+    retries: u8,
     pub(crate) last_start: Option<(Instant, Causes)>,
     pub(crate) last_error: Option<Box<str>>,
     /// Runs in a row after which the object's own change was already waiting.
@@ -117,6 +120,7 @@ impl Scheduler {
             ledger: Arc::default(),
             timer: None,
             failures: 0,
+            retries: 0,
             last_start: None,
             last_error: None,
             restless: 0,
@@ -127,7 +131,7 @@ impl Scheduler {
         }
         if let Some(departed) = wake.departed.take() {
             ledger.departed.get_or_insert(departed);
-            slot.failures = 0;
+            (slot.failures, slot.retries) = (0, 0);
         }
         let (wake, since) = match &mut slot.phase {
             Phase::Running { next: next @ None, .. } => return *next = Some(wake),
@@ -159,7 +163,7 @@ impl Scheduler {
         while self.next_timer().is_some_and(|due| due <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
-            match self.slots.get_mut(&key).and_then(|slot| slot.timer.take()) {
+            match self.slots.get_mut(&key).and_then(Slot::ring) {
                 Some(Timer { cause: Some(cause), lane, .. }) => self.wake(key, Wake::new(cause, lane), now),
                 _ => forgotten.extend(self.slots.remove(&key).map(|slot| (key, slot.into_ledger()))),
             }
@@ -221,9 +225,11 @@ impl Scheduler {
         } else {
             0
         };
-        (slot.failures, slot.last_error) = match outcome {
-            Outcome::Failed(error) => (slot.failures.saturating_add(1), Some(error.to_string().into())),
-            Outcome::Done(_) | Outcome::Dismissed => (0, None),
+        (slot.failures, slot.retries, slot.last_error) = match outcome {
+            Outcome::Failed(error) => {
+                (slot.failures.saturating_add(1), slot.retries, Some(error.to_string().into()))
+            }
+            Outcome::Done(_) | Outcome::Dismissed => (0, 0, None),
         };
         let mut finish = Finish { ran_for, restless: slot.restless, retired: None };
 
@@ -240,7 +246,7 @@ impl Scheduler {
             (None, Outcome::Done(Next::Again)) => (Duration::ZERO, Some(Cause::Requeue), lane),
             (None, Outcome::Done(Next::After(delay))) => (*delay, Some(Cause::Requeue), lane),
             (None, Outcome::Failed(error)) if !error.is_terminal() => {
-                let delay = self.policy.backoff.delay(slot.failures, &mut self.random);
+                let delay = self.policy.backoff.delay(u32::from(slot.retries) + 1, &mut self.random);
                 (delay.max(error.retry_after()), Some(Cause::Retry), lane)
             }
             (None, Outcome::Failed(_)) => return Some(finish),
@@ -290,6 +296,13 @@ impl Scheduler {
 }
 
 impl Slot {
+    /// Takes the timer, which has run out.
+    fn ring(&mut self) -> Option<Timer> {
+        let timer = self.timer.take()?;
+        self.retries = self.retries.saturating_add(u8::from(timer.cause == Some(Cause::Retry)));
+        Some(timer)
+    }
+
     fn into_ledger(self) -> Ledger {
         std::mem::take(&mut self.ledger.lock())
     }

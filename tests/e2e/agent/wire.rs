@@ -207,5 +207,6 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
+        let _already_reported = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -32,6 +32,8 @@ const PACE: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub struct Trial {
+    /// First, so that they end before the firewall is taken down and report no leak on top of another failure.
+    streams: Vec<Stream>,
     pub stage: Stage,
     seed: Seed,
     api: Api,
@@ -39,7 +41,6 @@ pub struct Trial {
     user: User,
     dealer: Dealer,
     vandal: Rng,
-    streams: Vec<Stream>,
     began: Instant,
     faults: BTreeMap<Kind, usize>,
     /// How long each calm took.

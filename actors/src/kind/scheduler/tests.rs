@@ -225,6 +225,23 @@ fn backoff_doubles_survives_an_echo_and_ends_with_a_success() {
 }
 
 #[test]
+fn a_burst_of_changes_during_an_outage_neither_lengthens_nor_resets_the_backoff() {
+    let (mut scheduler, mut now, key) = (scheduler(1, 0), Instant::now(), key("a"));
+    for most in [1, 2, 4] {
+        for _ in 0..20 {
+            scheduler.wake(key.clone(), Wake::new(Cause::Changed, Lane::Live), now);
+            scheduler.start(now).unwrap();
+            scheduler.finish(&key, &Outcome::Failed(Error::msg("no")), now);
+        }
+        let delay = scheduler.next_timer().unwrap() - now;
+        assert!((most * SECOND / 2..=most * SECOND).contains(&delay), "{delay:?}");
+        now += delay;
+        scheduler.tick(now);
+    }
+    assert_eq!(scheduler.slots[&key].failures, 60);
+}
+
+#[test]
 fn resyncs_are_spread_out_and_a_dismissed_object_leaves_nothing() {
     let (mut scheduler, now) = (scheduler(100, 0), Instant::now());
     (0..50).for_each(|id| scheduler.wake(key(id), Wake::new(Cause::Startup, Lane::Backlog), now));
