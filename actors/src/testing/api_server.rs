@@ -209,7 +209,7 @@ impl ApiServer {
     }
 
     /// Makes a service account in `default` that may do exactly what `rbac` says, and returns its kubeconfig
-    /// file. Calling it again with the same name changes the account's rules.
+    /// file, which is good for a year. Calling it again with the same name changes the account's rules.
     pub async fn account(&self, name: &str, rbac: &Rbac) -> PathBuf {
         self.account_from(name, &rbac.manifests("default", name)).await
     }
@@ -231,10 +231,10 @@ impl ApiServer {
             let plural = text("/kind").unwrap_or_default().to_lowercase() + "s";
             apply(&rest, &format!("/apis/rbac.authorization.k8s.io/v1/{scope}{plural}/{name}"), item).await;
         }
-        let answer = rest
-            .send(Method::POST, &format!("{path}/token"), JSON, &json!({"spec": {}}))
-            .await
-            .expect("a token");
+        // The default is an hour, which a soak outlasts.
+        let request = json!({"spec": {"expirationSeconds": Duration::from_hours(365 * 24).as_secs()}});
+        let answer =
+            rest.send(Method::POST, &format!("{path}/token"), JSON, &request).await.expect("a token");
         let token: String = json::read(&answer, ["status", "token"]);
         let file = self.folder.path().join(format!("{name}.kubeconfig"));
         fs::write(&file, kubeconfig(self.port, &self.folder.path().join("tls.crt"), &token).to_string())

@@ -1,6 +1,7 @@
 //! The runtime on a real API server. The tests share one server, and each has its own namespace.
 #![allow(clippy::unwrap_used, reason = "a failed step should fail the test")]
 
+mod accounts;
 mod backends;
 mod caches;
 mod examples;
