@@ -266,7 +266,7 @@ mod tests {
 
     #[test]
     fn a_waiting_call_lapses_with_its_lease() {
-        let grant = Grant::until(None);
+        let grant = Grant::uncontested();
         let waiting = Arc::new(grant.permit());
         let caller = Caller(Arc::downgrade(&waiting));
         assert!(caller.still_waits());

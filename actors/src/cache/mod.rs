@@ -20,6 +20,7 @@ use kube::core::Selector;
 pub(crate) use self::listing::list;
 pub(crate) use self::{
     entry::{Entry, IndexKey},
+    freshness::Need,
     scope::Scope,
     shape::Shape,
     store::{Availability, Change, Listener, Store},

@@ -18,6 +18,9 @@ pub(super) struct Unconfirmed {
     pub(super) made: Instant,
 }
 
+/// Stands for versions without an order, which confirm every write and prove nothing else.
+const UNORDERED: u64 = u64::MAX;
+
 /// Whether the watched entry at a key has a UID.
 pub(super) trait Holds: Fn(&Key, &str) -> bool {}
 
@@ -33,6 +36,8 @@ impl Unconfirmed {
 pub(super) struct Overlay {
     /// The watch has delivered everything up to this version.
     reached: u64,
+    /// The same without bookmarks, which each watch gets at times of its own.
+    changed: u64,
     writes: HashMap<Key, Unconfirmed>,
     /// The writes beyond `reached`, so that a lagging watch does not search them all at each event.
     ahead: BTreeSet<(u64, Key)>,
@@ -45,6 +50,17 @@ impl Overlay {
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
         self.writes.values().filter_map(|write| write.entry.as_ref())
+    }
+
+    pub(super) fn has_reached(&self, version: u64) -> bool {
+        (version..UNORDERED).contains(&self.reached)
+    }
+
+    /// The version at which a watch has all that readers can see here. An unconfirmed deletion has none.
+    pub(super) fn newest_version(&self) -> Option<u64> {
+        let newer =
+            |newest: u64, write: &Unconfirmed| write.deleted_uid.is_none().then(|| newest.max(write.version));
+        self.writes.values().try_fold(self.changed, newer).filter(|newest| *newest != UNORDERED)
     }
 
     /// Returns false if the watch was there first.
@@ -61,6 +77,9 @@ impl Overlay {
 
     pub(super) fn advance(&mut self, version: &Version, changed: Option<&Key>, holds: impl Holds) {
         let reached = self.reach(version);
+        if changed.is_some() {
+            self.changed = reached;
+        }
         let passed = std::iter::from_fn(|| {
             self.ahead.first().filter(|(version, _)| *version <= reached)?;
             self.ahead.pop_first().map(|(_, key)| key)
@@ -81,6 +100,7 @@ impl Overlay {
         holds: impl Holds,
     ) -> Vec<(Key, Unconfirmed)> {
         let reached = self.reach(version);
+        self.changed = reached;
         let settled = self
             .writes
             .extract_if(|key, write| write.made < began || write.is_confirmed(key, reached, &holds))
@@ -90,8 +110,7 @@ impl Overlay {
     }
 
     fn reach(&mut self, version: &Version) -> u64 {
-        // Versions without an order confirm everything.
-        self.reached = version.ordinal().unwrap_or(u64::MAX);
+        self.reached = version.ordinal().unwrap_or(UNORDERED);
         self.reached
     }
 }

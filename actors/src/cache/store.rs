@@ -67,7 +67,7 @@ pub(crate) struct Health {
 pub(crate) struct Store {
     pub(crate) scope: Scope,
     pub(crate) shape: Shape,
-    pub(crate) freshness: Freshness,
+    pub(super) freshness: Freshness,
     watched: DashMap<Key, Arc<Entry>, Stirred>,
     index: RwLock<HashMap<IndexKey, HashSet<Key>>>,
     overlay: Mutex<Overlay>,
@@ -285,14 +285,23 @@ impl Store {
         for (key, write) in settled {
             self.announce(&key, write.entry.as_ref(), self.watched_entry(&key).as_ref(), true);
         }
-        self.note_fresh_as_of(began);
+        *self.freshness.listed.lock() = Some(began);
         self.set_availability(Availability::Synced);
     }
 
-    pub(super) fn note_fresh_as_of(&self, moment: Instant) {
-        if self.freshness.prove(moment) {
-            self.listeners.read().iter().for_each(|listener| listener.availability_changed());
-        }
+    pub(super) fn has_reached(&self, version: u64) -> bool {
+        self.overlay.lock().has_reached(version)
+    }
+
+    /// The version that another replica's watch must reach to know as much as this store, if there is one.
+    pub(crate) fn newest_version(&self) -> Option<u64> {
+        // A list that is under way has brought objects that are ahead of the watch's position.
+        let listed = self.watched.iter().filter_map(|entry| entry.version.ordinal()).max();
+        self.overlay.lock().newest_version().map(|newest| newest.max(listed.unwrap_or(0)))
+    }
+
+    pub(super) fn prompt_listeners(&self) {
+        self.listeners.read().iter().for_each(|listener| listener.availability_changed());
     }
 
     fn reindex(&self, key: &Key, old: Option<&Entry>, new: Option<&Entry>) {
@@ -330,7 +339,7 @@ impl Store {
     pub(crate) fn set_availability(&self, availability: Availability) {
         let before = std::mem::replace(&mut self.health.write().availability, availability.clone());
         if before != availability {
-            self.listeners.read().iter().for_each(|listener| listener.availability_changed());
+            self.prompt_listeners();
         }
     }
 

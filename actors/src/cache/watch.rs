@@ -9,7 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use kube::core::Status;
 use tokio::time::{sleep, timeout};
@@ -32,10 +31,6 @@ use crate::{
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
 /// A watch that ends sooner than this counts as a failure, so that a broken proxy cannot make us spin.
 const SHORTEST_HEALTHY_WATCH: Duration = Duration::from_secs(1);
-/// A new watch begins with all that we have missed, but nothing marks the end of that. It is taken to be over after
-/// this much silence, or on a busy watch after the longer time.
-const BACKLOG_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_BACKLOG: Duration = Duration::from_millis(300);
 
 pub(crate) struct Watch {
     pub(crate) store: Arc<Store>,
@@ -53,9 +48,12 @@ impl Service for Watch {
                 let was_watching = position.is_some();
                 let result = match &mut position {
                     None => self.relist().await.map(|version| position = Some(version)),
-                    Some(position) => tokio::select! {
-                        result = self.follow(position, began) => result,
-                        () = self.store.freshness.outdates(began) => continue,
+                    Some(version) => tokio::select! {
+                        result = self.follow(version) => result,
+                        () = self.store.needs_a_list() => {
+                            position = None;
+                            continue;
+                        }
                     },
                 };
                 if was_watching && began.elapsed() >= SHORTEST_HEALTHY_WATCH {
@@ -111,7 +109,7 @@ impl Watch {
     }
 
     /// Follows changes after `position`, moving it along, until the server ends the watch or falls silent.
-    async fn follow(&self, position: &mut Version, began: Instant) -> Result<()> {
+    async fn follow(&self, position: &mut Version) -> Result<()> {
         // Jitter keeps the watches of a process, and of a fleet, from reconnecting together.
         let (from, seconds) = (escape(&position.to_string()), fastrand::u32(300..600));
         let query =
@@ -123,23 +121,13 @@ impl Watch {
         if self.store.set_trouble(None) {
             tracing::info!("watching {} again", self.store.scope);
         }
-        let (opened, mut lines) = (Instant::now(), Lines::default());
-        let mut take = |chunk: Bytes| {
-            self.store.note_contact();
-            let _step = self.store.settled();
-            lines.feed(&chunk, |line| self.take_event(line, position))
-        };
-        while opened.elapsed() < LONGEST_BACKLOG
-            && let Ok(chunk) = timeout(BACKLOG_PAUSE, next_chunk(&mut body)).await
-        {
-            let Some(chunk) = chunk? else { return Ok(()) };
-            take(chunk)?;
-        }
-        self.store.note_fresh_as_of(began);
+        let mut lines = Lines::default();
         // Bookmarks are not promised, so silence is no error; but only a new connection tells quiet from dead.
         while let Ok(chunk) = timeout(self.stall_timeout, next_chunk(&mut body)).await {
             let Some(chunk) = chunk? else { break };
-            take(chunk)?;
+            self.store.note_contact();
+            let _step = self.store.settled();
+            lines.feed(&chunk, |line| self.take_event(line, position))?;
         }
         Ok(())
     }

@@ -188,7 +188,7 @@ impl Kind {
         for (shard, grant) in grants.iter_mut().enumerate() {
             let is_early = |grant: &mut Arc<Grant>| {
                 address(&before, shard) != Some(Arc::as_ptr(grant))
-                    && grant.began.is_some_and(|began| !wiring.demand_caches_as_of(began))
+                    && grant.handover.as_ref().is_some_and(|handover| !handover.demand(wiring.stores()))
             };
             self.catching_up |= grant.take_if(is_early).is_some();
         }

@@ -7,7 +7,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -124,13 +124,6 @@ impl Wiring {
                 unavailable => Some(format!("{}: {unavailable}", store.scope)),
             })
         })
-    }
-
-    /// Whether the caches have all that happened before `moment`. If not, a review follows when they do.
-    pub(super) fn demand_caches_as_of(&self, moment: Instant) -> bool {
-        let synced = self.stores().filter(|store| store.availability() == Availability::Synced);
-        // Every one is asked, so that they catch up side by side.
-        synced.filter(|store| !store.freshness.demand(moment)).count() == 0
     }
 
     pub(crate) fn wake(&self, keys: impl IntoIterator<Item = Key>, wake: &Wake) {

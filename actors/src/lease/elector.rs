@@ -1,7 +1,7 @@
 //! The lease actor. Each round lists the Leases, plans, and then renews, takes or frees them by compare-and-swap.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -17,6 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Election, Grant, Shards,
+    group::Group,
+    handover::Handover,
     plan::{Claim, Plan, Survey, plan},
     record::{self, Role},
 };
@@ -44,14 +46,6 @@ pub(crate) struct Elector {
     trouble: Mutex<Option<String>>,
 }
 
-/// The Leases of one name.
-struct Group {
-    name: String,
-    shards: Arc<Shards>,
-    settling_since: Mutex<Option<Instant>>,
-    refusal: Mutex<Option<String>>,
-}
-
 type Leases = BTreeMap<String, Lease>;
 
 impl Elector {
@@ -67,16 +61,10 @@ impl Elector {
             names: groups.keys().cloned().collect(),
             prompt: Arc::clone(&holder_changed),
         });
-        let group = |(name, shards)| Group {
-            name,
-            shards,
-            settling_since: Mutex::default(),
-            refusal: Mutex::default(),
-        };
         Self {
             election,
             rest,
-            groups: groups.into_iter().map(group).collect(),
+            groups: groups.into_iter().map(|(name, shards)| Group::new(name, shards)).collect(),
             sightings: Mutex::default(),
             holder_changed,
             turn: tokio::sync::Mutex::default(),
@@ -101,9 +89,7 @@ impl Elector {
             for _ in 0..3 {
                 let leases = self.list().await?;
                 let mine = leases.values().filter(|lease| self.is_mine(lease));
-                let roles = mine.filter_map(|lease| Some((lease, self.role_of(lease)?)));
-                if join_all(roles.map(|(lease, role)| self.free(lease, role))).await.iter().all(Result::is_ok)
-                {
+                if join_all(mine.map(|lease| self.free(lease))).await.iter().all(Result::is_ok) {
                     return Ok(());
                 }
             }
@@ -124,14 +110,14 @@ impl Elector {
         Ok(leases.values().filter_map(|lease| self.expiry(lease)).filter(|expiry| *expiry > began).min())
     }
 
-    fn role_of(&self, lease: &Lease) -> Option<Role> {
-        self.groups.iter().find_map(|group| record::role(&group.name, &lease.name_any()))
+    fn place_of(&self, lease: &Lease) -> Option<(&Group, Role)> {
+        self.groups.iter().find_map(|group| Some((group, record::role(&group.name, &lease.name_any())?)))
     }
 
     async fn list(&self) -> Result<Leases> {
         let path = ApiKind::of::<Lease>().collection_path(Some(&self.election.namespace));
         let list: ObjectList<Lease> = json::decode(&self.rest.get(&path).await?).map_err(Error::msg)?;
-        let ours = list.items.into_iter().filter(|lease| self.role_of(lease).is_some());
+        let ours = list.items.into_iter().filter(|lease| self.place_of(lease).is_some());
         let leases: Leases = ours.map(|lease| (lease.name_any(), lease)).collect();
         let mut sightings = self.sightings.lock();
         sightings.retain(|name, (version, _)| {
@@ -200,6 +186,9 @@ impl Elector {
         let (plan, lease_for) = (&plan, &lease_for);
         let shards = join_all((0..count).map(|shard| async move {
             let lease = lease_for(Role::Shard(shard));
+            if !self.is_mine(&lease) {
+                group.handovers.lock().remove(&shard);
+            }
             match plan {
                 Plan::Hold(wanted) if wanted.contains(&shard) => {
                     self.hold(group, shard, lease, deadline).await
@@ -209,7 +198,7 @@ impl Elector {
             }
         }));
         let members = async {
-            join_all(departed.iter().map(|lease| self.free(lease, Role::Member))).await;
+            join_all(departed.iter().map(|lease| self.free(lease))).await;
             let me = record::claim(lease_for(Role::Member), &self.election, Some(count));
             if count > 1 { self.put(&me).await } else { Ok(()) }
         };
@@ -227,9 +216,12 @@ impl Elector {
         if let Some(grant) = current.as_ref().filter(|_| !self.is_mine(&lease)) {
             grant.end(); // somebody deleted or overwrote the Lease, and may have run meanwhile
         }
+        let seen = record::seen(&lease);
         self.put(&record::claim(lease, &self.election, Some(group.shards.count()))).await?;
         if !current.is_some_and(|grant| grant.extend(Some(deadline))) {
-            group.set(shard, Some(Grant::until(Some(deadline))));
+            let handover =
+                Arc::clone(group.handovers.lock().entry(shard).or_insert_with(|| Handover::new(seen)));
+            group.set(shard, Some(Grant::until(deadline, handover)));
         }
         Ok(())
     }
@@ -239,7 +231,7 @@ impl Elector {
             group.shards.grants()[shard].iter().for_each(|grant| grant.end());
         }
         if self.stop(group, shard).await && self.is_mine(lease) {
-            self.free(lease, Role::Shard(shard)).await?;
+            self.free(lease).await?;
         }
         Ok(())
     }
@@ -252,9 +244,9 @@ impl Elector {
         drained
     }
 
-    async fn free(&self, lease: &Lease, role: Role) -> Result<()> {
-        if role != Role::Member {
-            return self.put(&record::release(lease.clone())).await;
+    async fn free(&self, lease: &Lease) -> Result<()> {
+        if let Some((group, Role::Shard(shard))) = self.place_of(lease) {
+            return self.put(&record::release(lease.clone(), group.seen(shard))).await;
         }
         let options = json!({"preconditions": {"resourceVersion": lease.resource_version()}});
         self.rest.send(Method::DELETE, &self.path(lease)?, JSON, &options).await.map(drop)
@@ -301,58 +293,6 @@ impl Service for Elector {
     fn status(&self) -> String {
         let trouble = self.trouble.lock().clone().map(|error| format!("failing: {error}"));
         self.groups.iter().map(Group::status).chain(trouble).collect::<Vec<_>>().join("; ")
-    }
-}
-
-impl Group {
-    fn set(&self, shard: usize, grant: Option<Arc<Grant>>) {
-        let name = record::name(&self.name, Role::Shard(shard), "");
-        tracing::info!(
-            "{} Lease {name}",
-            if grant.is_some() { "now running under" } else { "no longer running under" }
-        );
-        self.shards.set(shard, grant);
-        self.publish();
-    }
-
-    fn publish(&self) {
-        for (shard, grant) in self.shards.grants().iter().enumerate() {
-            let name = record::name(&self.name, Role::Shard(shard), "");
-            metrics::gauge!("leader_election_master_status", "name" => name).set(u8::from(grant.is_some()));
-        }
-    }
-
-    fn drop_lapsed(&self) {
-        for (shard, grant) in self.shards.grants().iter().enumerate() {
-            if grant.as_ref().is_some_and(|grant| !grant.holds()) {
-                self.set(shard, None);
-            }
-        }
-    }
-
-    fn note_refusal(&self, plan: &Plan) {
-        let refusal = match plan {
-            Plan::Refused { holder, count } => Some(format!(
-                "refused: {holder} runs {count} shard(s) and this replica wants {}; give all replicas the same count",
-                self.shards.count()
-            )),
-            Plan::Hold(_) | Plan::Yield | Plan::Settle => None,
-        };
-        if std::mem::replace(&mut *self.refusal.lock(), refusal.clone()) != refusal {
-            refusal.inspect(|refusal| tracing::error!("Lease {}: {refusal}", self.name));
-        }
-    }
-
-    fn status(&self) -> String {
-        let grants = self.shards.grants();
-        let held: BTreeSet<usize> = (0..grants.len()).filter(|shard| grants[*shard].is_some()).collect();
-        let state = match (self.refusal.lock().clone(), held.len(), grants.len()) {
-            (Some(refusal), ..) => refusal,
-            (None, 0, _) => "standby".into(),
-            (None, _, 1) => "leader".into(),
-            (None, _, count) => format!("shards {held:?} of {count}"),
-        };
-        format!("{} {state}", self.name)
     }
 }
 

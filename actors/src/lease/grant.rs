@@ -13,6 +13,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
+use super::handover::Handover;
 use crate::{Error, Key, Result, error::Severity, kind::Audience};
 
 /// How long dropped runs get to unwind. Only one that blocks its thread needs more than an instant.
@@ -20,8 +21,8 @@ const UNWIND_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One unbroken tenure. Once over it stays over, so a run can never straddle a gap.
 pub(crate) struct Grant {
-    /// Since when no other replica has had the right. Both times are `None` without an election.
-    pub(crate) began: Option<Instant>,
+    /// This and the deadline are `None` without an election.
+    pub(crate) handover: Option<Arc<Handover>>,
     deadline: Mutex<Option<Instant>>,
     ended: CancellationToken,
     /// Closed when no more runs may start.
@@ -31,9 +32,17 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    pub(crate) fn until(deadline: Option<Instant>) -> Arc<Self> {
+    pub(crate) fn uncontested() -> Arc<Self> {
+        Self::new(None, None)
+    }
+
+    pub(super) fn until(deadline: Instant, handover: Arc<Handover>) -> Arc<Self> {
+        Self::new(Some(deadline), Some(handover))
+    }
+
+    fn new(deadline: Option<Instant>, handover: Option<Arc<Handover>>) -> Arc<Self> {
         Arc::new(Self {
-            began: deadline.map(|_| Instant::now()),
+            handover,
             deadline: Mutex::new(deadline),
             ended: CancellationToken::new(),
             runs: TaskTracker::new(),
@@ -120,7 +129,7 @@ impl Shards {
 
     pub(crate) fn uncontested() -> Arc<Self> {
         let shards = Self::contested(1);
-        shards.set(0, Some(Grant::until(None)));
+        shards.set(0, Some(Grant::uncontested()));
         shards
     }
 
@@ -162,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_late_renewal_does_not_revive_a_grant() {
-        let grant = Grant::until(Some(Instant::now()));
+        let grant = Grant::new(Some(Instant::now()), None);
         assert!(!grant.extend(Some(Instant::now() + Duration::from_hours(1))));
         assert!(!grant.holds() && grant.permit().is_none());
     }

@@ -2,6 +2,8 @@
 
 mod elector;
 mod grant;
+mod group;
+mod handover;
 mod plan;
 mod record;
 

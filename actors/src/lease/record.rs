@@ -7,13 +7,25 @@ use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
 };
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 
-use super::{Election, grant::stable_hash};
+use super::{Election, grant::stable_hash, handover::Seen};
 
 /// The shard count that the Lease was last run with.
 const SHARDS: &str = "kubecast.io/shards";
 /// Who vouches for that count. client-go keeps annotations when it takes a Lease, so this must match the holder.
 const SHARDS_BY: &str = "kubecast.io/shards-by";
+/// A [`Farewell`], while the Lease is free.
+const FAREWELL: &str = "kubecast.io/handover";
+/// All annotations together may have 256 KiB. With a longer one, the next holder is left to list.
+const MAX_FAREWELL_BYTES: usize = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Farewell {
+    /// The Lease's count when this was written, which a client-go holder in between would have raised.
+    transitions: i32,
+    seen: Seen,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -65,7 +77,7 @@ pub(super) fn claim(mut lease: Lease, election: &Election, count: Option<usize>)
     }
     spec.renew_time = Some(now);
     spec.lease_duration_seconds = election.lease_duration.as_secs().try_into().ok();
-    lease.annotations_mut().remove(SHARDS_BY);
+    lease.annotations_mut().retain(|name, _| name != SHARDS_BY && name != FAREWELL);
     if let Some(count) = count {
         lease
             .annotations_mut()
@@ -74,11 +86,59 @@ pub(super) fn claim(mut lease: Lease, election: &Election, count: Option<usize>)
     lease
 }
 
-/// Frees `lease` the way client-go does.
-pub(super) fn release(mut lease: Lease) -> Lease {
+/// What the last holder had seen, if `lease` is as that one freed it. Otherwise nothing.
+pub(super) fn seen(lease: &Lease) -> Seen {
+    let farewell = lease.annotations().get(FAREWELL).and_then(|text| serde_json::from_str(text).ok());
+    let is_current = |it: &Farewell| holder(lease).is_none() && it.transitions == transitions(lease);
+    farewell.filter(is_current).map(|it| it.seen).unwrap_or_default()
+}
+
+fn transitions(lease: &Lease) -> i32 {
+    lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0)
+}
+
+/// Frees `lease` the way client-go does, and records what this replica has seen.
+pub(super) fn release(mut lease: Lease, seen: Seen) -> Lease {
+    let farewell = serde_json::to_string(&Farewell { transitions: transitions(&lease), seen }).ok();
+    let farewell = farewell.filter(|text| text.len() <= MAX_FAREWELL_BYTES);
+    lease.annotations_mut().extend(farewell.map(|text| (FAREWELL.into(), text)));
     let spec = lease.spec.get_or_insert_default();
     spec.holder_identity = Some(String::new());
     spec.lease_duration_seconds = Some(1);
     spec.renew_time = Some(MicroTime(Timestamp::now()));
     lease
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn held() -> Lease {
+        claim(Lease::default(), &Election::new("default").identity("one"), Some(1))
+    }
+
+    #[test]
+    fn what_a_holder_saw_counts_only_for_the_very_next_one() {
+        let told = Seen::from([("/api/v1/pods?watch".into(), 7)]);
+        let freed = release(held(), told.clone());
+        assert_eq!(seen(&freed), told);
+
+        // client-go takes it and frees it again, and keeps the annotation throughout.
+        let mut theirs = freed.clone();
+        theirs.spec.as_mut().unwrap().holder_identity = Some("go".into());
+        assert_eq!(seen(&theirs), Seen::new());
+        let mut freed_again = freed.clone();
+        freed_again.spec.as_mut().unwrap().lease_transitions = Some(1);
+        assert_eq!(seen(&freed_again), Seen::new());
+
+        assert!(!claim(freed, &Election::new("default"), Some(1)).annotations().contains_key(FAREWELL));
+    }
+
+    #[test]
+    fn a_farewell_that_is_too_long_or_unreadable_tells_nothing() {
+        let mut freed = release(held(), Seen::from([("x".repeat(MAX_FAREWELL_BYTES), 7)]));
+        assert_eq!((holder(&freed), freed.annotations().get(FAREWELL)), (None, None));
+        freed.annotations_mut().insert(FAREWELL.into(), r#"{"transitions":0,"seen":{"a":-1}}"#.into());
+        assert_eq!(seen(&freed), Seen::new());
+    }
 }

@@ -114,7 +114,7 @@ impl Rehearsal {
         }
 
         let wiring = &assembly.controllers[0];
-        let permit = Grant::until(None).permit().expect("a grant without a deadline holds");
+        let permit = Grant::uncontested().permit().expect("a grant without a deadline holds");
         let mut cx =
             Context::new(Arc::clone(wiring), key.clone(), Arc::default(), permit, Default::default());
         let result = match wiring.runner.run(&mut cx).await {

@@ -1,16 +1,12 @@
 //! Leader election and shards.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kubecast_actors::{
     Controller, Election, Manager, Trigger,
-    testing::{Fault, Proxy, Running, until},
+    testing::{Fault, Injection, Proxy, Running, until},
 };
 use serde_json::json;
 
@@ -43,6 +39,11 @@ impl Replica {
             get(&self.running, "health", "/readyz").await.1.contains(text)
         })
         .await;
+    }
+
+    /// Silences its watch of Widgets, and any that it opens later.
+    fn stall_widgets(&self) -> Injection {
+        self.proxy.inject(Fault::Stall, |request| request.is_watch() && request.path.ends_with("widgets"))
     }
 
     /// The objects that it runs now.
@@ -93,7 +94,7 @@ async fn a_warm_standby_takes_over_as_soon_as_the_leader_stops() {
 }
 
 #[tokio::test]
-async fn a_standby_whose_watch_went_silent_catches_up_before_its_first_run() {
+async fn a_standby_whose_watches_are_silent_catches_up_before_its_first_run() {
     let world = World::new("behind").await;
     world.widget("a", 1).await;
     let leader = Replica::start(&world, NOTE_RUNS, election(&world, "one", NEVER_EXPIRES)).await;
@@ -101,13 +102,71 @@ async fn a_standby_whose_watch_went_silent_catches_up_before_its_first_run() {
     let standby = Replica::start(&world, NOTE_RUNS, election(&world, "two", NEVER_EXPIRES)).await;
     standby.running.idle().await;
 
-    let now = SystemTime::now();
-    let _stall = standby.proxy.inject(Fault::Stall, move |it| it.path.contains("widgets") && it.at < now);
+    let _stall = standby.stall_widgets();
     world.widget("a", 2).await;
     leader.probe.saw("a2", 1).await;
     leader.running.stop().await;
     standby.probe.saw("a2", 1).await;
     assert_eq!(standby.probe.notes(), ["a2"]);
+}
+
+#[tokio::test]
+async fn a_standby_sees_the_writes_that_the_last_holder_never_heard_back() {
+    let notes_and_writes: Body = body!(|widget, cx, probe| {
+        probe.note(format!("found {}", json!(widget)["status"]["size"]));
+        probe.wait().await;
+        cx.set_status(&json!({"size": 7})).await?;
+        probe.note("wrote");
+    });
+    let world = World::new("unheard").await;
+    world.widget("a", 1).await;
+    let leader = Replica::start(&world, notes_and_writes, election(&world, "one", NEVER_EXPIRES)).await;
+    leader.probe.saw("found null", 1).await;
+    let standby = Replica::start(&world, notes_and_writes, election(&world, "two", NEVER_EXPIRES)).await;
+    standby.running.idle().await;
+
+    let _stalls = [leader.stall_widgets(), standby.stall_widgets()];
+    leader.probe.release(1);
+    leader.probe.saw("wrote", 1).await;
+    leader.running.stop().await;
+    until("the standby runs", async || !standby.probe.notes().is_empty()).await;
+    assert_eq!(standby.probe.notes(), ["found 7"]);
+}
+
+#[tokio::test]
+async fn a_lease_that_ran_out_costs_its_next_holder_a_list_and_the_same_holder_none() {
+    let world = World::new("ran-out").await;
+    let lists = |replica: &Replica| {
+        replica
+            .proxy
+            .take_requests()
+            .iter()
+            .filter(|it| it.path.ends_with("widgets") && !it.is_watch())
+            .count()
+    };
+    let hold = async |seconds: u16| {
+        let spec = json!({"holderIdentity": "crashed", "leaseDurationSeconds": seconds});
+        world.put::<Lease>(world.name, json!({"spec": spec})).await;
+    };
+    world.widget("deleted", 1).await;
+    hold(NEVER_EXPIRES).await;
+    let replica = Replica::start(&world, NOTE_RUNS, election(&world, "one", 6)).await;
+    replica.running.idle().await;
+    replica.proxy.take_requests();
+
+    let _stall = replica.stall_widgets();
+    world.api::<Widget>().delete("deleted", &Default::default()).await.unwrap();
+    world.widget("a", 1).await;
+    hold(1).await;
+    replica.probe.saw("a1", 1).await;
+    assert_eq!((replica.probe.count("deleted1"), lists(&replica)), (0, 1));
+
+    let cut_off = replica.proxy.inject(Fault::Cut, |request| request.path.contains("leases"));
+    replica.says("ran-out standby").await;
+    replica.probe.take();
+    drop(cut_off);
+    replica.probe.saw("a1", 1).await;
+    assert_eq!(lists(&replica), 0);
 }
 
 #[tokio::test]
