@@ -18,5 +18,5 @@ pub mod upf;
 /// Compiles the code in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/tutorial.md")]
+#[doc = include_str!("../docs/authors/tutorial.md")]
 struct Manual;

@@ -1,4 +1,4 @@
-//! Bad input and mistakes of set-up, given to the real binary. docs/limits.md has the promises.
+//! Bad input and mistakes of set-up, given to the real binary. docs/operators/limits.md has the promises.
 
 mod files;
 mod mistakes;
