@@ -8,6 +8,8 @@
 
 mod commands;
 mod feed;
+#[cfg(test)]
+mod golden;
 mod guard;
 mod keeper;
 mod metrics;
