@@ -21,8 +21,9 @@ use std::{
 use ipnet::IpNet;
 use kubecast::firewall::{
     api::Hook,
-    datapath::{Attachment, Bound, Compiled, Pins, Programs, sys},
-    rules::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
+    compile::{Bound, Compiled},
+    kernel::{Attachment, Pins, Programs, sys},
+    model::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
 };
 use kubecast_ebpf::{
     flow::{Flow, FlowTable, Life},

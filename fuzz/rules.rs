@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use kubecast::firewall::rules::{Match, Rule, parse_cidr};
+use kubecast::firewall::model::{Match, Rule, parse_cidr};
 use serde_json::json;
 
 use crate::Target;

@@ -184,7 +184,7 @@ fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
 }
 
 fn mount(folder: &Path) -> anyhow::Result<()> {
-    if crate::firewall::datapath::sys::is_bpffs(folder)? {
+    if crate::firewall::kernel::sys::is_bpffs(folder)? {
         return print(&format!("{} is a BPF file system already.", folder.display()));
     }
     ensure!(folder.read_dir()?.next().is_none(), "it is not empty");

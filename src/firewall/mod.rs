@@ -3,16 +3,16 @@
 pub mod admission;
 pub mod agent;
 pub mod api;
-mod commands;
-pub mod datapath;
+mod cli;
+pub mod compile;
 #[cfg(test)]
 mod fixtures;
+pub mod kernel;
 pub mod merge;
+pub mod model;
 mod operator;
-pub mod policy;
-pub mod rules;
-pub mod selector;
+pub mod wire;
 
 pub use api::crds;
-pub use commands::Command;
+pub use cli::Command;
 pub use operator::{Options, register};

@@ -1,6 +1,6 @@
 //! Which packets are left once some rules have had their turn.
 
-use crate::firewall::rules::{Match, PortRange, Rule};
+use crate::firewall::model::{Match, PortRange, Rule};
 
 /// Whether some packet matches `wanted` and none of `rules`.
 pub fn gets_past(wanted: Match, rules: &[&Rule]) -> bool {
@@ -46,7 +46,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::firewall::rules::{Action, Transport};
+    use crate::firewall::model::{Action, Transport};
 
     fn ranges() -> impl Strategy<Value = PortRange> {
         (65520..=65535_u16, 0..6_u16)

@@ -16,9 +16,10 @@ use ipnet::IpNet;
 use super::{
     api::Firewall,
     merge,
-    policy::{MAX_ERRORS, Policy},
-    rules::{Action, FieldError, Match, Rule, Transport},
-    selector::Labels,
+    model::{
+        Action, Conflict, Effort, FieldError, Labels, MAX_ERRORS, Match, Policy, Rule, Transport,
+        merge_interface,
+    },
 };
 
 /// Ports without which a node cannot be run or repaired. No Deny may name them.
@@ -170,9 +171,8 @@ impl<'a> Subject<'a> {
 
     fn conflicts(&self, findings: &mut Findings) {
         let mut reported = HashSet::new();
-        let (_, conflicts) =
-            merge::merge_interface([self.policy], &mut merge::Effort::default()).unwrap_or_default();
-        for merge::Conflict { cidr, kept, lost } in conflicts {
+        let (_, conflicts) = merge_interface([self.policy], &mut Effort::default()).unwrap_or_default();
+        for Conflict { cidr, kept, lost } in conflicts {
             let path = self.path_of(cidr, lost).filter(|path| reported.insert(path.clone()));
             let reason = format!("{lost} for {cidr} conflicts with {kept} in an earlier entry");
             findings.errors.extend(path.map(|path| FieldError::new(path, (), reason)));

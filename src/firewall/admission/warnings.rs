@@ -10,8 +10,10 @@ use super::{
 };
 use crate::firewall::{
     api::{Firewall, RuleSpec},
-    merge::{Effort, merge_interface},
-    rules::{Action, FieldError, InterfaceRules, Match, PortRange, Rule, Transport, enclosing},
+    model::{
+        Action, Effort, FieldError, InterfaceRules, Match, PortRange, Rule, Transport, enclosing,
+        merge_interface,
+    },
 };
 
 /// Where replies arrive: Linux's default range of ephemeral ports.

@@ -23,7 +23,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::firewall::datapath::{DropEvent, sys};
+use crate::firewall::kernel::{DropEvent, sys};
 
 /// An abstract socket belongs to the network namespace, so it needs no mount, and the host and the
 /// agent's pod both reach it.

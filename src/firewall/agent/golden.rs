@@ -5,10 +5,10 @@ use std::{fs, sync::Arc};
 use super::saved::SavedRules;
 use crate::firewall::{
     api::NodeState,
-    datapath::Intent,
     fixtures::firewall,
+    kernel::Intent,
     merge::{Merged, merge},
-    rules::NodeRules,
+    model::NodeRules,
 };
 
 const NODE_STATE: &str = include_str!("../wire/golden/node-state.json");

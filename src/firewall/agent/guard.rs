@@ -6,7 +6,7 @@ use kubecast_actors::Result;
 use tokio::time::Instant;
 
 use super::probe::Contact;
-use crate::firewall::rules::{Action, Match, NodeRules, Transport};
+use crate::firewall::model::{Action, Match, NodeRules, Transport};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);

@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 
 use super::{probe::Probe, saved::SavedRules};
-use crate::firewall::datapath::Intent;
+use crate::firewall::kernel::Intent;
 
 /// What one life of the map owner knows about the file.
 pub struct Keeper {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use kubecast_ebpf::{packet::Defect, report::Counter};
 use tokio::sync::Mutex;
 
-use crate::firewall::datapath::{Pins, Snapshot};
+use crate::firewall::kernel::{Pins, Snapshot};
 
 pub async fn collect(pins: Pins, unprinted: u64) -> String {
     // However many scrape at once, only one competes with the map owner for the pins' lock.

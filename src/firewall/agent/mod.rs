@@ -6,8 +6,7 @@
 //!               link monitor --'     `--> guard -> keeper -> saved rules
 //! ```
 
-mod commands;
-mod feed;
+pub(super) mod feed;
 #[cfg(test)]
 mod golden;
 mod guard;
@@ -22,7 +21,6 @@ mod saved;
 use std::{path::PathBuf, sync::Arc};
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-pub use commands::Command;
 use kubecast_actors::{Cache, Controller, Handle, Key, Manager, Trigger};
 use tokio::sync::{Mutex, Notify};
 
@@ -36,7 +34,7 @@ use self::{
 };
 use super::{
     api::{HookChoice, NodeState},
-    datapath::{Datapath, Pins, Settings},
+    kernel::{Datapath, Pins, Settings},
 };
 
 /// The flags of `kubecast agent`.
@@ -94,28 +92,28 @@ pub struct Options {
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
-struct PinDir {
+pub(super) struct PinDir {
     /// The folder on a BPF file system that holds the firewall's maps and links
     #[arg(long, env = "KUBECAST_PIN_DIR", value_name = "DIR", default_value = "/sys/fs/bpf/kubecast")]
     pin_dir: PathBuf,
 }
 
 impl PinDir {
-    fn pins(&self) -> Pins {
+    pub(super) fn pins(&self) -> Pins {
         Pins::new(&self.pin_dir)
     }
 }
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
-struct StateDir {
+pub(super) struct StateDir {
     /// The folder on the host in which the last confirmed rules survive a reboot
     #[arg(long, env = "KUBECAST_STATE_DIR", value_name = "DIR", default_value = "/var/lib/kubecast")]
     state_dir: PathBuf,
 }
 
 impl StateDir {
-    fn saved_rules(&self) -> SavedRules {
+    pub(super) fn saved_rules(&self) -> SavedRules {
         SavedRules::in_folder(&self.state_dir)
     }
 }

@@ -16,7 +16,7 @@ use rtnetlink::{
 use tokio::sync::Notify;
 
 use crate::{
-    firewall::datapath::{Device, Medium},
+    firewall::kernel::{Device, Medium},
     names::MAX_INTERFACE_BYTES,
 };
 

@@ -22,8 +22,8 @@ use super::{
 };
 use crate::firewall::{
     api::Enforcement,
-    datapath::{Datapath, Intent, sys},
-    rules::NodeRules,
+    kernel::{Datapath, Intent, sys},
+    model::NodeRules,
 };
 
 /// How soon `detach` and its undoing are noticed.

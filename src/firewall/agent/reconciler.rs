@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::owner::{Report, Request};
 use crate::firewall::{
     api::{AGENT_FINALIZER, Enforcement, NodeState},
-    rules::NodeRules,
+    model::NodeRules,
 };
 
 pub struct Enforcer {

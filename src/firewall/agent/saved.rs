@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::datapath::Intent;
+use crate::firewall::kernel::Intent;
 
 const VERSION: u32 = 1;
 /// Several times what the largest NodeState comes to.

@@ -1,11 +1,10 @@
 //! The three custom resources of the firewall, as a superset of upstream's.
 //!
-//! These types hold what a user wrote, valid or not. `rules` has the checked forms.
+//! These types hold what a user wrote, valid or not. `model` has the checked forms.
 
 mod config;
 mod node_state;
 mod policy;
-pub mod provenance;
 mod resource;
 
 pub use config::{CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice};

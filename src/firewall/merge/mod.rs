@@ -3,7 +3,6 @@
 //! A bad policy never opens a node. In a conflict only the contested slot is lost. A policy that is invalid,
 //! or too large, is refused, and holds its interfaces at the rules they have.
 
-mod interface;
 #[cfg(test)]
 mod tests;
 
@@ -12,16 +11,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-pub use interface::{Conflict, Effort, merge_interface};
-
 use super::{
-    api::{
-        NodeState,
+    api::NodeState,
+    compile::check_fit,
+    model::{Conflict, Effort, InterfaceRules, LimitError, NodeRules, Policy, Rule, merge_interface},
+    wire::{
+        Stored,
         provenance::{PolicyRecord, Provenance, Setback, SetbackReason},
     },
-    datapath::check_fit,
-    policy::Policy,
-    rules::{InterfaceRules, LimitError, NodeRules, Rule, Stored},
 };
 
 /// What a node should enforce, within the limits.

@@ -5,7 +5,7 @@ use super::*;
 use crate::firewall::{
     api::Firewall,
     fixtures::{self, firewall, hosts},
-    rules::{Action, MAX_CIDRS, MAX_RULES_PER_CIDR, RuleSet, enclosing},
+    model::{Action, MAX_CIDRS, MAX_RULES_PER_CIDR, RuleSet, enclosing},
 };
 
 fn merged(firewalls: &[&Firewall], before: Option<&Merged>) -> Merged {

@@ -13,12 +13,12 @@ use super::{
     views::{self, CachedPolicy, Node, PODS_BY_NODE, StateSummary},
 };
 use crate::firewall::{
-    api::{
-        AGENT_FINALIZER, CONFIG_NAME, Config, MODE_ANNOTATION, NodeState, SYNC_ERROR, SYNCHRONIZED,
+    api::{AGENT_FINALIZER, CONFIG_NAME, Config, MODE_ANNOTATION, NodeState, SYNC_ERROR, SYNCHRONIZED},
+    merge::merge,
+    wire::{
+        Stored,
         provenance::{self, PolicyRecord},
     },
-    merge::merge,
-    rules::Stored,
 };
 
 /// The largest spec that is remembered, to spare the next edit a read.

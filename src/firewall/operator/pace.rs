@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::firewall::api::provenance::PolicyRecord;
+use crate::firewall::wire::provenance::PolicyRecord;
 
 const REST_PER_NODE: Duration = Duration::from_millis(1);
 /// An edit gets this long to reach the nodes before its status competes with it for the API server.

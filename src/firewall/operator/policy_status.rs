@@ -14,10 +14,7 @@ use super::{
     progress::{Obstacle, Progress},
     views::{self, CachedPolicy, Node, StateSummary},
 };
-use crate::firewall::{
-    api::{FirewallStatus, provenance::PolicyRecord},
-    policy::Policy,
-};
+use crate::firewall::{api::FirewallStatus, model::Policy, wire::provenance::PolicyRecord};
 
 /// The least time between two writes that only move the count, as during a rollout to many nodes.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);

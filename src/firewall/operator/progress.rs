@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::firewall::{
     admission::name_some,
-    api::{
-        Enforcement, SYNC_ERROR, SYNCHRONIZED,
-        provenance::{PolicyRecord, SetbackReason},
-    },
-    policy::Policy,
+    api::{Enforcement, SYNC_ERROR, SYNCHRONIZED},
+    model::Policy,
+    wire::provenance::{PolicyRecord, SetbackReason},
 };
 
 /// What one NodeState says.
@@ -138,10 +136,7 @@ fn kernel_obstacle(policy: &Policy, report: NodeReport) -> Option<(Obstacle, Str
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firewall::{
-        api::{InterfaceStatus, provenance::Setback},
-        fixtures::firewall,
-    };
+    use crate::firewall::{api::InterfaceStatus, fixtures::firewall, wire::provenance::Setback};
 
     fn agent(digest: &str, interfaces: &[(&str, bool)]) -> Enforcement {
         let status = |&(name, enforced): &(&str, bool)| InterfaceStatus {

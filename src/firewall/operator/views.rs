@@ -11,9 +11,10 @@ use super::{daemon_set, progress::NodeReport};
 use crate::firewall::{
     api::{
         AGENT_FINALIZER, CONFIG_NAME, Config, Firewall, FirewallSpec, FirewallStatus, NodeState,
-        NodeStateStatus, provenance::Provenance,
+        NodeStateStatus,
     },
-    policy::Policy,
+    model::Policy,
+    wire::provenance::Provenance,
 };
 
 /// A node's name, labels and boot.

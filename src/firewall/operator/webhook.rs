@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use crate::firewall::{
     admission::{self, Findings, Surroundings},
     api::{Firewall, MODE_ANNOTATION},
-    policy::Policy,
+    model::Policy,
 };
 
 /// The webhook's name in its configuration, as upstream has it.

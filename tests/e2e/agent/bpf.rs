@@ -7,7 +7,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use kubecast::firewall::{api::Hook, datapath::sys::bpf};
+use kubecast::firewall::{api::Hook, kernel::sys::bpf};
 
 const BPF_PROG_LOAD: u32 = 5;
 const BPF_PROG_TEST_RUN: u32 = 10;

@@ -14,8 +14,8 @@ use kube::{
 use kubecast::firewall::{
     agent,
     api::{AGENT_FINALIZER, Firewall, Hook},
-    datapath::sys,
-    rules::MAX_RULES_PER_CIDR,
+    kernel::sys,
+    model::MAX_RULES_PER_CIDR,
 };
 use kubecast_actors::testing::{Running, until};
 use serde_json::json;

@@ -5,8 +5,11 @@ use std::{fs, os::fd::AsFd};
 use aya::maps::{HashMap, Map, MapData};
 use kubecast::firewall::{
     api::Hook,
-    datapath::{Snapshot, sys, sys::Value},
-    rules::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, Transport},
+    kernel::{
+        Snapshot,
+        sys::{self, Value},
+    },
+    model::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, Transport},
 };
 use kubecast_ebpf::flow::{Flow, Life};
 

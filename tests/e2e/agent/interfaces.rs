@@ -7,7 +7,7 @@ use std::{
 
 use kubecast::firewall::{
     api::Hook,
-    datapath::sys::{self, BPF_F_BEFORE, BPF_TCX_INGRESS, BPF_XDP},
+    kernel::sys::{self, BPF_F_BEFORE, BPF_TCX_INGRESS, BPF_XDP},
 };
 use kubecast_actors::testing::until;
 use serde_json::Value;

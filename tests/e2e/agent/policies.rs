@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use kubecast::firewall::rules::MAX_CIDRS;
+use kubecast::firewall::model::MAX_CIDRS;
 use kubecast_actors::testing::{eventually, until};
 use serde_json::{Value, json};
 

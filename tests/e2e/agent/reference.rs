@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use kubecast::firewall::rules::{Action, Match, Rule, RuleSet, Transport};
+use kubecast::firewall::model::{Action, Match, Rule, RuleSet, Transport};
 
 use super::frames::{Described, Fragment, ICMP, ICMPV6, SCTP, TCP, UDP};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use kubecast::firewall::{
     api::{Hook, HookChoice},
-    datapath::{Attachment, Datapath, Device, DropEvent, Intent, Medium, Pins, Programs, Settings, Snapshot},
-    rules::{Action, InterfaceRules, Match, NodeRules, Rule, RuleSet, SourceGroup},
+    kernel::{Attachment, Datapath, Device, DropEvent, Intent, Medium, Pins, Programs, Settings, Snapshot},
+    model::{Action, InterfaceRules, Match, NodeRules, Rule, RuleSet, SourceGroup},
 };
 use kubecast_ebpf::{packet::Framing, report::Counter};
 

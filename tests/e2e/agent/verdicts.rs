@@ -10,8 +10,9 @@ use std::{
 use ipnet::IpNet;
 use kubecast::firewall::{
     api::Hook,
-    datapath::{Compiled, DropEvent, Fate, Snapshot, Traffic, TransportHeader},
-    rules::{Action, Match, PortRange, Rule, RuleSet, Transport},
+    compile::{Compiled, Traffic},
+    kernel::{DropEvent, Fate, Snapshot, TransportHeader},
+    model::{Action, Match, PortRange, Rule, RuleSet, Transport},
 };
 use kubecast_ebpf::report::Counter;
 use proptest::{

@@ -13,7 +13,7 @@ use kube::{
 };
 use kubecast::firewall::{
     api::{Enforcement, InterfaceStatus, NodeState},
-    datapath::{Pins, Snapshot},
+    kernel::{Pins, Snapshot},
 };
 use kubecast_actors::testing::{ApiServer, eventually, until};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use kube::ResourceExt;
 use kubecast::firewall::{
     api::AGENT_FINALIZER,
-    rules::{MAX_CIDRS, NodeRules},
+    model::{MAX_CIDRS, NodeRules},
 };
 use kubecast_actors::testing::{eventually, until};
 use serde_json::{Value, json};

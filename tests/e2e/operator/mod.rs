@@ -16,5 +16,5 @@ mod world;
 
 use kubecast::firewall::{
     api::Firewall,
-    rules::{NodeRules, Rule},
+    model::{NodeRules, Rule},
 };

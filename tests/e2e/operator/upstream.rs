@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kube::ResourceExt;
-use kubecast::firewall::{self, rules::NodeRules};
+use kubecast::firewall::{self, model::NodeRules};
 use kubecast_actors::testing::until;
 use serde_json::{Value, json};
 

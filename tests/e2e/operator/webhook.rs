@@ -1,6 +1,6 @@
 //! The webhook, called by a real API server.
 
-use kubecast::firewall::rules::{MAX_CIDRS, MAX_RULES_PER_CIDR};
+use kubecast::firewall::model::{MAX_CIDRS, MAX_RULES_PER_CIDR};
 use kubecast_actors::testing::Fault;
 use serde_json::{Value, json};
 

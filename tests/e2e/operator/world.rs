@@ -9,7 +9,7 @@ use k8s_openapi::api::events::v1::Event;
 use kube::{Api, Client, core::Status};
 use kubecast::firewall::{
     api::{Enforcement, Firewall, InterfaceStatus, NodeState},
-    rules::NodeRules,
+    model::NodeRules,
 };
 use kubecast_actors::testing::{ApiServer, Proxy, eventually, until};
 use rustls::pki_types::{CertificateDer, pem::PemObject};

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::numbers::RuleNumbers;
-use crate::firewall::api::InterfaceStatus;
+use crate::firewall::{api::InterfaceStatus, compile::RuleNumbers};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

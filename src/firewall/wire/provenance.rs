@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::RuleSpec;
+use crate::firewall::api::RuleSpec;
 
 /// The annotation's key.
 pub const ANNOTATION: &str = "kubecast.io/provenance";

@@ -1,10 +1,13 @@
 //! `kubecast firewall`: the commands for policies' authors, and those for a node.
 
 mod check;
+mod detach;
 mod documents;
+mod events;
 mod explain;
 mod files;
 mod source;
+mod status;
 
 use std::{
     fmt::Display,
@@ -27,8 +30,13 @@ pub enum Command {
                             kubecast firewall explain --node worker-1 --src 2001:db8::7 --protocol icmp --icmp-type 128"
     )]
     Explain(explain::Explain),
-    #[command(flatten)]
-    Node(super::agent::Command),
+    /// Show what this node enforces: interfaces, hooks and counters
+    Status(status::Status),
+    /// Follow this node's drops as they happen
+    #[command(after_help = "Example:\n  kubecast firewall events --src 192.0.2.0/24 --port 22")]
+    Events(events::Events),
+    /// Remove the firewall from this node, and keep the agent from putting it back
+    Detach(detach::Detach),
 }
 
 impl Command {
@@ -36,21 +44,23 @@ impl Command {
         match self {
             Self::Check(check) => check.run(),
             Self::Explain(explain) => explain.run().await,
-            Self::Node(command) => command.run().await,
+            Self::Status(status) => status.run(),
+            Self::Events(events) => events.run().await,
+            Self::Detach(detach) => detach.run(),
         }
     }
 }
 
 /// The form of a report.
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
-pub(super) enum Output {
+enum Output {
     #[default]
     Text,
     Json,
 }
 
 impl Output {
-    pub(super) fn print(self, report: &(impl Display + Serialize)) -> anyhow::Result<()> {
+    fn print(self, report: &(impl Display + Serialize)) -> anyhow::Result<()> {
         let text = match self {
             Self::Text => report.to_string(),
             Self::Json => serde_json::to_string_pretty(report)? + "\n",

@@ -1,32 +1,8 @@
-//! The subcommands of `kubecast firewall` that work on this node, with no API server.
-
-mod events;
-mod status;
+//! `kubecast firewall detach`: takes the firewall off this node, with no API server.
 
 use anyhow::Result;
 
-use super::{PinDir, StateDir};
-
-#[derive(Debug, clap::Subcommand)]
-pub enum Command {
-    /// Show what this node enforces: interfaces, hooks and counters
-    Status(status::Status),
-    /// Follow this node's drops as they happen
-    #[command(after_help = "Example:\n  kubecast firewall events --src 192.0.2.0/24 --port 22")]
-    Events(events::Events),
-    /// Remove the firewall from this node, and keep the agent from putting it back
-    Detach(Detach),
-}
-
-impl Command {
-    pub async fn run(self) -> Result<()> {
-        match self {
-            Self::Status(status) => status.run(),
-            Self::Events(events) => events.run().await,
-            Self::Detach(detach) => detach.run(),
-        }
-    }
-}
+use crate::firewall::agent::{PinDir, StateDir};
 
 #[derive(Debug, clap::Args)]
 pub struct Detach {
@@ -42,7 +18,7 @@ pub struct Detach {
 }
 
 impl Detach {
-    fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
         let pins = self.pin_dir.pins();
         if !self.undo {
             let links = pins.detach()?;

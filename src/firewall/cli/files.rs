@@ -12,8 +12,7 @@ use serde_json::Value;
 use super::documents;
 use crate::firewall::{
     api::{Config, Firewall, GROUP, NodeState},
-    rules::FieldError,
-    selector::Labels,
+    model::{FieldError, Labels},
 };
 use crate::names::is_object_name;
 

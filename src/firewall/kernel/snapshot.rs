@@ -14,7 +14,7 @@ use super::{
     manifest::Manifest,
     pins::{Pinned, Pins},
 };
-use crate::firewall::{api::InterfaceStatus, rules::Rule};
+use crate::firewall::{api::InterfaceStatus, model::Rule};
 
 #[derive(Debug, Default)]
 pub struct Snapshot {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::firewall::{
     admission::{Surroundings, review},
-    policy::Policy,
+    model::Policy,
 };
 
 /// The arguments of `check`.

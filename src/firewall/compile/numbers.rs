@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use kubecast_ebpf::report::RULE_COUNTERS;
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::rules::{NodeRules, Rule};
+use crate::firewall::model::{NodeRules, Rule};
 
 const COUNTED: u32 = RULE_COUNTERS as u32;
 
@@ -45,7 +45,7 @@ impl RuleNumbers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firewall::rules::{Action, InterfaceRules, Match, RuleSet, SourceGroup};
+    use crate::firewall::model::{Action, InterfaceRules, Match, RuleSet, SourceGroup};
 
     fn rules(orders: impl IntoIterator<Item = u32>) -> NodeRules {
         let rule = |order| Rule {

@@ -17,9 +17,11 @@ use kubecast_ebpf::{
 use super::{
     numbers::RuleNumbers,
     ranges::{Canvas, TooManySteps},
-    sys,
 };
-use crate::firewall::rules::{self, Action, InterfaceRules, Match, NodeRules, Rule, RuleSet};
+use crate::firewall::{
+    kernel::sys,
+    model::{self, Action, InterfaceRules, Match, NodeRules, Rule, RuleSet},
+};
 
 /// More than the kernel's table holds.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,7 +48,7 @@ pub fn check_fit(rules: &NodeRules) -> Result<(), TableFull> {
 pub struct Compiled {
     pub(super) bytes: Vec<u8>,
     pub(super) interfaces: BTreeMap<String, Binding>,
-    pub(super) numbers: RuleNumbers,
+    pub(crate) numbers: RuleNumbers,
 }
 
 /// One device whose packets are judged by the rules of a named interface.
@@ -66,7 +68,7 @@ impl Compiled {
     }
 
     /// Compiles the rules that follow an earlier generation, whose counters they take over.
-    pub(super) fn after(
+    pub(crate) fn after(
         previous: &RuleNumbers,
         rules: &NodeRules,
         filter_other_protocols: bool,
@@ -259,11 +261,11 @@ fn named(matcher: Match) -> Option<(Transport, RangeInclusive<u16>)> {
     })
 }
 
-pub(super) fn kernel_transport(transport: rules::Transport) -> Transport {
+pub(super) fn kernel_transport(transport: model::Transport) -> Transport {
     match transport {
-        rules::Transport::Tcp => Transport::Tcp,
-        rules::Transport::Udp => Transport::Udp,
-        rules::Transport::Sctp => Transport::Sctp,
+        model::Transport::Tcp => Transport::Tcp,
+        model::Transport::Udp => Transport::Udp,
+        model::Transport::Sctp => Transport::Sctp,
     }
 }
 
@@ -281,7 +283,7 @@ mod tests {
     use std::net::Ipv6Addr;
 
     use super::*;
-    use crate::firewall::rules::{MAX_CIDRS, PortRange, SourceGroup};
+    use crate::firewall::model::{MAX_CIDRS, PortRange, SourceGroup};
 
     /// Scattered IPv6 hosts in `groups` groups, each with `ports` rules of its own.
     fn hosts(count: usize, groups: usize, ports: u16) -> NodeRules {
@@ -291,7 +293,7 @@ mod tests {
         let group = |group: usize| {
             let rule = |port: u16| Rule {
                 order: port.into(),
-                matcher: Match::Ports(rules::Transport::Tcp, PortRange { first: port * 2, last: port * 2 }),
+                matcher: Match::Ports(model::Transport::Tcp, PortRange { first: port * 2, last: port * 2 }),
                 action: Action::Deny,
                 policy: Some(group.to_string().into()),
                 audit: false,

@@ -1,8 +1,5 @@
 //! The checked rules of one node: what the merge produces and the agent enforces.
 
-mod matcher;
-mod stored;
-
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
@@ -11,12 +8,10 @@ use std::{
 };
 
 use ipnet::IpNet;
-pub use matcher::{FieldError, Match, PortRange, Transport, parse_cidr};
 use serde::{Deserialize, Serialize};
-pub use stored::{Problem, Stored};
 
-pub use super::api::Action;
-use super::datapath::TableFull;
+use super::{Action, Match};
+use crate::firewall::compile::TableFull;
 
 /// The most CIDRs on one node. A CIDR counts once for each interface that has it.
 pub const MAX_CIDRS: usize = 50_000;

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use ipnet::IpNet;
 
-use crate::firewall::{
-    policy::Policy,
-    rules::{InterfaceRules, LimitError, MAX_MERGE_ITEMS, Rule, RuleSet, SourceGroup, enclosing, partition},
+use super::{
+    InterfaceRules, LimitError, MAX_MERGE_ITEMS, Policy, Rule, RuleSet, SourceGroup, enclosing, partition,
 };
 
 /// Two different rules with the same order for the same CIDR.

@@ -11,7 +11,7 @@ use kubecast_ebpf::{
 use serde::{Deserialize, Serialize};
 
 use super::sys;
-use crate::firewall::rules::Rule;
+use crate::firewall::model::Rule;
 
 /// A packet that was dropped, or that an audited policy would have dropped. Its JSON is a public format,
 /// and it displays as upstream's lines.

@@ -8,14 +8,14 @@ use kubecast_ebpf::{
     table::{Cause, Outcome, Table},
 };
 
-use super::compile::{Compiled, kernel_transport};
-use crate::firewall::rules::{self, Action, Rule};
+use super::table::{Compiled, kernel_transport};
+use crate::firewall::model::{self, Action, Rule};
 
 /// What a packet carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traffic {
     /// A protocol with ports, and the destination port.
-    Port(rules::Transport, u16),
+    Port(model::Transport, u16),
     /// ICMP from an IPv4 source, ICMPv6 from an IPv6 one.
     Icmp { kind: u8, code: u8 },
     /// An IP protocol that rules cannot name, such as GRE or ESP.
@@ -77,7 +77,7 @@ impl Compiled {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firewall::rules::{InterfaceRules, Match, NodeRules, PortRange, RuleSet, SourceGroup};
+    use crate::firewall::model::{InterfaceRules, Match, NodeRules, PortRange, RuleSet, SourceGroup};
 
     #[test]
     fn only_echo_replies_and_errors_are_replies_in_icmp() {
@@ -117,14 +117,14 @@ mod tests {
                 ..RuleSet::default()
             },
         };
-        let web = Match::Ports(rules::Transport::Tcp, PortRange { first: 80, last: 89 });
+        let web = Match::Ports(model::Transport::Tcp, PortRange { first: 80, last: 89 });
         let eth0 = InterfaceRules::new([group("10.0.0.0/8", 1, Match::Any), group("10.1.0.0/16", 5, web)]);
         let compiled =
             Compiled::new(&NodeRules { interfaces: [("eth0".into(), eth0)].into() }, false).unwrap();
         let order = |interface, source: &str, traffic| {
             compiled.explain(interface, source.parse().unwrap(), traffic).rule.map(|rule| rule.order)
         };
-        let tcp = |port| Traffic::Port(rules::Transport::Tcp, port);
+        let tcp = |port| Traffic::Port(model::Transport::Tcp, port);
 
         assert_eq!(order("eth0", "10.1.2.3", tcp(89)), Some(5));
         assert_eq!(order("eth0", "10.1.2.3", tcp(90)), None);

@@ -6,11 +6,11 @@ use anyhow::Result;
 use kubecast_ebpf::packet::Defect;
 use serde::Serialize;
 
+use super::Output;
 use crate::firewall::{
     agent::PinDir,
-    commands::Output,
-    datapath::{Attachment, FlowCount, Snapshot},
-    rules::Action,
+    kernel::{Attachment, FlowCount, Snapshot},
+    model::Action,
 };
 
 #[derive(Debug, clap::Args)]

@@ -9,11 +9,11 @@ use tokio::{
     net::UnixStream,
 };
 
+use super::Output;
 use crate::firewall::{
     agent::feed::{self, EventFormat, Line},
-    commands::Output,
-    datapath::{DropEvent, TransportHeader},
-    rules::parse_cidr,
+    kernel::{DropEvent, TransportHeader},
+    model::parse_cidr,
 };
 
 #[derive(Debug, clap::Args)]

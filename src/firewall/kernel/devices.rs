@@ -2,8 +2,8 @@
 
 use kubecast_ebpf::packet::Framing;
 
-use super::{compile::Bound, links::Attachment};
-use crate::firewall::api::HookChoice;
+use super::links::Attachment;
+use crate::firewall::{api::HookChoice, compile::Bound};
 
 /// A network device that the rules name, as netlink describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,13 +9,10 @@ use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::ObjectMeta;
 
-use super::{
-    api::{
-        Entry, Firewall, FirewallSpec, MODE_ANNOTATION,
-        provenance::{PolicyRecord, Setback},
-    },
-    rules::{Action, FieldError, Rule, parse_cidr},
-    selector::{Labels, NodeSelector},
+use super::{Action, FieldError, Labels, NodeSelector, Rule, parse_cidr};
+use crate::firewall::{
+    api::{Entry, Firewall, FirewallSpec, MODE_ANNOTATION},
+    wire::provenance::{PolicyRecord, Setback},
 };
 
 /// The most errors of one sort that are kept for a policy. One takes a hundred times the room of its cause.

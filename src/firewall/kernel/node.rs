@@ -11,7 +11,6 @@ use aya::maps::{MapData, RingBuf};
 use kubecast_ebpf::{FromBytes, flow::FlowTable, report::Event, table::Table};
 
 use super::{
-    compile::{Bound, Compiled},
     counters::{self, RuleCounters},
     devices::{self, Device},
     events::DropEvent,
@@ -20,14 +19,14 @@ use super::{
     json,
     links::{self, Attached, Attachment, Link, Relinking},
     manifest::Manifest,
-    numbers::RuleNumbers,
     pins::{Pinned, Pins},
     programs::Programs,
     snapshot::{self, not_enforced},
 };
 use crate::firewall::{
     api::{Enforcement, HookChoice, InterfaceStatus},
-    rules::NodeRules,
+    compile::{Bound, Compiled, RuleNumbers},
+    model::NodeRules,
 };
 
 const DETACHED: &str = "detached by `kubecast firewall detach`; `kubecast firewall detach --undo` ends that";

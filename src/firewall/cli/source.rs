@@ -9,9 +9,7 @@ use super::files::Manifests;
 use crate::firewall::{
     api::{CONFIG_NAME, Config, Enforcement, NodeState},
     merge::merge,
-    policy::Policy,
-    rules::NodeRules,
-    selector::Labels,
+    model::{Labels, NodeRules, Policy},
 };
 use crate::{
     kubeconfig::{self, failure},

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use super::{
-    FieldError, InterfaceRules, LimitError, MAX_NODE_STATE_BYTES, MAX_PROVENANCE_BYTES, NodeRules, Rule,
-    RuleSet, SourceGroup, parse_cidr, partition,
-};
-use crate::firewall::api::{
-    Entry, NodeState, NodeStateSpec,
-    provenance::{self, EntryProvenance, PolicyRecord, Provenance},
+use super::provenance::{self, EntryProvenance, PolicyRecord, Provenance};
+use crate::firewall::{
+    api::{Entry, NodeState, NodeStateSpec},
+    model::{
+        FieldError, InterfaceRules, LimitError, MAX_NODE_STATE_BYTES, MAX_PROVENANCE_BYTES, NodeRules, Rule,
+        RuleSet, SourceGroup, parse_cidr, partition,
+    },
 };
 
 /// A CIDR or a rule of a NodeState that had to be left out.
@@ -214,7 +214,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::firewall::rules::{Action, MAX_CIDRS, Match, PortRange, Transport};
+    use crate::firewall::model::{Action, MAX_CIDRS, Match, PortRange, Transport};
 
     fn node(cidrs: Vec<IpNet>) -> NodeRules {
         let matcher = Match::Ports(Transport::Tcp, PortRange { first: 80, last: 89 });

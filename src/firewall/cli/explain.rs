@@ -12,8 +12,8 @@ use super::{
 };
 use crate::firewall::{
     admission::name_some,
-    datapath::{Compiled, Traffic},
-    rules::{Action, InterfaceRules, Rule, Transport, enclosing},
+    compile::{Compiled, Traffic},
+    model::{Action, InterfaceRules, Rule, Transport, enclosing},
 };
 
 /// The arguments of `explain`.
@@ -211,7 +211,7 @@ impl Explanation {
 }
 
 fn matches(rule: &Rule, source: IpAddr, traffic: Traffic) -> bool {
-    use crate::firewall::rules::Match;
+    use crate::firewall::model::Match;
 
     match (rule.matcher, traffic) {
         (Match::Any, _) => true,
