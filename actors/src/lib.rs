@@ -63,6 +63,7 @@ mod rest;
 mod serve;
 mod supervisor;
 mod system;
+mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod trigger;

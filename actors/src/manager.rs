@@ -1,23 +1,30 @@
 //! The front door: collects controllers, backends and servers, and runs them.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use kube::Config;
+use parking_lot::Mutex;
 
 use crate::{
-    Controller, Election, Handle, Rbac, Reconciler, Result, Webhook, controller::Erased, supervisor::Service,
-    system::System,
+    Controller, Election, Handle, Rbac, Reconciler, Result, Webhook, controller::Erased, serve::TakenPort,
+    supervisor::Service, system::System, task::AuthorTask,
 };
 
 pub(crate) type Collector = Box<dyn Fn() -> BoxFuture<'static, String> + Send + Sync>;
+pub(crate) type ReadinessCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
+pub(crate) type LoadConfig = Box<dyn Fn() -> BoxFuture<'static, Result<Config>> + Send + Sync>;
 
 /// Runs controllers under one supervisor, on shared caches. It listens on no port unless told to.
 #[must_use]
 pub struct Manager {
-    pub(crate) config: Option<Config>,
+    pub(crate) config: Option<LoadConfig>,
+    pub(crate) gate: Option<Mutex<BoxFuture<'static, ()>>>,
     pub(crate) controllers: Vec<Erased>,
     pub(crate) backends: Vec<(String, Arc<dyn Service>)>,
+    pub(crate) tasks: Vec<(String, AuthorTask)>,
+    pub(crate) readiness_checks: Vec<(String, ReadinessCheck)>,
+    pub(crate) taken_port: TakenPort,
     pub(crate) webhooks: Vec<Webhook>,
     pub(crate) collectors: Vec<Collector>,
     pub(crate) election: Option<Election>,
@@ -33,8 +40,12 @@ impl Manager {
     pub fn new() -> Self {
         Self {
             config: None,
+            gate: None,
             controllers: Vec::new(),
             backends: Vec::new(),
+            tasks: Vec::new(),
+            readiness_checks: Vec::new(),
+            taken_port: TakenPort::Fail,
             webhooks: Vec::new(),
             collectors: Vec::new(),
             election: None,
@@ -48,8 +59,27 @@ impl Manager {
 
     /// The cluster to talk to. The default is the one in `KUBECONFIG` or `~/.kube/config`, or else the one this
     /// process runs in. The client's own retries are turned off, since each object has its backoff.
-    pub fn config(mut self, config: Config) -> Self {
-        self.config = Some(config);
+    pub fn config(self, config: Config) -> Self {
+        self.config_from(move || std::future::ready(Ok(config.clone())))
+    }
+
+    /// Like [`config`](Self::config), but `load` is not called until the manager needs the cluster. Its error
+    /// fails the start.
+    pub fn config_from<F>(mut self, load: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Config>> + Send + 'static,
+    {
+        self.config = Some(Box::new(move || Box::pin(load())));
+        self
+    }
+
+    /// Starts only backends and [tasks](Self::task) until `gate` completes. No kubeconfig is read, no request is
+    /// sent and no port is bound before then. Use it for work that must come first whatever else is broken, such
+    /// as restoring saved state.
+    ///
+    /// Complete the gate when that work fails too, or the health port will never open to say so.
+    pub fn start_after(mut self, gate: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.gate = Some(Mutex::new(Box::pin(gate)));
         self
     }
 
@@ -62,6 +92,18 @@ impl Manager {
     /// Runs the backend behind `handle`, on standbys too.
     pub fn backend<M: Send + 'static>(mut self, handle: &Handle<M>) -> Self {
         self.backends.push((handle.name().to_owned(), Arc::clone(&handle.service)));
+        self
+    }
+
+    /// Runs the future that `start` returns, on standbys too. If it fails or panics, `start` is called again
+    /// after a delay that grows from 50 ms to 5 s. If it succeeds, it is done. At shutdown it is dropped, after
+    /// the last run has ended.
+    #[doc(alias = "Runnable")]
+    pub fn task<F>(mut self, name: &str, start: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.tasks.push((name.to_owned(), AuthorTask::new(start)));
         self
     }
 
@@ -101,6 +143,24 @@ impl Manager {
     /// is ready. A parked controller or a backend that is down shows in the body without failing the rest.
     pub fn health_address(mut self, address: SocketAddr) -> Self {
         self.health_address = Some(address);
+        self
+    }
+
+    /// Makes `/readyz` answer 503 while `check` fails, with `name` and the error first in its body. `check` is
+    /// called for each probe, so it must not block.
+    pub fn readiness_check(
+        mut self,
+        name: &str,
+        check: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.readiness_checks.push((name.to_owned(), Box::new(check)));
+        self
+    }
+
+    /// Starts even if another process has one of the manager's ports. The port is logged, and tried again after a
+    /// delay that grows to 5 s. The manager is not ready while a webhook lacks its port.
+    pub fn retry_taken_ports(mut self) -> Self {
+        self.taken_port = TakenPort::Retry;
         self
     }
 
@@ -154,12 +214,14 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Only at start-up: no usable kubeconfig, a port that is taken, or declarations that clash. An unreachable
-    /// API server is waited for.
+    /// Only at start-up: no usable kubeconfig, declarations that clash, or a port that is taken, unless
+    /// that is [retried](Self::retry_taken_ports). An unreachable API server is waited for.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let system = System::start(self).await?;
-        stop.await;
-        system.stop().await;
+        let mut stop = pin!(stop);
+        if let Some(system) = System::start(self, &mut stop).await? {
+            stop.await;
+            system.stop().await;
+        }
         Ok(())
     }
 }

@@ -3,17 +3,18 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU32, Ordering},
     },
     time::{Duration, Instant},
 };
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 
 use crate::{
-    Result,
+    Error, Result,
     backoff::Backoff,
     kind::{KindActor, Wiring},
 };
@@ -21,6 +22,7 @@ use crate::{
 const RESTART: Backoff = Backoff { first: Duration::from_millis(50), limit: Duration::from_secs(5) };
 /// A child that lived this long starts its backoff over.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An actor whose whole life is one loop over its own I/O.
 pub(crate) trait Service: Send + Sync + 'static {
@@ -37,61 +39,122 @@ pub(crate) enum Body {
     Service(Arc<dyn Service>),
 }
 
+/// What a child does. The debug tree and `/readyz` list children in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    Lease,
+    Watch,
+    Controller,
+    Backend,
+    Task,
+    Runtime,
+    Server,
+}
+
+impl Role {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Lease => "lease",
+            Self::Watch => "watch",
+            Self::Controller => "controller",
+            Self::Backend => "backend",
+            Self::Task => "task",
+            Self::Runtime => "runtime",
+            Self::Server => "server",
+        }
+    }
+}
+
 pub(crate) struct Child {
-    /// `watch`, `controller`, `backend` and so on.
-    pub(crate) role: &'static str,
+    pub(crate) role: Role,
     pub(crate) name: String,
     pub(crate) body: Body,
     pub(crate) restarts: AtomicU32,
 }
 
 impl Child {
-    pub(crate) fn new(role: &'static str, name: impl ToString, body: Body) -> Self {
-        Self { role, name: name.to_string(), body, restarts: AtomicU32::new(0) }
-    }
-
     fn restart_counter(&self) -> metrics::Counter {
-        metrics::counter!("kubecast_actor_restarts_total", "role" => self.role, "name" => self.name.clone())
+        let labels = [("role", self.role.as_str().to_owned()), ("name", self.name.clone())];
+        metrics::counter!("kubecast_actor_restarts_total", &labels)
     }
 }
 
-pub(crate) struct Root;
+pub(crate) type Children = Mutex<Vec<Arc<Child>>>;
 
-/// Starts the child at this index.
-pub(crate) struct StartChild(usize);
-
-pub(crate) struct Tree {
-    children: Arc<[Child]>,
-    living: HashMap<ActorId, (usize, Instant)>,
-    /// By child: how often in a row it has ended early, and how it last did.
-    failures: Vec<(u32, String)>,
+/// The running tree. Dropping it kills every actor.
+pub(crate) struct Supervisor {
+    root: ActorRef<Start>,
+    children: Arc<Children>,
 }
+
+impl Supervisor {
+    pub(crate) async fn start() -> Result<Self> {
+        let (root, _) = Actor::spawn(None, Root, ()).await.map_err(Error::msg)?;
+        Ok(Self { root, children: Arc::default() })
+    }
+
+    pub(crate) fn add(&self, role: Role, name: impl ToString, body: Body) {
+        let child = Arc::new(Child { role, name: name.to_string(), body, restarts: AtomicU32::new(0) });
+        child.restart_counter().increment(0);
+        let mut children = self.children.lock();
+        let place = children.partition_point(|other| other.role <= role);
+        children.insert(place, Arc::clone(&child));
+        let _ = self.root.cast(Start { child, failures: 0, last_error: String::new() });
+    }
+
+    pub(crate) fn add_service(&self, role: Role, name: impl ToString, service: Arc<dyn Service>) {
+        self.add(role, name, Body::Service(service));
+    }
+
+    /// Weak, because the servers that list the children are among them.
+    pub(crate) fn children(&self) -> Weak<Children> {
+        Arc::downgrade(&self.children)
+    }
+
+    /// Returns once backends have released their resources, and servers their ports.
+    pub(crate) async fn stop(&self) {
+        let children = self.root.get_children();
+        let _ = self.root.kill_and_wait(None).await;
+        join_all(children.iter().map(|child| child.wait(Some(STOP_TIMEOUT)))).await;
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.root.kill();
+    }
+}
+
+struct Root;
+
+/// Asks the root to start a child.
+struct Start {
+    child: Arc<Child>,
+    /// How often in a row it has ended early.
+    failures: u32,
+    last_error: String,
+}
+
+/// Each running child, and when it started.
+type Running = HashMap<ActorId, (Start, Instant)>;
 
 impl Actor for Root {
-    type Msg = StartChild;
-    type State = Tree;
-    type Arguments = Arc<[Child]>;
+    type Msg = Start;
+    type State = Running;
+    type Arguments = ();
 
-    async fn pre_start(
-        &self,
-        myself: ActorRef<StartChild>,
-        children: Arc<[Child]>,
-    ) -> Result<Tree, ActorProcessingErr> {
-        for (index, child) in children.iter().enumerate() {
-            child.restart_counter().increment(0);
-            myself.cast(StartChild(index))?;
-        }
-        Ok(Tree { failures: vec![(0, String::new()); children.len()], living: HashMap::new(), children })
+    async fn pre_start(&self, _: ActorRef<Start>, (): ()) -> Result<Running, ActorProcessingErr> {
+        Ok(Running::new())
     }
 
     async fn handle(
         &self,
-        myself: ActorRef<StartChild>,
-        StartChild(index): StartChild,
-        tree: &mut Tree,
+        myself: ActorRef<Start>,
+        start: Start,
+        running: &mut Running,
     ) -> Result<(), ActorProcessingErr> {
         let root = myself.get_cell();
-        let actor = match &tree.children[index].body {
+        let actor = match &start.child.body {
             Body::Kind(wiring) => {
                 Actor::spawn_linked(None, KindActor, Arc::clone(wiring), root).await?.0.get_id()
             }
@@ -99,35 +162,33 @@ impl Actor for Root {
                 Actor::spawn_linked(None, ServiceActor(Arc::clone(service)), (), root).await?.0.get_id()
             }
         };
-        tree.living.insert(actor, (index, Instant::now()));
+        running.insert(actor, (start, Instant::now()));
         Ok(())
     }
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<StartChild>,
+        myself: ActorRef<Start>,
         event: SupervisionEvent,
-        tree: &mut Tree,
+        running: &mut Running,
     ) -> Result<(), ActorProcessingErr> {
-        let (actor, why) = match event {
+        let (actor, error) = match event {
             SupervisionEvent::ActorFailed(actor, error) => (actor, error.to_string()),
             SupervisionEvent::ActorTerminated(actor, ..) => (actor, "it stopped".to_owned()),
             _ => return Ok(()),
         };
-        let Some((index, born)) = tree.living.remove(&actor.get_id()) else { return Ok(()) };
-        let (child, (failures, last_why)) = (&tree.children[index], &mut tree.failures[index]);
-        *failures = if born.elapsed() < STABLE_AFTER { failures.saturating_add(1) } else { 1 };
-        if *failures == 1 || why != *last_why {
-            tracing::warn!(
-                "{} {} failed and will be restarted until it works: {why}",
-                child.role,
-                child.name
-            );
+        let Some((Start { child, failures, last_error }, started)) = running.remove(&actor.get_id()) else {
+            return Ok(());
+        };
+        let failures = if started.elapsed() < STABLE_AFTER { failures.saturating_add(1) } else { 1 };
+        if failures == 1 || error != last_error {
+            let (role, name) = (child.role.as_str(), &child.name);
+            tracing::warn!("{role} {name} failed and will be restarted until it works: {error}");
         }
-        *last_why = why;
         child.restarts.fetch_add(1, Ordering::Relaxed);
         child.restart_counter().increment(1);
-        myself.send_after(RESTART.delay(*failures, &mut fastrand::Rng::new()), move || StartChild(index));
+        let delay = RESTART.delay(failures, &mut fastrand::Rng::new());
+        myself.send_after(delay, move || Start { child, failures, last_error: error });
         Ok(())
     }
 }

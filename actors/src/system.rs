@@ -5,118 +5,144 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use futures::future::{OptionFuture, join, join_all};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Config;
-use ractor::{Actor, ActorCell};
 
 use crate::{
     Cache, Error, Manager, Result,
     assembly::{Assembly, assemble},
     cache::{Store, Watch},
     events::{self, Recorder},
-    kind::Wiring,
     lease::Elector,
     rest::Rest,
     serve::{self, Overview, Server},
-    supervisor::{Body, Child, Root, Service},
+    supervisor::{Body, Role, Supervisor},
 };
 
 pub(crate) struct System {
-    root: ActorCell,
+    supervisor: Supervisor,
     assembly: Assembly,
     elector: Option<Arc<Elector>>,
     shutdown_grace: Duration,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
     pub(crate) overview: Arc<Overview>,
-    /// What each server really listens on, by its name.
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
-    pub(crate) addresses: Vec<(&'static str, SocketAddr)>,
-}
-
-fn service(role: &'static str, name: impl ToString, service: Arc<dyn Service>) -> Child {
-    Child::new(role, name, Body::Service(service))
+    pub(crate) servers: Vec<Arc<Server>>,
 }
 
 impl System {
-    pub(crate) async fn start(manager: Manager) -> Result<Self> {
+    /// Returns `None` if `stop` completes while the manager's gate is still closed.
+    pub(crate) async fn start(mut manager: Manager, stop: impl Future<Output = ()>) -> Result<Option<Self>> {
         // First, so that no metric is registered before there is a recorder to keep it.
         let exporter = manager.metrics_address.map(|_| serve::install_exporter()).transpose()?;
+        let supervisor = Supervisor::start().await?;
+        let mut start_local_work = || {
+            for (name, backend) in manager.backends.drain(..) {
+                supervisor.add_service(Role::Backend, name, backend);
+            }
+            for (name, task) in manager.tasks.drain(..) {
+                supervisor.add_service(Role::Task, name, Arc::new(task));
+            }
+        };
+        if let Some(gate) = manager.gate {
+            start_local_work();
+            tokio::select! {
+                () = gate.into_inner() => {}
+                () = stop => {
+                    supervisor.stop().await;
+                    return Ok(None);
+                }
+            }
+        }
+
         let no_cluster =
             |error| Error::from(error).context("no cluster to talk to; set KUBECONFIG or run in a pod");
         let config = match manager.config {
-            Some(config) => config,
+            Some(load) => load().await?,
             None => Config::infer().await.map_err(no_cluster)?,
         };
         let rest = Rest::connect(config)?;
         let (recorder, queue) = Recorder::new();
         let assembly = assemble(manager.controllers, manager.election.as_ref(), &rest, &recorder)?;
 
+        // Every port is bound before anything runs, so that a start which fails has had no effect.
+        let bind = |name, address, routes, tls| {
+            Server::bind(name, address, routes, tls, manager.taken_port).map(Arc::new)
+        };
+        let mut webhooks = Vec::new();
+        for webhook in &manager.webhooks {
+            webhooks.push(bind(
+                "webhook",
+                webhook.address,
+                webhook.routes(&rest.client)?,
+                Some(webhook.tls()?),
+            )?);
+        }
+        let overview = Arc::new(Overview {
+            stores: assembly.stores.clone(),
+            controllers: assembly.controllers.clone(),
+            children: supervisor.children(),
+            stall_timeout: manager.stall_timeout,
+            readiness_checks: manager.readiness_checks,
+            webhooks: webhooks.clone(),
+        });
+        let mut servers = Vec::new();
+        if let (Some(address), Some(exporter)) = (manager.metrics_address, exporter.clone()) {
+            servers.push(bind(
+                "metrics",
+                address,
+                serve::metrics(&overview, exporter, manager.collectors),
+                None,
+            )?);
+        }
+        if let Some(address) = manager.health_address {
+            servers.push(bind("health", address, serve::health(&overview), None)?);
+        }
+        if let Some(port) = manager.debug_port {
+            servers.push(bind(
+                "debug",
+                SocketAddr::from(([127, 0, 0, 1], port)),
+                serve::debug(&overview),
+                None,
+            )?);
+        }
+        servers.extend(webhooks);
+
         let watch = |store: &Arc<Store>| {
             let watch =
                 Watch { store: Arc::clone(store), rest: rest.clone(), stall_timeout: manager.stall_timeout };
-            service("watch", &store.scope, Arc::new(watch))
+            supervisor.add_service(Role::Watch, &store.scope, Arc::new(watch));
         };
-        let mut children = Vec::new();
         let elector = manager.election.map(|election| {
             let leases = Cache::<Lease>::new().namespaces([&election.namespace]).declared;
             let leases = Arc::new(Store::new(leases.scopes().remove(0), leases.shape));
             let identity = election.identity.clone();
             let elector = Arc::new(Elector::new(election, rest.clone(), assembly.contested.clone(), &leases));
-            children.extend([service("lease", identity, elector.clone()), watch(&leases)]);
+            supervisor.add_service(Role::Lease, identity, elector.clone());
+            watch(&leases);
             elector
         });
-        children.extend(assembly.stores.iter().map(watch));
-        let controller =
-            |wiring: &Arc<Wiring>| Child::new("controller", &wiring.name, Body::Kind(Arc::clone(wiring)));
-        children.extend(assembly.controllers.iter().map(controller));
-        children
-            .extend(manager.backends.into_iter().map(|(name, backend)| service("backend", name, backend)));
-        children.push(service(
-            "runtime",
-            "events",
-            Arc::new(events::Sender { rest: rest.clone(), queue: queue.into() }),
-        ));
-
-        let overview = Arc::new(Overview {
-            stores: assembly.stores.clone(),
-            controllers: assembly.controllers.clone(),
-            children: Default::default(),
-            stall_timeout: manager.stall_timeout,
-        });
-        let sampler = serve::Sampler { overview: Arc::clone(&overview), exporter: exporter.clone() };
-        children.push(service("runtime", "gauges", Arc::new(sampler)));
-
-        let metrics = manager.metrics_address.zip(exporter);
-        let debug_address = manager.debug_port.map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
-        let mut servers = Vec::from_iter(
-            [
-                metrics.map(|(address, exporter)| {
-                    ("metrics", address, serve::metrics(&overview, exporter, manager.collectors))
-                }),
-                manager.health_address.map(|address| ("health", address, serve::health(&overview))),
-                debug_address.map(|address| ("debug", address, serve::debug(&overview))),
-            ]
-            .into_iter()
-            .flatten()
-            .map(|(name, address, routes)| Server::bind(name, address, routes, None)),
-        );
-        servers.extend(manager.webhooks.into_iter().map(|webhook| webhook.bind(&rest.client)));
-        let mut addresses = Vec::new();
-        for server in servers {
-            let server = server?;
-            addresses.push((server.name, server.address));
-            children.push(service("server", server.name, Arc::new(server)));
+        assembly.stores.iter().for_each(watch);
+        for wiring in &assembly.controllers {
+            supervisor.add(Role::Controller, &wiring.name, Body::Kind(Arc::clone(wiring)));
         }
-
-        let children: Arc<[Child]> = children.into();
-        let _ = overview.children.set(Arc::downgrade(&children));
-        let (root, _) = Actor::spawn(None, Root, children).await.map_err(Error::msg)?;
-        Ok(Self {
-            root: root.get_cell(),
+        start_local_work();
+        supervisor.add_service(
+            Role::Runtime,
+            "events",
+            Arc::new(events::Sender { rest, queue: queue.into() }),
+        );
+        let sampler = serve::Sampler { overview: Arc::clone(&overview), exporter };
+        supervisor.add_service(Role::Runtime, "gauges", Arc::new(sampler));
+        for server in &servers {
+            supervisor.add_service(Role::Server, server.name, server.clone());
+        }
+        Ok(Some(Self {
+            supervisor,
             assembly,
             elector,
             shutdown_grace: manager.shutdown_grace,
             overview,
-            addresses,
-        })
+            servers,
+        }))
     }
 
     /// Runs end first, since they need the caches and backends that the rest of the tree provides.
@@ -125,10 +151,7 @@ impl System {
         let grants = self.assembly.uncontested.grants();
         let drains = join_all(grants.iter().flatten().map(|grant| grant.drain(self.shutdown_grace)));
         join(drains, OptionFuture::from(self.elector.as_deref().map(Elector::resign))).await;
-        let children = self.root.get_children();
-        let _ = self.root.kill_and_wait(None).await;
-        // So that backends have let go of their resources, and servers of their ports, by the time we return.
-        join_all(children.iter().map(|child| child.wait(Some(Duration::from_secs(2))))).await;
+        self.supervisor.stop().await;
     }
 }
 
@@ -136,6 +159,5 @@ impl Drop for System {
     fn drop(&mut self) {
         let shards = self.assembly.contested.values().chain([&self.assembly.uncontested]);
         shards.flat_map(|shards| shards.grants()).flatten().for_each(|grant| grant.end());
-        self.root.kill();
     }
 }

@@ -7,7 +7,7 @@ use kube::{Client, Config};
 
 use crate::{kubeconfig, names::namespace};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[group(skip)]
 pub(super) struct Cluster {
     /// Where kubecast keeps its own objects
@@ -15,7 +15,7 @@ pub(super) struct Cluster {
     pub(super) namespace: String,
     /// The cluster to use [default: KUBECONFIG, ~/.kube/config, or the pod's account]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub(super) kubeconfig: Option<PathBuf>,
 }
 
 impl Cluster {

@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 use clap::Args;
-use kubecast_actors::{Election, Manager};
+use kubecast_actors::{Election, Error, Manager};
 
 use super::{cluster::Cluster, controllers, logging, print};
 use crate::{
@@ -98,7 +98,9 @@ impl Agent {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         logging::start(self.shared.log_format);
         let cluster = &self.shared.cluster;
-        let (manager, _) = agent::assemble(&self.options, &cluster.namespace, cluster.named().await?);
+        // An unusable kubeconfig fails the manager's start, which comes after the saved rules are enforced.
+        let config = cluster.named().await.ok().flatten();
+        let (manager, _) = agent::assemble(&self.options, &cluster.namespace, config);
         self.shared
             .run(
                 manager.debug_port(self.debug_port),
@@ -120,8 +122,12 @@ impl Shared {
             let (namespace, account) = account.split_once('/').unwrap_or((&self.cluster.namespace, account));
             return print(&serde_json::to_string_pretty(&manager.rbac().manifests(namespace, account))?);
         }
-        if let Some(config) = self.cluster.named().await? {
-            manager = manager.config(config);
+        if self.cluster.kubeconfig.is_some() {
+            let cluster = self.cluster.clone();
+            manager = manager.config_from(move || {
+                let cluster = cluster.clone();
+                async move { cluster.config().await.map_err(Error::msg) }
+            });
         }
         if let Some(address) = metrics.resolve() {
             manager = manager.metrics_address(address);
@@ -134,6 +140,6 @@ impl Shared {
             env!("CARGO_PKG_VERSION"),
             self.cluster.namespace
         );
-        manager.run().await.map_err(|error| anyhow!("{error}"))
+        manager.retry_taken_ports().run().await.map_err(|error| anyhow!("{error}"))
     }
 }

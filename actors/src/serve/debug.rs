@@ -64,7 +64,13 @@ async fn tree(State(overview): State<Arc<Overview>>, Query(question): Query<Ques
             }
         };
         let restarts = child.restarts.load(Ordering::Relaxed);
-        branches.push(Branch { role: child.role, name: child.name.clone(), status, restarts, controller });
+        branches.push(Branch {
+            role: child.role.as_str(),
+            name: child.name.clone(),
+            status,
+            restarts,
+            controller,
+        });
     }
     match question.output {
         Output::Json => Json(branches).into_response(),

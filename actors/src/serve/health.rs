@@ -7,7 +7,12 @@ use futures::future::join_all;
 use http::StatusCode;
 
 use super::Overview;
-use crate::{cache::Availability, kind::Message, supervisor::Body};
+use crate::{
+    cache::Availability,
+    error::contain,
+    kind::Message,
+    supervisor::{Body, Role, Service},
+};
 
 /// A kind actor never waits for anything, so one that takes this long to answer is wedged.
 const LIVENESS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,18 +37,30 @@ async fn readyz(State(overview): State<Arc<Overview>>) -> (StatusCode, String) {
         None => (StatusCode::OK, "ready\n".to_owned()),
         Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
     };
-    for child in overview.children().iter().filter(|child| !matches!(child.role, "server" | "runtime")) {
+    for child in
+        overview.children().iter().filter(|child| !matches!(child.role, Role::Server | Role::Runtime))
+    {
         let status = match &child.body {
             Body::Kind(wiring) => wiring.parked().map_or("synced".into(), |why| format!("parked: {why}")),
             Body::Service(service) => service.status(),
         };
-        body += &format!("{} {}: {status}\n", child.role, child.name);
+        body += &format!("{} {}: {status}\n", child.role.as_str(), child.name);
     }
     (code, body)
 }
 
 impl Overview {
-    pub(crate) fn unready(&self) -> Option<String> {
+    fn unready(&self) -> Option<String> {
+        let failed_check = self.readiness_checks.iter().find_map(|(name, check)| {
+            let error = contain(|| check().map_err(|error| error.to_string())).flatten().err()?;
+            Some(format!("{name}: {error}"))
+        });
+        let unbound = self.webhooks.iter().find(|server| server.address().is_none());
+        let unbound = unbound.map(|server| format!("webhook: {}", server.status()));
+        failed_check.or(unbound).or_else(|| self.unready_cache())
+    }
+
+    fn unready_cache(&self) -> Option<String> {
         let sources = self.controllers.iter().flat_map(|wiring| &wiring.sources);
         let stores = sources.flat_map(|source| source.stores.iter().map(|store| (store, source.optional)));
         let unanswered = stores.into_iter().find_map(|(store, optional)| {

@@ -6,7 +6,7 @@ mod metrics;
 mod server;
 
 use std::{
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
@@ -14,20 +14,26 @@ pub(crate) use self::{
     debug::routes as debug,
     health::routes as health,
     metrics::{Sampler, install_exporter, routes as metrics},
-    server::Server,
+    server::{Server, TakenPort},
 };
-use crate::{cache::Store, kind::Wiring, supervisor::Child};
+use crate::{
+    cache::Store,
+    kind::Wiring,
+    manager::ReadinessCheck,
+    supervisor::{Child, Children},
+};
 
 pub(crate) struct Overview {
     pub(crate) stores: Vec<Arc<Store>>,
     pub(crate) controllers: Vec<Arc<Wiring>>,
-    /// Weak and set late, because the servers are among the children.
-    pub(crate) children: OnceLock<Weak<[Child]>>,
+    pub(crate) children: Weak<Children>,
+    pub(crate) readiness_checks: Vec<(String, ReadinessCheck)>,
+    pub(crate) webhooks: Vec<Arc<Server>>,
     pub(crate) stall_timeout: Duration,
 }
 
 impl Overview {
-    fn children(&self) -> Arc<[Child]> {
-        self.children.get().and_then(Weak::upgrade).unwrap_or_default()
+    fn children(&self) -> Vec<Arc<Child>> {
+        self.children.upgrade().map(|children| children.lock().clone()).unwrap_or_default()
     }
 }

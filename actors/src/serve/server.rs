@@ -1,6 +1,12 @@
 //! A small HTTP/1.1 server, with or without TLS, that ends its connections when it ends.
 
-use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    io,
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use axum::Router;
 use futures::future::BoxFuture;
@@ -30,38 +36,63 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it is never the one surprised by a close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// What to do if another process has a server's port.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum TakenPort {
+    Fail,
+    Retry,
+}
+
 pub(crate) struct Server {
     pub(crate) name: &'static str,
-    pub(crate) address: SocketAddr,
-    listener: TcpListener,
+    wanted: SocketAddr,
+    listener: OnceLock<TcpListener>,
     routes: Router,
     tls: Option<TlsAcceptor>,
 }
 
 impl Server {
-    /// Binds now, so that a port that is taken fails the start.
+    /// Binds now, so that an unusable address fails the start.
     pub(crate) fn bind(
         name: &'static str,
-        address: SocketAddr,
+        wanted: SocketAddr,
         routes: Router,
         tls: Option<rustls::ServerConfig>,
+        taken_port: TakenPort,
     ) -> Result<Self> {
-        let listen = || {
-            let listener = std::net::TcpListener::bind(address)?;
-            listener.set_nonblocking(true)?;
-            Ok((listener.local_addr()?, TcpListener::from_std(listener)?))
-        };
-        let failed =
-            |error: std::io::Error| Error::from(error).context(format!("cannot serve {name} on {address}"));
-        let (address, listener) = listen().map_err(failed)?;
-        tracing::info!("serving {name} on {address}");
-        Ok(Self { name, address, listener, routes, tls: tls.map(|config| Arc::new(config).into()) })
+        let tls = tls.map(|config| Arc::new(config).into());
+        let server = Self { name, wanted, listener: OnceLock::new(), routes, tls };
+        let is_taken =
+            |error: &Error| error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::AddrInUse);
+        match server.listen() {
+            Err(error) if taken_port == TakenPort::Fail || !is_taken(&error) => Err(error),
+            _ => Ok(server),
+        }
+    }
+
+    /// Where it listens, once it has its port.
+    pub(crate) fn address(&self) -> Option<SocketAddr> {
+        self.listener.get()?.local_addr().ok()
+    }
+
+    fn listen(&self) -> Result<&TcpListener> {
+        let Self { name, wanted, .. } = self;
+        if let Some(listener) = self.listener.get() {
+            return Ok(listener);
+        }
+        let failed = |error| Error::from(error).context(format!("cannot serve {name} on {wanted}"));
+        let listener = std::net::TcpListener::bind(wanted).map_err(failed)?;
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
+        tracing::info!("serving {name} on {}", listener.local_addr()?);
+        Ok(self.listener.get_or_init(|| listener))
     }
 }
 
 impl Service for Server {
     fn serve(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
+            let listener = self.listen()?;
             let mut connections = JoinSet::new();
             let mut by_age = VecDeque::<(Instant, AbortHandle)>::new();
             loop {
@@ -71,7 +102,7 @@ impl Service for Server {
                     if let Some((opened, _)) = oldest {
                         sleep_until(*opened + EVICTION_AGE).await;
                     }
-                    self.listener.accept().await
+                    listener.accept().await
                 };
                 let (stream, _) = tokio::select! {
                     accepted = accept => accepted?,
@@ -98,7 +129,8 @@ impl Service for Server {
     }
 
     fn status(&self) -> String {
-        self.address.to_string()
+        self.address()
+            .map_or_else(|| format!("waiting for {}, which is taken", self.wanted), |it| it.to_string())
     }
 }
 

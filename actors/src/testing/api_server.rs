@@ -38,6 +38,9 @@ pub struct ApiServer {
     flags: String,
 }
 
+/// A copy of etcd's data, from [`ApiServer::snapshot`].
+pub struct Snapshot(TempDir);
+
 impl ApiServer {
     /// Starts both and waits until the API server is ready.
     pub async fn start() -> Self {
@@ -136,6 +139,43 @@ impl ApiServer {
         tokio::time::sleep(outage).await;
         self.launch_etcd();
         self.etcd_revision().await;
+    }
+
+    /// Backs etcd up. It is stopped for the copy, so requests wait for a moment.
+    pub async fn snapshot(&self) -> Snapshot {
+        let copy = TempDir::new_in(self.folder.path()).expect("a temporary folder");
+        drop(self.etcd.lock().take());
+        copy_data(self.folder.path(), copy.path());
+        self.launch_etcd();
+        let rest = self.rest();
+        until("etcd is back", async || rest.get("/api/v1/namespaces/default").await.is_ok()).await;
+        Snapshot(copy)
+    }
+
+    /// Stops both servers, puts the backup in place and starts them again. Resource versions go backwards.
+    pub async fn restore(&self, snapshot: &Snapshot) {
+        self.restore_etcd(snapshot);
+        self.restart().await;
+    }
+
+    /// Like [`restore`](Self::restore), and raises etcd's revision past the old one before the API server is back.
+    /// A busy cluster does that by itself, and then no version shows that there was a restore.
+    pub async fn restore_ahead(&self, snapshot: &Snapshot) {
+        let revision = async || self.etcd_revision().await.parse::<u64>().expect("a revision");
+        let before = revision().await;
+        self.restore_etcd(snapshot);
+        for _ in revision().await..before + 10 {
+            self.ask_etcd("put", &json!({"key": "AA=="})).await.expect("a writable etcd");
+        }
+        self.restart().await;
+    }
+
+    fn restore_etcd(&self, Snapshot(copy): &Snapshot) {
+        drop(self.api_server.lock().take());
+        drop(self.etcd.lock().take());
+        fs::remove_dir_all(self.folder.path().join("etcd")).expect("etcd's data");
+        copy_data(copy.path(), self.folder.path());
+        self.launch_etcd();
     }
 
     /// Makes etcd forget every version but the present one. The API server's watch cache keeps a history of its
@@ -254,6 +294,11 @@ impl ApiServer {
         };
         ["etcd", "kube-apiserver"].map(tail).join("\n")
     }
+}
+
+fn copy_data(from: &Path, to: &Path) {
+    let copied = Command::new("cp").arg("-Rp").arg(from.join("etcd")).arg(to).status();
+    assert!(copied.is_ok_and(|status| status.success()), "etcd's data could not be copied");
 }
 
 async fn apply(rest: &Rest, path: &str, object: &Value) {

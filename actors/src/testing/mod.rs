@@ -24,7 +24,7 @@ mod running;
 use std::time::{Duration, Instant};
 
 pub use self::{
-    api_server::ApiServer,
+    api_server::{ApiServer, Snapshot},
     proxy::{Fault, Injection, Proxy, Request},
     rehearsal::{Rehearsal, Rehearsed},
     running::Running,

@@ -1,26 +1,44 @@
 //! A proxy in front of the API server that logs requests and injects faults.
 
 use std::{
+    collections::HashSet,
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use axum::{Router, body::Body, extract::State, response::Response};
-use futures::StreamExt;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt};
 use http::{StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{Client, Config};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use tokio::sync::watch;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{rest::MAX_OBJECT_BYTES, serve::Server, supervisor::Service};
+use crate::{
+    rest::MAX_OBJECT_BYTES,
+    serve::{Server, TakenPort},
+    supervisor::Service,
+};
 
 /// Marks the lists of [`Running::idle`](super::Running::idle), which are not the controller's own.
 pub(super) const UNLOGGED: &str = "&kubecast-idle-check";
+
+/// How Calico's aggregated server says that a version has expired: with no code.
+const ERROR_EVENT: &str = concat!(
+    r#"{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","#,
+    r#""message":"too old resource version","reason":"InternalError"}}"#,
+    "\n"
+);
 
 /// One request to the API server.
 #[derive(Clone, Debug)]
@@ -91,6 +109,10 @@ struct Shared {
     rules: watch::Sender<Vec<Rule>>,
     cuts: watch::Sender<()>,
     silences: watch::Sender<()>,
+    failures: watch::Sender<()>,
+    /// The paths whose watches fail until they are listed.
+    expired: Mutex<HashSet<String>>,
+    dead_connections: watch::Sender<()>,
 }
 
 /// Plain HTTP on loopback, forwarding with the credentials it was started with.
@@ -119,10 +141,17 @@ impl Proxy {
             rules: watch::Sender::default(),
             cuts: watch::Sender::default(),
             silences: watch::Sender::default(),
+            failures: watch::Sender::default(),
+            expired: Mutex::default(),
+            dead_connections: watch::Sender::default(),
         });
         let routes = Router::new().fallback(forward).with_state(Arc::clone(&shared));
-        let server = Server::bind("proxy", ([127, 0, 0, 1], 0).into(), routes, None).expect("a free port");
-        let (url, port) = (format!("http://{}", server.address), server.address.port());
+        let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
+        let server = Server::bind("proxy", any_port, routes, None, TakenPort::Fail).expect("a free port");
+        let socket = tokio::net::TcpSocket::new_v4().expect("a socket");
+        let front = socket.bind(any_port).and_then(|()| socket.listen(1024)).expect("a free port");
+        let port = front.local_addr().expect("a bound address").port();
+        let url = format!("http://127.0.0.1:{port}");
         let kubeconfig = NamedTempFile::new().expect("a temporary file");
         let contents = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
@@ -131,7 +160,8 @@ impl Proxy {
             "users": [{"name": "proxy", "user": {}}],
         });
         std::fs::write(&kubeconfig, contents.to_string()).expect("a writable temporary file");
-        let server = tokio::spawn(async move { drop(server.serve().await) });
+        let relay = relay(front, server.address().expect("a bound address"), Arc::clone(&shared));
+        let server = tokio::spawn(async move { drop(tokio::join!(server.serve(), relay)) });
         Self { shared, port, kubeconfig, _server: AbortOnDropHandle::new(server) }
     }
 
@@ -187,6 +217,37 @@ impl Proxy {
     pub fn silence_watches(&self) {
         self.shared.silences.send_replace(());
     }
+
+    /// Makes every open connection silent for good, idle ones included. New connections work.
+    pub fn silence_connections(&self) {
+        self.shared.dead_connections.send_replace(());
+    }
+
+    /// Ends every open watch with an error event that has no code, as Calico's API server reports an expired
+    /// version. Later watches of the same path get the same answer until that path has been listed.
+    pub fn fail_watches(&self) {
+        self.shared.failures.send_replace(());
+    }
+}
+
+/// Passes each connection on to the proxy's HTTP server, so that it can be silenced below HTTP.
+async fn relay(front: TcpListener, server: SocketAddr, shared: Arc<Shared>) {
+    let mut connections = JoinSet::new();
+    while let Ok((mut client, _)) = front.accept().await {
+        while connections.try_join_next().is_some() {}
+        let mut silenced = shared.dead_connections.subscribe();
+        connections.spawn(async move {
+            let mut server = TcpStream::connect(server).await?;
+            client.set_nodelay(true)?;
+            server.set_nodelay(true)?;
+            tokio::select! {
+                biased;
+                _ = silenced.changed() => drop(server),
+                copied = tokio::io::copy_bidirectional(&mut client, &mut server) => return copied.map(drop),
+            }
+            tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
+        });
+    }
 }
 
 impl Drop for Injection {
@@ -218,6 +279,16 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
         shared.log.lock().push(Arc::clone(&logged));
     }
     let (cuts, silences) = (shared.cuts.subscribe(), shared.silences.subscribe());
+    let mut failures = shared.failures.subscribe();
+    if !request.is_watch() {
+        shared
+            .expired
+            .lock()
+            .retain(|path| *path != request.path || request.is_write() || request.query.ends_with(UNLOGGED));
+    } else if shared.expired.lock().contains(&request.path) {
+        logged.lock().code = Some(200);
+        return Response::new(ERROR_EVENT.into());
+    }
     let fault = fault_for(&shared.rules.borrow(), &request);
     head.headers.remove(header::HOST);
     let answer = match fault {
@@ -239,6 +310,14 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
     shared.while_stalled(&request).await;
 
     let is_watch = request.is_watch();
+    let (expiry, path) = (Arc::clone(&shared), request.path.clone());
+    let failed = async move {
+        if !is_watch || failures.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        expiry.expired.lock().insert(path);
+    };
+    let failed = failed.boxed().shared();
     let chunks = futures::stream::unfold((body.into_data_stream(), cuts), move |(mut chunks, mut cuts)| {
         let (shared, request, mut silences) = (Arc::clone(&shared), request.clone(), silences.clone());
         async move {
@@ -257,7 +336,10 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
             Some((chunk, (chunks, cuts)))
         }
     });
-    Response::from_parts(head, Body::from_stream(chunks))
+    let chunks = chunks.take_until(failed.clone());
+    let error_event = async move { failed.peek().map(|()| Ok(Bytes::from_static(ERROR_EVENT.as_bytes()))) };
+    let last = futures::stream::once(error_event).filter_map(std::future::ready);
+    Response::from_parts(head, Body::from_stream(chunks.chain(last)))
 }
 
 fn cut<T>() -> std::io::Result<T> {

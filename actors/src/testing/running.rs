@@ -19,9 +19,8 @@ impl Running {
     /// your own cluster by accident.
     pub async fn start(manager: Manager) -> Self {
         assert!(manager.config.is_some(), "give the manager the test server's config");
-        Self(
-            System::start(manager).await.unwrap_or_else(|error| panic!("the manager did not start: {error}")),
-        )
+        let started = System::start(manager, std::future::pending()).await;
+        Self(started.unwrap_or_else(|error| panic!("the manager did not start: {error}")).expect("no stop"))
     }
 
     /// Waits until the caches equal the API server's state and no controller has anything queued or running.
@@ -56,8 +55,8 @@ impl Running {
 
     /// Where the `metrics`, `health`, `debug` or `webhook` server listens, for one that was given port 0.
     pub fn address(&self, server: &str) -> SocketAddr {
-        let found = self.0.addresses.iter().find(|(name, _)| *name == server);
-        found.unwrap_or_else(|| panic!("the manager has no {server} server")).1
+        let found = self.0.servers.iter().find(|it| it.name == server).and_then(|it| it.address());
+        found.unwrap_or_else(|| panic!("the manager has no {server} server, or its port is taken"))
     }
 
     /// Stops gracefully, as SIGTERM would.

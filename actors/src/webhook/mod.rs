@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use self::intake::{Intake, Refusal};
 pub use self::{certificate::Certificate, verdict::Verdict};
-use crate::{Error, Object, Result, error::panic_message, json, serve::Server};
+use crate::{Error, Object, Result, error::panic_message, json};
 
 /// Takes the `request` of an AdmissionReview.
 type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;
@@ -34,7 +34,7 @@ type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>
 /// ```
 #[must_use]
 pub struct Webhook {
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     certificate: Certificate,
     validators: Vec<(String, Validator)>,
 }
@@ -90,7 +90,11 @@ impl Webhook {
         self
     }
 
-    pub(crate) fn bind(self, client: &Client) -> Result<Server> {
+    pub(crate) fn tls(&self) -> Result<rustls::ServerConfig> {
+        self.certificate.server_config()
+    }
+
+    pub(crate) fn routes(&self, client: &Client) -> Result<Router> {
         let (mut routes, intake) = (Router::new(), Arc::new(Intake::new()));
         for (index, (path, validator)) in self.validators.iter().enumerate() {
             let is_plain = path.chars().all(|it| it.is_ascii_alphanumeric() || "/-._".contains(it));
@@ -107,7 +111,7 @@ impl Webhook {
             let handler = move |body: Body| measured(label, answer(body, intake, validator, client));
             routes = routes.route(path, post(handler));
         }
-        Server::bind("webhook", self.address, routes, Some(self.certificate.server_config()?))
+        Ok(routes)
     }
 }
 

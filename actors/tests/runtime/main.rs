@@ -11,5 +11,7 @@ mod leases;
 mod lifecycle;
 mod reads;
 mod rehearsal;
+mod startup;
+mod tasks;
 mod webhook;
 mod writes;

@@ -143,3 +143,19 @@ async fn missing_permissions_are_named_once_and_work_resumes_when_they_are_grant
     retried(&stale, "401").await;
     assert_eq!(complaints(&stale).len(), 1);
 }
+
+#[tokio::test]
+async fn a_taken_port_is_logged_and_used_once_it_is_free() {
+    let (scratch, (_socket, server)) = (Scratch::new(), closed_port());
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let mut command = std::process::Command::new(crate::support::KUBECAST);
+    command
+        .env("KUBECONFIG", scratch.write("kubeconfig", kubeconfig(&format!("http://{server}"), json!({}))));
+    command.args(["operator", Daemon::FREE_PORTS[0], Daemon::FREE_PORTS[1]]);
+    command.arg(format!("--debug-port={}", address.port()));
+    let operator = Daemon::spawn(command);
+    logs(&operator, &format!("cannot serve debug on {address}")).await;
+    drop(taken);
+    assert_eq!(operator.address("debug").await, address);
+}
