@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A real, offline Kubernetes cluster inside namespaces of its own. Needs root and cgroup v1.
+# A real, offline Kubernetes cluster inside namespaces of its own. Needs root.
 #
 #   cluster.sh check                      fail, with the reason, if this machine cannot run one
 #   cluster.sh up DIR                     start (NODES=2 by default); DIR is new, empty or an old cluster's
@@ -24,6 +24,7 @@ PAUSE=localhost/pause:local
 {
   source "${SELF%/*}/cluster/archive.sh"
   source "${SELF%/*}/cluster/box.sh"
+  source "${SELF%/*}/cluster/cgroups.sh"
   source "${SELF%/*}/cluster/daemons.sh"
   source "${SELF%/*}/cluster/pki.sh"
 }
@@ -81,11 +82,11 @@ cluster_ready() {
 
 check() {
   [[ $EUID == 0 ]] || die "the private cluster needs root"
-  [[ -d /sys/fs/cgroup/memory ]] || die "the private cluster needs cgroup v1, and this machine has only v2"
+  check_cgroups
 }
 
 up() {
-  local name path n id
+  local n id
   NODES=${NODES:-2}
   [[ $NODES == [1-9] ]] || die "NODES must be 1 to 9"
   check
@@ -107,13 +108,7 @@ up() {
   add_program "$DIR/pause" "$(command -v busybox)"
   pack_image "$DIR/pause" "$PAUSE" "$DIR/pause.tar" busybox sleep 2147483647
 
-  # Below the caller's own cgroups, so that the caller's limits still apply.
-  id=k8s-$(sha256sum <<<"$DIR" | cut -c1-8)
-  while read -r name _ path; do
-    make_cgroup "/sys/fs/cgroup/$name${path%/}/$id"
-    echo "/sys/fs/cgroup/$name${path%/}/$id" >>"$DIR/cgroups"
-  done < <(hierarchies)
-
+  make_cluster_cgroups
   start_box cp
   on_net cp ip -batch - <<E
 link add br0 address 02:00:0a:c8:00:01 type bridge
@@ -143,13 +138,6 @@ E
   wait_for 120 "the nodes" cluster_ready
   trap - EXIT INT TERM
   echo "up in ${SECONDS}s with $NODES node(s); try: $0 kubectl $DIR get nodes"
-}
-
-remove_cgroups() {
-  local root
-  while read -r root; do
-    [[ ! -d $root ]] || find "$root" -depth -type d -exec rmdir {} + || return 1
-  done <"$DIR/cgroups"
 }
 
 down() {

@@ -2,23 +2,6 @@
 # A box is a set of net, mount, UTS, IPC, PID and cgroup namespaces, with cluster.sh as pid 1.
 # Killing that pid takes every process, mount, interface and BPF pin of the box with it.
 
-# "MOUNT-NAME CONTROLLERS PATH" for each hierarchy the caller is in.
-hierarchies() {
-  local controllers path
-  while IFS=: read -r _ controllers path; do
-    controllers=${controllers:-unified}
-    echo "${controllers#name=} $controllers $path"
-  done </proc/self/cgroup
-}
-
-make_cgroup() {
-  mkdir "$1"
-  if [[ -f $1/cpuset.mems ]]; then # a new v1 cpuset is empty and accepts no process
-    cat "$1/../cpuset.cpus" >"$1/cpuset.cpus"
-    cat "$1/../cpuset.mems" >"$1/cpuset.mems"
-  fi
-}
-
 start_box() { # NAME
   local name=$1 root parent pid
   mkdir -p "$DIR/$name"
@@ -34,27 +17,21 @@ start_box() { # NAME
   wait_for 10 "$name's namespaces" test -e "$DIR/$name/isolated"
   pid=$(pgrep -P "$parent")
   echo "$pid $(start_time "$pid")" >"$DIR/$name/pid"
+  if is_cgroup_v2; then wait_for 10 "$name's cgroup" delegate_cgroup "$(<"$DIR/cgroups")/$name"; fi
 }
 
 isolate() { # NAME; runs as the box's pid 1
-  local box=$DIR/$1 name controllers pair key
+  local box=$DIR/$1 mount_cgroups=mount_cgroups_v1 pair key
   hostname "$1"
   ip link set lo up
 
   # A /sys that shows this box's interfaces, and cgroup trees rooted at this box's cgroup.
+  if is_cgroup_v2; then mount_cgroups=mount_cgroups_v2; fi
   umount -Rl /sys
   mount -t sysfs sysfs /sys
   mount -o remount,bind,ro /sys
   mount -t bpf -o mode=700 bpf /sys/fs/bpf
-  mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
-  while read -r name controllers _; do
-    mkdir "/sys/fs/cgroup/$name"
-    case $controllers in
-      unified) mount -t cgroup2 cgroup2 "/sys/fs/cgroup/$name" ;;
-      name=*) mount -t cgroup -o "none,$controllers" cgroup "/sys/fs/cgroup/$name" ;;
-      *) mount -t cgroup -o "$controllers" cgroup "/sys/fs/cgroup/$name" ;;
-    esac
-  done < <(hierarchies)
+  "$mount_cgroups"
 
   # Global sysctls are read-only; the ones kubelet insists on are plain files with its values.
   mount --bind /proc/sys /proc/sys
