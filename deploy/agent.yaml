@@ -15,8 +15,10 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # A node keeps its rules while its agent is away, so several agents can be replaced at once.
-      maxUnavailable: 10%
+      # An agent that cannot load its programs is never ready, so a bad upgrade stops at the first node.
+      maxUnavailable: 1
+  # An agent that becomes ready and then crashes stops the upgrade too.
+  minReadySeconds: 5
   template:
     metadata:
       labels:
@@ -53,11 +55,15 @@ spec:
               containerPort: 39411
           livenessProbe:
             httpGet: { host: 127.0.0.1, port: 39410, path: /healthz }
+            timeoutSeconds: 11
+            periodSeconds: 15
           readinessProbe:
             httpGet: { host: 127.0.0.1, port: 39410, path: /readyz }
             periodSeconds: 2
+          terminationMessagePolicy: FallbackToLogsOnError
           resources:
-            requests: { cpu: 10m, memory: 32Mi }
+            # The kernel charges BPF maps to the agent's cgroup, so this includes the flow table at its default size.
+            requests: { cpu: 10m, memory: 64Mi }
           securityContext:
             # Added capabilities take effect only for root.
             runAsUser: 0

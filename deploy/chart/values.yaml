@@ -13,6 +13,9 @@ crds:
   # Controllers whose CRDs somebody else owns, such as [upf].
   except: []
 
+# A ResourceQuota that admits pods of the system-*-critical priority classes, which the agents have. GKE needs one.
+criticalPodsQuota: true
+
 operator:
   replicas: 2
   # Above 1, firewall nodes, UPFs and RMD polling are spread over the replicas.
@@ -26,6 +29,9 @@ operator:
   disruptionBudget: true
   # For clusters whose pod network does not work until ovn or bgp has run.
   hostNetwork: false
+  # On the host network, these and firewall.webhook.port must be free on the node.
+  metricsPort: 39201
+  healthPort: 8081
   priorityClassName: ""
   nodeSelector: { kubernetes.io/os: linux }
   tolerations: []
@@ -44,6 +50,10 @@ firewall:
   agent:
     # Such as spc_t, where SELinux denies containers the use of BPF.
     seLinuxType: ""
+    # Unconfined, or a Localhost profile, where the runtime's default forbids the bpf system call, as CRI-O 1.30's does.
+    seccompProfile: { type: RuntimeDefault }
+    # How many agents an upgrade replaces at once, or a percentage. A node that is down takes up one of them.
+    maxUnavailable: 1
     # Adds a privileged init container that mounts /sys/fs/bpf on nodes that lack it.
     mountBpffs: false
     # Merged over the agent's container: resources, env and so on.
@@ -52,6 +62,8 @@ firewall:
     pod: {}
   webhook:
     enabled: true
+    # The port in the operator's pods. A private GKE cluster's API server reaches only 443 and 10250.
+    port: 9443
     # Fail or Ignore: what becomes of a policy while no replica answers.
     failurePolicy: Fail
     # A kubernetes.io/tls Secret for kubecast.NAMESPACE.svc. By default the operator issues its own.
@@ -114,5 +126,5 @@ monitoring:
   labels: {}
 
 openshift:
-  # SecurityContextConstraints for the agents and the BGP discovery Jobs.
+  # SecurityContextConstraints for the agents, the BGP discovery Jobs, and an operator on the host network.
   scc: false

@@ -13,6 +13,19 @@ api_ready() {
 # With no kube-proxy here, aggregator routing has the API server call webhooks at their pods' addresses.
 run_control_plane() {
   local p=$DIR/pki
+  # As on GKE, a pod of a critical priority class needs a ResourceQuota.
+  cat >"$DIR/cp/admission.yaml" <<E
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes: [{scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}]
+E
   daemon cp etcd --data-dir /var/lib/etcd --logger zap \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 \
     --listen-peer-urls http://127.0.0.1:2380
@@ -21,6 +34,7 @@ run_control_plane() {
     --tls-cert-file "$p/apiserver.crt" --tls-private-key-file "$p/apiserver.key" \
     --client-ca-file "$p/ca.crt" --authorization-mode Node,RBAC \
     --enable-admission-plugins NodeRestriction --allow-privileged \
+    --admission-control-config-file "$DIR/cp/admission.yaml" \
     --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file "$p/sa.key" --service-account-signing-key-file "$p/sa.key" \
     --kubelet-client-certificate "$p/admin.crt" --kubelet-client-key "$p/admin.key" \

@@ -8,9 +8,12 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
-use k8s_openapi::{api::events::v1::Event, jiff::Timestamp};
+use k8s_openapi::{
+    api::{apps::v1::DaemonSet, events::v1::Event},
+    jiff::Timestamp,
+};
 use kube::{
-    Api, Client, Resource,
+    Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use rustix::mount::MountFlags;
@@ -18,9 +21,12 @@ use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{cluster::Cluster, print};
-use crate::firewall::api::{CONFIG_NAME, Config, TEARING_DOWN};
+use crate::firewall::api::{CONFIG_NAME, Config, TEARDOWN_FINALIZER, TEARING_DOWN};
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
+
+/// The DaemonSet of ingress-node-firewall, which the same Config keeps.
+const UPSTREAM_DAEMONS: &str = "ingress-node-firewall-daemon";
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -35,7 +41,7 @@ pub(super) enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Delete the Config, wait until every node has dropped its rules, and name those that did not answer
+    /// Delete kubecast's Config, wait until every node has dropped its rules, and name those that did not answer
     Uninstall(Target),
     /// Mount a BPF file system on this node, unless there is one
     Mount {
@@ -100,11 +106,25 @@ impl Target {
     async fn uninstall(&self) -> anyhow::Result<()> {
         let client = self.cluster.client().await?;
         let configs = Api::<Config>::namespaced(client.clone(), &self.cluster.namespace);
+        let config = self.persist(async || configs.get_opt(CONFIG_NAME).await.map(Progress::Done)).await;
+        if let Some(config) = config.context("cannot read the Config")?
+            && config.metadata.deletion_timestamp.is_none()
+        {
+            if !config.finalizers().iter().any(|name| name == TEARDOWN_FINALIZER) {
+                return print("The Config stays, as kubecast runs no agents for it.");
+            }
+            ensure!(
+                !self.upstream_runs(client.clone()).await?,
+                "the Config also keeps the DaemonSet {UPSTREAM_DAEMONS}, so deleting it would open every node; first \
+                 finish moving to or from ingress-node-firewall, or delete the Config yourself"
+            );
+        }
+
         let mut deleted = None;
         let delete = async || {
             let Some(mut config) = configs.get_opt(CONFIG_NAME).await? else { return Ok(Progress::Done(())) };
             if config.metadata.deletion_timestamp.is_none() {
-                // In the foreground, the garbage collector would stop the agents before they have torn down.
+                // An older operator's DaemonSet is owned by the Config, so the foreground would stop the agents early.
                 let lingering = configs.delete(CONFIG_NAME, &DeleteParams::background()).await?.left();
                 config = lingering.unwrap_or(config);
             }
@@ -127,6 +147,16 @@ impl Target {
         }
         // Not a failure: a node that is gone for good must not block an uninstall.
         notes.iter().try_for_each(|note| print(&format!("warning: {note}")))
+    }
+
+    async fn upstream_runs(&self, client: Client) -> anyhow::Result<bool> {
+        let daemon_sets = Api::<DaemonSet>::namespaced(client, &self.cluster.namespace);
+        let find = async || match daemon_sets.get_metadata_opt(UPSTREAM_DAEMONS).await {
+            // A role that was written for an earlier release does not allow this.
+            Err(kube::Error::Api(status)) if status.code == 403 => Ok(Progress::Done(false)),
+            found => found.map(|found| Progress::Done(found.is_some())),
+        };
+        self.persist(find).await.context("cannot look for ingress-node-firewall's daemons")
     }
 
     /// What the operator said of the nodes that it gave up on. One object gets only so many Events, so those

@@ -9,6 +9,9 @@ fail() {
 # prints TEXT COMMAND...: a condition, for `eventually`.
 prints() { [[ $("${@:2}") == "$1" ]]; }
 
+# matches PATTERN COMMAND...: likewise.
+matches() { "${@:2}" | grep -E -- "$1"; }
+
 # expect WHAT TEXT COMMAND...
 expect() {
   local output

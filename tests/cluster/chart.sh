@@ -39,10 +39,12 @@ grants() {
 }
 ovn='ovn.enabled=true,ovn.northbound={tcp:192.0.2.1}' bgp=bgp.enabled=true,bgp.remoteAs=4200000001
 everything="$ovn,ovn.subnet=10.1.0.0/16,$bgp,bgp.hostEndpointInterface=eth0,upf.enabled=true,rmd.enabled=true"
+ports=operator.metricsPort=1,operator.healthPort=2,firewall.webhook.port=10250
 for values in firewall.enabled=true firewall.webhook.{enabled=false,tlsSecret=mine} "$everything,operator.shards=4" \
   firewall.enabled=false,{"$ovn",upf.enabled=true,"$bgp",rmd.enabled=true} \
   'firewall.enabled=false,rmd.enabled=true,rmd.namespace=edge,rmd.tlsSecret=mine,rmd.watchNamespaces={a,edge}' \
-  'ovn.enabled=true,ovn.northbound={ssl:a,ssl:b},ovn.tlsSecret=mine,operator.hostNetwork=true'; do
+  'ovn.enabled=true,ovn.northbound={ssl:a,ssl:b},ovn.tlsSecret=mine,operator.hostNetwork=true' \
+  "$ports,firewall.agent.maxUnavailable=10%,firewall.agent.seccompProfile.type=Unconfined"; do
   objects --set "$values,firewall.config.apply=false" >"$scratch/objects.json"
   mapfile -t arguments < <(jq -r '.[] | select(.kind == "Deployment").spec.template.spec.containers[0].args[]' "$scratch/objects.json")
   needed=$(env -i "$binary" "${arguments[@]}" --print-rbac kubecast | grants kubecast)
@@ -69,6 +71,29 @@ expect "what Prometheus and Grafana select" '["ConfigMap","PrometheusRule","Serv
 expect "the capabilities that OpenShift is to allow" \
   "$(kubectl annotate --local -f deploy/agent.yaml none- -o json | jq -c '[.spec.template.spec.containers[0].securityContext.capabilities.add, ["NET_RAW"]]')" \
   query 'map(.allowedCapabilities | values)' --set "$optional"
+sccs='map(select(.kind == "SecurityContextConstraints"))'
+expect "the SCCs on the host network" '{"kubecast":true,"kubecast-agent":true,"kubecast-uninstall":false}' \
+  query "$sccs"' | map(select(.allowHostNetwork) | {(.users[0] | ltrimstr("system:serviceaccount:edge:")): .allowHostPorts}) | add' \
+  --set openshift.scc=true,operator.hostNetwork=true,firewall.uninstallHook=always
+operator='.[] | select(.kind == "Deployment").spec.template.spec.containers[0]'
+expect "the ports" '[1,2,10250,"--health-probe-bind-address=:2","--metrics-bind-address=:1","--webhook-bind-address=:10250"]' \
+  query "$operator"' | [.ports[].containerPort, (.args[] | select(test("bind-address")))]' --set "$ports"
+seccomp="[($operator"' | .args[] | select(startswith("--agent-template=")) | ltrimstr("--agent-template=") | fromjson |
+  .spec.containers[0].securityContext.seccompProfile), ('"$sccs"' | .[].seccompProfiles[])]'
+expect "no seccomp profile" '[{"type":"Unconfined"},"unconfined"]' \
+  query "$seccomp" --set openshift.scc=true,firewall.agent.seccompProfile.type=Unconfined
+expect "the node's own seccomp profile" '[{"localhostProfile":"bpf.json","type":"Localhost"},"localhost/bpf.json"]' \
+  query "$seccomp" --set=openshift.scc=true --set=firewall.agent.seccompProfile.{type=Localhost,localhostProfile=bpf.json}
+quota='[.[] | select(.kind == "ResourceQuota").spec.scopeSelector.matchExpressions[].values[]]'
+expect "the quota's priority class" \
+  "$(kubectl annotate --local -f deploy/agent.yaml none- -o json | jq -c '[.spec.template.spec.priorityClassName]')" query "$quota"
+expect "the quota for a critical operator" '["system-cluster-critical"]' \
+  query "$quota" --set operator.priorityClassName=system-cluster-critical,firewall.agent.pod.priorityClassName=high
+expect "no quota" '[]' query "$quota" --set criticalPodsQuota=false
+# This is what --reuse-values leaves of the values that an earlier release did not have.
+unset=criticalPodsQuota=null,operator.metricsPort=null,operator.healthPort=null,firewall.webhook.port=null
+expect "an upgrade with old values" "$(template)" \
+  template --set "$unset,firewall.agent.seccompProfile=null,firewall.agent.maxUnavailable=null"
 helm lint --strict --quiet deploy/chart --set "image.repository=kubecast,$optional"
 
 echo "bad values are refused with their cause"
@@ -76,6 +101,9 @@ refused "no image" image.repository template --set image.repository=
 refused "a tag in the repository" 'image.repository' template --set image.repository=kubecast:1
 refused "a misspelt key" replica template --set operator.replica=3
 refused "no controller" 'at least one' template --set firewall.enabled=false
+refused "one port for two servers" 'ports must differ' template --set firewall.webhook.port=8081
+refused "a Localhost profile with no file" localhostProfile template --set firewall.agent.seccompProfile.type=Localhost
+refused "an upgrade that replaces no agent" maxUnavailable template --set firewall.agent.maxUnavailable=0%
 refused "ovn with no database" ovn.northbound template --set ovn.enabled=true
 refused "bgp with no AS" bgp.remoteAs template --set bgp.enabled=true
 

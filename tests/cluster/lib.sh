@@ -86,6 +86,7 @@ readonly DENY_PING='{order: 10, action: Deny, protocolConfig: {protocol: ICMP, i
 tcp_rule() { echo "{order: 20, action: $1, protocolConfig: {protocol: TCP, tcp: {ports: $2}}}"; }
 
 # policy NAME RULES [CIDR]: applies rules, in YAML's flow style, to what NODE1, or the CIDR, sends to NODE2.
+# REPLIES=true lets replies pass.
 policy() {
   kubectl apply -f - >/dev/null <<EOF
 apiVersion: ingressnodefirewall.openshift.io/v1alpha1
@@ -94,6 +95,7 @@ metadata: {name: $1}
 spec:
   nodeSelector: {matchLabels: {kubernetes.io/hostname: $NODE2}}
   interfaces: [eth0]
+  allowReplies: ${REPLIES:-false}
   ingress: [{sourceCIDRs: [${3:-$NODE1_IP/32}], rules: [$2]}]
 EOF
 }
@@ -113,7 +115,17 @@ install_release() {
 }
 
 # For a case that needs kubecast installed, however.
-need_release() { helm status kubecast >/dev/null 2>&1 || install_release --set firewall.enabled=true; }
+need_release() { is_installed || install_release --set firewall.enabled=true; }
+is_installed() { helm status kubecast >/dev/null 2>&1; }
+
+# Prints the reason and the message of the Config's condition that is true.
+config_state() { field "$NS" "$CONFIG" '{range .status.conditions[?(@.status=="True")]}{.reason}: {.message}{end}'; }
+
+# await_agents JSONPATH VALUE: until the agent's container has that value, and every node runs it.
+await_agents() {
+  eventually "the DaemonSet has $2" prints "$2" field "$NS" daemonset/kubecast-agent "{.spec.template.spec.containers[0]$1}"
+  kubectl -n "$NS" rollout status daemonset/kubecast-agent --timeout "${PATIENCE}s" >/dev/null
+}
 
 await_release() {
   kubectl -n "$NS" rollout status deployment/kubecast --timeout "${PATIENCE}s" >/dev/null
@@ -128,13 +140,18 @@ scrape() {
   kubectl get --raw "/api/v1/namespaces/$NS/pods/$1:$port/proxy/metrics"
 }
 
-# Runs after every case. Call it yourself before replacing pods.
+# Runs after every case that leaves kubecast installed. Call it yourself before replacing or removing pods.
 nothing_was_forbidden() {
-  local pod log
-  for pod in $(pods app.kubernetes.io/name=kubecast --field-selector status.phase=Running); do
-    # A pod that is stopping may be gone by now.
-    log=$(kubectl -n "$NS" logs "$pod" --all-containers 2>/dev/null) || continue
-    lacks "the log of $pod" '[Ff]orbidden' echo "$log"
+  local pod log component logs_read
+  for component in "$OPERATORS" "$AGENTS"; do
+    logs_read=0
+    for pod in $(pods "$component" --field-selector status.phase=Running); do
+      # A pod that is stopping may be gone by now.
+      log=$(kubectl -n "$NS" logs "$pod" --all-containers 2>/dev/null) || continue
+      lacks "the log of $pod" '[Ff]orbidden' echo "$log"
+      [[ -z $log ]] || ((++logs_read))
+    done
+    ((logs_read > 0)) || fail "no pod with $component has a log to check"
   done
 }
 

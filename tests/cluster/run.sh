@@ -111,7 +111,7 @@ for case in "${cases[@]}"; do
     trap 'echo "failed at ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >&2' ERR
     # shellcheck disable=SC1090 # Each case is checked by itself.
     source "$case"
-    nothing_was_forbidden
+    if is_installed; then nothing_was_forbidden; fi
   )
   echo "   passed in $((SECONDS - began)) s"
 done

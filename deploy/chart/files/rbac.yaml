@@ -11,6 +11,7 @@ uninstall:
       resources: [ingressnodefirewallconfigs]
       resourceNames: [ingressnodefirewallconfig]
       verbs: [get, delete]
+    - { apiGroups: [apps], resources: [daemonsets], resourceNames: [ingress-node-firewall-daemon], verbs: [get] }
     - { apiGroups: [events.k8s.io], resources: [events], verbs: [list] }
   default:
     - { apiGroups: [events.k8s.io], resources: [events], verbs: [list] }

@@ -12,12 +12,12 @@ firewall:
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
+    - {"apiGroups":[""],"resources":["events"],"verbs":["list","watch"]}
     - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
     - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","list","update","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["list","patch","watch"]}
-    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/finalizers"],"verbs":["update"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
@@ -30,12 +30,12 @@ webhook:
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
+    - {"apiGroups":[""],"resources":["events"],"verbs":["list","watch"]}
     - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
     - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","list","update","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["list","patch","watch"]}
-    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/finalizers"],"verbs":["update"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
@@ -49,13 +49,13 @@ webhook-issuer:
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
+    - {"apiGroups":[""],"resources":["events"],"verbs":["list","watch"]}
     - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
     - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","list","patch","watch"]}
     - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","list","update","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["list","patch","watch"]}
-    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/finalizers"],"verbs":["update"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}

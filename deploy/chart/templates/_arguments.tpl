@@ -1,14 +1,28 @@
 {{/* The operator's flags, as a map. Those with an empty value are left out. */}}
 {{- define "kubecast.flags" -}}
+{{- $ports := include "kubecast.ports" . | fromJson }}
 controllers: {{ include "kubecast.controllers" . }}
 namespace: {{ .Release.Namespace | quote }}
 leader-elect: "true"
 shards: {{ .Values.operator.shards | quote }}
 log-format: {{ .Values.operator.logFormat }}
+{{- /* A flag may be given only once, so those at their defaults are left for operator.extraArgs to set. */}}
+{{- if ne (int $ports.metrics) 39201 }}
+metrics-bind-address: ":{{ $ports.metrics }}"
+{{- end }}
+{{- if ne (int $ports.health) 8081 }}
+health-probe-bind-address: ":{{ $ports.health }}"
+{{- end }}
+{{- if and $ports.webhook (ne (int $ports.webhook) 9443) }}
+webhook-bind-address: ":{{ $ports.webhook }}"
+{{- end }}
 
 {{- with .Values.firewall }}{{ if .enabled }}
 agent-image: {{ include "kubecast.image" $ | quote }}
 agent-template: {{ include "kubecast.jsonArgument" (include "kubecast.agentTemplate" $ | fromYaml) | quote }}
+{{- if ne (.agent.maxUnavailable | default 1 | toString) "1" }}
+agent-max-unavailable: {{ .agent.maxUnavailable | quote }}
+{{- end }}
 teardown-timeout: {{ .teardownTimeout | quote }}
 {{- if and .webhook.enabled .webhook.tlsSecret }}
 webhook-cert-dir: /etc/kubecast/webhook
@@ -61,7 +75,8 @@ rmd-ca-cert: /etc/kubecast/rmd/ca.crt
 {{- define "kubecast.agentTemplate" -}}
 {{- $agent := .Values.firewall.agent }}
 {{- $pod := deepCopy $agent.pod }}
-{{- $container := merge (dict "name" "agent") $agent.container (dict "imagePullPolicy" .Values.image.pullPolicy) }}
+{{- $security := dict "seccompProfile" (include "kubecast.agentSeccomp" . | fromJson) }}
+{{- $container := merge (dict "name" "agent") (deepCopy $agent.container) (dict "imagePullPolicy" .Values.image.pullPolicy "securityContext" $security) }}
 {{- $_ := set $pod "containers" (prepend ($pod.containers | default list) $container) }}
 {{- if $agent.seLinuxType }}
 {{- $_ := merge $pod (dict "securityContext" (dict "seLinuxOptions" (dict "type" $agent.seLinuxType))) }}

@@ -52,6 +52,24 @@ labels: {{- include "kubecast.labels" $ | nindent 2 }}
 {{- if or (eq $when "always") (and (eq $when "auto") (lookup "v1" "Namespace" "" "kube-system")) }}true{{ end }}
 {{- end }}
 
+{{/* The operator's ports by name. `helm upgrade --reuse-values` can leave a value unset, so each has a default here. */}}
+{{- define "kubecast.ports" -}}
+{{- $ports := dict "metrics" (.Values.operator.metricsPort | default 39201 | int) "health" (.Values.operator.healthPort | default 8081 | int) }}
+{{- if include "kubecast.webhook" . }}{{ $_ := set $ports "webhook" (.Values.firewall.webhook.port | default 9443 | int) }}{{ end }}
+{{- if ne (values $ports | uniq | len) (len $ports) }}{{ fail (print "the operator's ports must differ: " (toJson $ports)) }}{{ end }}
+{{- toJson $ports }}
+{{- end }}
+
+{{/* The agent's seccomp profile. One in firewall.agent.container wins. */}}
+{{- define "kubecast.agentSeccomp" -}}
+{{- $agent := .Values.firewall.agent }}
+{{- $profile := dig "securityContext" "seccompProfile" $agent.seccompProfile $agent.container | default (dict "type" "RuntimeDefault") }}
+{{- if ne (eq $profile.type "Localhost") (hasKey $profile "localhostProfile") }}
+{{- fail "firewall.agent.seccompProfile: the type Localhost and a localhostProfile go together" }}
+{{- end }}
+{{- toJson $profile }}
+{{- end }}
+
 {{/* What the containers share that run with no privilege. The user comes from the image, or from OpenShift. */}}
 {{- define "kubecast.restrictedContainer" -}}
 image: {{ include "kubecast.image" . | quote }}

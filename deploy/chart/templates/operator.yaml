@@ -1,4 +1,5 @@
 {{- $webhook := include "kubecast.webhook" . }}
+{{- $ports := include "kubecast.ports" . | fromJson }}
 {{- $secrets := dict }}
 {{- range $name, $values := dict "webhook" .Values.firewall.webhook "ovn" .Values.ovn "rmd" .Values.rmd }}
 {{- if and $values.enabled $values.tlsSecret (or $webhook (ne $name "webhook")) }}
@@ -61,10 +62,10 @@ spec:
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - { name: metrics, containerPort: 39201, protocol: TCP }
-            - { name: health, containerPort: 8081, protocol: TCP }
+            - { name: metrics, containerPort: {{ $ports.metrics }}, protocol: TCP }
+            - { name: health, containerPort: {{ $ports.health }}, protocol: TCP }
             {{- if $webhook }}
-            - { name: webhook, containerPort: 9443, protocol: TCP }
+            - { name: webhook, containerPort: {{ $ports.webhook }}, protocol: TCP }
             {{- end }}
           livenessProbe:
             httpGet: { port: health, path: /healthz }

@@ -11,6 +11,9 @@ use super::resource::resource;
 /// The name of the one Config that counts, in the operator's namespace.
 pub const CONFIG_NAME: &str = "ingressnodefirewallconfig";
 
+/// On the Config from before the operator starts the first agent until it has removed the last.
+pub const TEARDOWN_FINALIZER: &str = "kubecast.io/teardown";
+
 resource! {
     /// Runs the firewall's agents. Only the one named ingressnodefirewallconfig in the operator's namespace counts.
     Config { spec: ConfigSpec, status: ConfigStatus }

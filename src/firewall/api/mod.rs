@@ -7,7 +7,7 @@ mod node_state;
 mod policy;
 mod resource;
 
-pub use config::{CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice};
+pub use config::{CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice, TEARDOWN_FINALIZER};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 pub use node_state::{
     AGENT_FINALIZER, Enforcement, Hook, InterfaceStatus, NodeState, NodeStateSpec, NodeStateStatus,

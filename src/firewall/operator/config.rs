@@ -1,28 +1,28 @@
 //! Keeps the agents' DaemonSet for the Config, and takes it down in order.
 //!
 //! A stopped agent leaves its rules in force. So before an agent is removed, the node controller deletes its
-//! NodeState, and this controller waits for that to finish.
+//! NodeState, and this controller waits for that to finish. For the same reason the DaemonSet has no owner
+//! reference: when an owner is deleted in the foreground, the garbage collector stops its pods at once.
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::PodTemplateSpec};
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Event};
 use kube::ResourceExt;
-use kubecast_actors::{Cache, Cleanup, Context, Controller, Next, Reconciler, Result};
+use kubecast_actors::{Cache, Cleanup, Context, Controller, Next, Reconciler, Result, Verb};
 
 use super::{
-    daemon_set,
+    daemon_set::{self, Overrides, Rollout},
     views::{self, AgentPod, Node, StateSummary},
 };
 use crate::firewall::{
     admission::name_some,
-    api::{Config, ConfigStatus, TEARING_DOWN},
+    api::{Config, ConfigStatus, TEARDOWN_FINALIZER, TEARING_DOWN},
 };
-
-const FINALIZER: &str = "kubecast.io/teardown";
 
 /// Whether the Config is being deleted and its agents are still to be removed.
 pub fn is_tearing_down(config: &Config) -> bool {
-    config.metadata.deletion_timestamp.is_some() && config.finalizers().iter().any(|name| name == FINALIZER)
+    config.metadata.deletion_timestamp.is_some()
+        && config.finalizers().iter().any(|name| name == TEARDOWN_FINALIZER)
 }
 
 /// Whether the Config wants an agent on `node`.
@@ -33,19 +33,25 @@ pub fn selects(config: &Config, node: &Node) -> bool {
 pub struct Agents {
     pub namespace: String,
     pub image: Option<String>,
-    pub template: PodTemplateSpec,
+    pub overrides: Overrides,
     pub teardown_timeout: Duration,
 }
 
 impl Agents {
     pub fn controller(self) -> Controller<Self> {
         let namespace = self.namespace.clone();
+        let refusals = Cache::<Event>::new()
+            .namespaces([&namespace])
+            .field("involvedObject.name", daemon_set::NAME)
+            .field("reason", "FailedCreate")
+            .optional();
         Controller::new("firewall-config", self)
             .cache(views::config(&namespace))
             .cache(
                 Cache::<DaemonSet>::new().namespaces([&namespace]).field("metadata.name", daemon_set::NAME),
             )
-            .owns::<DaemonSet>()
+            .permits::<DaemonSet>([Verb::Apply, Verb::Delete])
+            .cache(refusals)
             .cache(views::nodes())
             .cache(views::agent_pods(&namespace))
             .cache(views::node_states(&namespace))
@@ -68,7 +74,7 @@ impl Agents {
 impl Reconciler for Agents {
     type Resource = Config;
 
-    const FINALIZER: Option<&'static str> = Some(FINALIZER);
+    const FINALIZER: Option<&'static str> = Some(TEARDOWN_FINALIZER);
 
     async fn reconcile(&self, config: &Config, cx: &mut Context) -> Result<Next> {
         let Some(image) = &self.image else {
@@ -79,24 +85,26 @@ impl Reconciler for Agents {
         if !departing.is_empty() {
             return report_teardown(cx, &departing).await;
         }
-        let wanted = daemon_set::wanted(&config.spec, &self.namespace, image, &self.template);
-        if let Err(error) = cx.apply_owned(&wanted).await {
+        let wanted = daemon_set::wanted(&config.spec, &self.namespace, image, &self.overrides);
+        if let Err(error) = cx.apply(&wanted).await {
             if !error.is_conflict() {
                 report(cx, State::Degraded, "ApplyFailed", &error.to_string()).await?;
             }
             return Err(error);
         }
-        let (done, message) =
-            daemon_set::rollout(&cx.get::<DaemonSet>(daemon_set::NAME)?.unwrap_or_default());
-        if config.spec.ebpf_program_manager_mode {
-            let message = format!(
-                "ebpfProgramManagerMode is not supported, so the agents load their own programs; {message}"
-            );
-            report(cx, State::Degraded, "BpfmanUnsupported", &message).await
-        } else if done {
-            report(cx, State::Available, "Available", &message).await
-        } else {
-            report(cx, State::Progressing, "RollingOut", &message).await
+        let current = cx.get::<DaemonSet>(daemon_set::NAME)?.unwrap_or_default();
+        if let Some(message) = refusal(&current, cx)? {
+            return report(cx, State::Degraded, "PodsRefused", &message).await;
+        }
+        match daemon_set::rollout(&current) {
+            Rollout::Done(message) | Rollout::Underway(message) if config.spec.ebpf_program_manager_mode => {
+                let message = format!(
+                    "ebpfProgramManagerMode is not supported, so the agents load their own programs; {message}"
+                );
+                report(cx, State::Degraded, "BpfmanUnsupported", &message).await
+            }
+            Rollout::Done(message) => report(cx, State::Available, "Available", &message).await,
+            Rollout::Underway(message) => report(cx, State::Progressing, "RollingOut", &message).await,
         }
     }
 
@@ -107,7 +115,7 @@ impl Reconciler for Agents {
         if !waiting.is_empty() {
             return report_teardown(cx, &waiting).await.map(Cleanup::Pending);
         }
-        for daemon_set in cx.owned::<DaemonSet>().complete()? {
+        if let Some(daemon_set) = cx.get::<DaemonSet>(daemon_set::NAME)? {
             cx.delete(&*daemon_set).await?;
         }
 
@@ -117,7 +125,7 @@ impl Reconciler for Agents {
         let nodes = name_some(pods.iter().filter_map(|pod| pod.spec.node_name.as_deref()));
         if pods.is_empty() {
             Ok(Cleanup::Done)
-        } else if let Some(patience) = self.teardown_timeout.checked_sub(waited) {
+        } else if let Some(remaining) = self.teardown_timeout.checked_sub(waited) {
             report(
                 cx,
                 State::Progressing,
@@ -125,7 +133,7 @@ impl Reconciler for Agents {
                 &format!("waiting for the agents to stop on {nodes}"),
             )
             .await?;
-            Ok(Cleanup::Pending(Next::After(patience)))
+            Ok(Cleanup::Pending(Next::After(remaining)))
         } else {
             let note = format!(
                 "the agents on {nodes} did not stop; once they have, run `kubecast firewall detach` there"
@@ -135,6 +143,14 @@ impl Reconciler for Agents {
             Ok(Cleanup::Done)
         }
     }
+}
+
+fn refusal(current: &DaemonSet, cx: &Context) -> Result<Option<String>> {
+    // An operator whose role does not let it read Events only lacks this explanation.
+    let (events, _) = cx.list::<Event>().partial();
+    let pods = cx.list::<AgentPod>().complete()?;
+    let newest_pod = pods.iter().filter_map(|pod| pod.metadata.creation_timestamp.as_ref()).max();
+    Ok(daemon_set::refusal(current, events.iter().map(|event| &**event), newest_pod))
 }
 
 /// The condition that is true.

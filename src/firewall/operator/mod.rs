@@ -22,7 +22,10 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use clap::value_parser;
-use k8s_openapi::api::{core::v1::PodTemplateSpec, discovery::v1::EndpointSlice};
+use k8s_openapi::{
+    api::{core::v1::PodTemplateSpec, discovery::v1::EndpointSlice},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use kubecast_actors::{Certificate, Manager, Verb, Webhook};
 
 use self::{certificate::Issuer, config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
@@ -42,6 +45,9 @@ pub struct Options {
     /// A pod template to merge over the agents' own; containers merge by name
     #[arg(long, env = "KUBECAST_AGENT_TEMPLATE", value_name = "JSON", value_parser = daemon_set::parse_template)]
     agent_template: Option<Box<PodTemplateSpec>>,
+    /// How many agents an upgrade replaces at once, such as 3 or 10%; 1 by default
+    #[arg(long, value_name = "N", value_parser = daemon_set::parse_max_unavailable)]
+    agent_max_unavailable: Option<IntOrString>,
     /// How long to wait for an agent to remove its rules before giving up on it
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u64).range(1..=86_400))]
     teardown_timeout: u64,
@@ -72,8 +78,11 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
     let teardown_timeout = Duration::from_secs(options.teardown_timeout);
     let nodes = NodeStates { namespace: namespace.to_owned(), teardown_timeout };
     let image = options.agent_image.clone().filter(|image| !image.is_empty());
-    let template = options.agent_template.as_deref().cloned().unwrap_or_default();
-    let agents = Agents { namespace: namespace.to_owned(), image, template, teardown_timeout };
+    let overrides = daemon_set::Overrides {
+        template: options.agent_template.as_deref().cloned().unwrap_or_default(),
+        max_unavailable: options.agent_max_unavailable.clone(),
+    };
+    let agents = Agents { namespace: namespace.to_owned(), image, overrides, teardown_timeout };
     // The webhook cannot declare what it reads, so a controller does it.
     let policies = PolicyStatus::controller(namespace)
         .permits::<EndpointSlice>(options.enable_webhook.then_some(Verb::Get));

@@ -31,9 +31,7 @@ editing_during() {
 
 upgrade() {
   install_release --set image.tag=second
-  eventually "the DaemonSet has the new image" prints "$IMAGE:second" \
-    field "$NS" daemonset/kubecast-agent '{.spec.template.spec.containers[0].image}'
-  kubectl -n "$NS" rollout status daemonset/kubecast-agent --timeout "${PATIENCE}s" >/dev/null
+  await_agents .image "$IMAGE:second"
   await "$NS" delete "${old_pods[@]/#/pod/}"
 }
 

@@ -9,7 +9,7 @@ use kubecast_actors::testing::{Fault, eventually, until};
 use serde_json::{Value, json};
 
 use super::world::{NAMESPACE, World, policy};
-use crate::support::{KUBECAST, run};
+use crate::support::{KUBECAST, Output, kubecast, run};
 
 const CONFIG: &str = "ingressnodefirewallconfig/ingressnodefirewallconfig";
 const AGENTS: &str = "daemonset/kubecast-agent";
@@ -44,6 +44,84 @@ async fn the_config_keeps_the_agents_and_removes_their_rules_before_them() {
 
     let other = Api::<Config>::namespaced(world.client.clone(), NAMESPACE).get("other").await.unwrap();
     assert_eq!((other.status, other.metadata.finalizers), (None, None));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_config_repeats_why_the_daemon_set_makes_no_pods() {
+    let world = with_agents().await;
+    let cause = "Error creating: insufficient quota to match these scopes";
+    world.apply(&json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": { "name": "refused" },
+        "involvedObject": {
+            "kind": "DaemonSet", "namespace": NAMESPACE, "name": "kubecast-agent",
+            "uid": agents(&world).await["metadata"]["uid"],
+        },
+        "type": "Warning", "reason": "FailedCreate", "message": cause, "lastTimestamp": "2020-01-01T00:00:00Z",
+    }));
+    set_rollout(&world, json!({ "desiredNumberScheduled": 2, "currentNumberScheduled": 0 })).await;
+    await_state(&world, &format!("Degraded PodsRefused 2/2 agents have no pod: {cause}")).await;
+
+    roll_out(&world, 2, 2).await;
+    await_state(&world, "Available Available 2/2 agents ready").await;
+    set_rollout(&world, json!({ "desiredNumberScheduled": 0, "currentNumberScheduled": 0 })).await;
+    await_state(&world, "Available Available 0/0 agents ready: no node matches").await;
+}
+
+/// With an owner, deleting the Config in the foreground stops the agents before they have removed their rules.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_daemon_set_loses_the_owner_that_an_earlier_release_gave_it() {
+    let mut world = with_agents().await;
+    world.stop_operators();
+    let owners = json!([{
+        "apiVersion": "ingressnodefirewall.openshift.io/v1alpha1", "kind": "IngressNodeFirewallConfig",
+        "name": CONFIG_NAME, "uid": stored_config(&world).await.unwrap().metadata.uid, "controller": true,
+    }]);
+    let mut earlier = agents(&world).await;
+    earlier["metadata"] = json!({ "name": "kubecast-agent", "labels": earlier["metadata"]["labels"], "ownerReferences": owners });
+    let apply = format!("apply -n {NAMESPACE} --server-side --field-manager=firewall-config -f -");
+    world.kubectl.feed(&Vec::from_iter(apply.split(' ')), &earlier.to_string()).await.ok();
+    assert_eq!(agents(&world).await["metadata"]["ownerReferences"], owners);
+
+    world.start_operator(&[IMAGE]).await;
+    until("it has no owner", async || agents(&world).await["metadata"]["ownerReferences"].is_null()).await;
+    assert_eq!(agents(&world).await["metadata"]["name"], "kubecast-agent");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn uninstall_leaves_a_config_that_upstream_uses() {
+    let mut world = with_agents().await;
+    let mut upstreams = agents(&world).await;
+    upstreams["metadata"] = json!({ "name": "ingress-node-firewall-daemon" });
+    world.apply(&upstreams);
+    assert!(uninstall(&world).await.err().contains("deleting it would open every node"));
+
+    // The last step of going back to upstream.
+    world.stop_operators();
+    world.patch(CONFIG, json!({ "metadata": { "finalizers": null } }));
+    assert!(uninstall(&world).await.ok().contains("The Config stays"));
+    assert_eq!(stored_config(&world).await.unwrap().metadata.deletion_timestamp, None);
+}
+
+/// An operator, a Config and its DaemonSet.
+async fn with_agents() -> World {
+    let mut world = World::start().await;
+    world.start_operator(&[IMAGE]).await;
+    world.apply(&config(CONFIG_NAME));
+    await_state(&world, "Progressing RollingOut").await;
+    world
+}
+
+async fn uninstall(world: &World) -> Output {
+    let kubeconfig = world.server.kubeconfig();
+    kubecast(&[
+        "firewall",
+        "uninstall",
+        "--namespace",
+        NAMESPACE,
+        "--kubeconfig",
+        kubeconfig.to_str().unwrap(),
+    ])
+    .await
 }
 
 /// With no spec at all.
@@ -87,9 +165,14 @@ async fn pod_spec(world: &World) -> Value {
 /// Stands in for the DaemonSet controller.
 async fn roll_out(world: &World, updated: u32, ready: u32) {
     let status = json!({
-        "observedGeneration": agents(world).await["metadata"]["generation"],
-        "desiredNumberScheduled": 2, "updatedNumberScheduled": updated, "numberReady": ready,
+        "desiredNumberScheduled": 2, "currentNumberScheduled": 2,
+        "updatedNumberScheduled": updated, "numberReady": ready,
     });
+    set_rollout(world, status).await;
+}
+
+async fn set_rollout(world: &World, mut status: Value) {
+    status["observedGeneration"] = agents(world).await["metadata"]["generation"].take();
     world.kubectl(&format!(
         "patch {AGENTS} --subresource=status --type=merge -p {}",
         json!({ "status": status })
@@ -126,7 +209,6 @@ async fn conditions_follow_the_rollout(world: &World) {
     assert_eq!(pod["containers"][0]["image"], "example.com/kubecast:1");
     assert_eq!(pod["containers"][0]["imagePullPolicy"], "Never");
     assert_eq!(pod["nodeSelector"], json!({ "kubernetes.io/os": "linux" }));
-    assert_eq!(agents(world).await["metadata"]["ownerReferences"][0]["uid"], json!(progressing.metadata.uid));
 
     roll_out(world, 1, 2).await;
     await_state(world, "Progressing RollingOut 1/2 agents updated").await;

@@ -29,7 +29,7 @@ pub struct World {
     pub proxy: Proxy,
     pub client: Client,
     pub kubectl: Kubectl,
-    server: ApiServer,
+    pub server: ApiServer,
 }
 
 /// Lets a scenario read as a script. The proxy goes on running on the runtime's other threads.
