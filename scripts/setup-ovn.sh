@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Provides the OVN programs that the tests run, as launchers in $KUBECAST_CACHE/bin with the database schemas in
-# ../share/ovn. An installed OVN is used if there is one. Otherwise Debian's packages are unpacked, never installed:
+# ../share/ovn. The OVN on PATH is used if there is one. Otherwise Debian's packages are unpacked, never installed:
 # installing them needs root and starts system services.
 set -euo pipefail
 
@@ -61,7 +61,12 @@ unpack() {
   for package in "$work"/archives/*.deb; do dpkg-deb --extract "$package" "$root"; done
 }
 
-if works || link_to /usr/local || link_to /usr; then exit 0; fi
+if works; then exit 0; fi
+rm -f "$cache/bin/ovn-northd"
+if installed=$(command -v ovn-northd); then
+  link_to "${installed%/*/*}" || die "the OVN on PATH lacks one of: ${programs[*]} ${schemas[*]}"
+  exit 0
+fi
 
 echo "setup-ovn: unpacking OVN under $cache/ovn"
 unpack "$cache/ovn"

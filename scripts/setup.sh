@@ -3,157 +3,103 @@
 #
 #   setup.sh PROGRAM...
 #
-# Each is taken from KUBEBUILDER_ASSETS or PATH if it is there, else from conda-forge through micromamba, else
-# from its project's release download, checked against its checksum, or from source. Network tools come from apt,
-# and the test cluster's container runtime is unpacked from apt's packages.
+# One that is on PATH is used as it is. Each of the others has one source, which `provide` names: conda-forge, through
+# micromamba, or the system's apt packages.
 set -euo pipefail
 
-readonly KUBERNETES=1.34.3 ETCD_RELEASE=3.5.21 HELM=4.2.0 CARGO_DENY=0.19.0
+readonly KUBERNETES=1.34.3 HELM=4.2.0 CARGO_DENY=0.19.0
 
 cache=${KUBECAST_CACHE:-$HOME/.cache/kubecast}
 mkdir -p "$cache/bin"
 cache=$(cd "$cache" && pwd -P)
-PATH=$PATH:/usr/sbin:/sbin
+PATH=$cache/bin:$PATH:/usr/sbin:/sbin
 
 say() { echo "setup: $*" >&2; }
 die() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null; }
 link() { ln -sf "$1" "$cache/bin/${1##*/}"; }
 
-architecture() {
-  case $(uname -m) in
-    x86_64) echo amd64 ;;
-    aarch64) echo arm64 ;;
-    *) die "no download for $(uname -m): put $1 on PATH" ;;
-  esac
-}
-
-# from_conda PROGRAM ENVIRONMENT PACKAGE...
+# from_conda ENVIRONMENT PACKAGE...
 from_conda() {
-  local prefix=$cache/conda/$2
-  if [[ ! -x $prefix/bin/$1 ]]; then
-    have micromamba || return 1
-    say "installing ${*:3}"
-    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:3}" || return 1
+  local prefix=$cache/conda/$1
+  if [[ ! -x $prefix/bin/$program ]]; then
+    have micromamba || die "$program is missing: put it on PATH, or install micromamba to have it fetched"
+    say "installing ${*:2}"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"
   fi
-  link "$prefix/bin/$1"
+  link "$prefix/bin/$program"
 }
 
-# download URL SHA256 FILE
-download() {
-  say "downloading $1"
-  mkdir -p "${3%/*}"
-  curl -fsSL --retry 3 -o "$3.part" "$1" || die "cannot download $1"
-  [[ $(sha256sum <"$3.part") == "$2  -" ]] || die "$1 does not match its checksum"
-  mv "$3.part" "$3"
-}
-
-from_kubernetes_release() {
-  local url sum file=$cache/kubernetes-$KUBERNETES/$1
-  url=https://dl.k8s.io/release/v$KUBERNETES/bin/linux/$(architecture "$1")/$1
-  sum=$(curl -fsSL --retry 3 "$url.sha256") || die "cannot download $1: put it on PATH, or install micromamba"
-  download "$url" "$sum" "$file"
-  chmod +x "$file"
-  link "$file"
-}
-
-from_etcd_release() {
-  local name sum url=https://github.com/etcd-io/etcd/releases/download/v$ETCD_RELEASE
-  name=etcd-v$ETCD_RELEASE-linux-$(architecture etcd)
-  sum=$(curl -fsSL --retry 3 "$url/SHA256SUMS" | grep " $name.tar.gz$") ||
-    die "cannot download etcd: put it on PATH, or install micromamba"
-  download "$url/$name.tar.gz" "${sum%% *}" "$cache/$name.tar.gz"
-  tar -C "$cache" --no-same-owner -xzf "$cache/$name.tar.gz" "$name/etcd"
-  rm "$cache/$name.tar.gz"
-  link "$cache/$name/etcd"
-}
-
-from_helm_release() {
-  local name sum
-  name=helm-v$HELM-linux-$(architecture helm)
-  sum=$(curl -fsSL --retry 3 "https://get.helm.sh/$name.tar.gz.sha256sum") ||
-    die "cannot download helm: put it on PATH, or install micromamba"
-  download "https://get.helm.sh/$name.tar.gz" "${sum%% *}" "$cache/$name/archive"
-  tar -C "$cache/$name" --no-same-owner --strip-components 1 -xzf "$cache/$name/archive"
-  rm "$cache/$name/archive"
-  link "$cache/$name/helm"
-}
-
-# from_source CRATE VERSION: takes some minutes.
-from_source() {
-  say "building $1 $2"
-  cargo install --quiet --locked --root "$cache/$1" --version "$2" "$1"
-  link "$cache/$1/bin/$1"
-}
-
-# prepare_apt PROGRAM PACKAGE
-prepare_apt() {
-  have apt-get || die "$1 is missing: install your system's $2 package"
-  ((EUID == 0)) || die "$1 is missing, and installing it needs root: sudo apt-get install $2"
+# update_apt PACKAGE...
+update_apt() {
+  have apt-get || die "$program is missing: install your system's package for it (Debian's is $*)"
+  ((EUID == 0)) || die "$program is missing, and installing it needs root: sudo apt-get install $*"
   [[ -v apt_is_current ]] || apt-get update -qq
   apt_is_current=
 }
 
-# from_apt PROGRAM PACKAGE
+# from_apt PACKAGE...
 from_apt() {
-  prepare_apt "$@"
-  say "installing $2"
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$2" >/dev/null
+  update_apt "$@"
+  say "installing $*"
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq -o DPkg::Lock::Timeout=600 --no-install-recommends "$@" >/dev/null
 }
 
-# unpacked PROGRAM PACKAGE PATH...: links those paths of a package, whose installation would start a service or
-# displace another package.
+# unpacked PACKAGE PATH...: links those paths of a package, whose installation would start a service or displace
+# another package.
 unpacked() {
-  local folder=$cache/debian/$2 path
-  prepare_apt "$1" "$2"
-  say "unpacking $2"
+  local folder=$cache/debian/$1 path
+  update_apt "$1"
+  say "unpacking $1"
   rm -rf "$folder"
   mkdir -p "$folder"
-  (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root "$2" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
-  for path in "${@:3}"; do link "$(find "$folder" -path "*/$path" -print -quit)"; done
+  (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+  for path in "${@:2}"; do link "$(find "$folder" -path "*/$path" -print -quit)"; done
 }
 
-# A cloud SDK's kubectl is a dispatcher that asks every server for its version first, and may be years old.
-# The test cluster's images hold busybox with no libraries.
-is_usable() {
-  have "$1" && case $1 in
-    kubectl) ! kubectl version --client 2>/dev/null | grep -q dispatcher ;;
-    busybox) ! ldd "$(command -v busybox)" >/dev/null 2>&1 ;;
+is_provided() {
+  case $program in
+    # The test cluster needs a folder of CNI plugins and a static busybox, which PATH cannot be relied on for.
+    busybox | cni) [[ -e $cache/bin/$program ]] ;;
+    *) have "$program" ;;
   esac
 }
 
 provide() {
-  if [[ -x ${KUBEBUILDER_ASSETS:-/nonexistent}/$1 ]]; then
-    link "$(cd "$KUBEBUILDER_ASSETS" && pwd -P)/$1"
-    return
-  fi
-  if [[ -x $cache/bin/$1 ]] || is_usable "$1"; then return; fi
-  case $1 in
+  case $program in
     kube*)
-      from_conda "$1" kubernetes "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" ||
-        from_kubernetes_release "$1"
+      from_conda kubernetes "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES"
+      # This one matches the server, which one on PATH may not.
+      link "$cache/conda/kubernetes/bin/kubectl"
       ;;
-    etcd) from_conda etcd etcd etcd || from_etcd_release ;;
-    shellcheck) from_conda shellcheck shellcheck shellcheck || from_apt shellcheck shellcheck ;;
-    helm) from_conda helm helm "kubernetes-helm=$HELM" || from_helm_release ;;
-    cargo-deny) from_conda "$1" "$1" "$1=$CARGO_DENY" || from_source "$1" "$CARGO_DENY" ;;
+    etcd | shellcheck) from_conda "$program" "$program" ;;
+    helm) from_conda helm "kubernetes-helm=$HELM" ;;
+    cargo-deny) from_conda cargo-deny "cargo-deny=$CARGO_DENY" ;;
     promtool)
       # Since Debian 13 it has a package of its own.
-      prepare_apt promtool prometheus
-      unpacked promtool "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)" bin/promtool
+      update_apt prometheus
+      unpacked "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)" bin/promtool
       ;;
-    containerd) unpacked containerd containerd bin/{containerd,containerd-shim-runc-v2,ctr} ;;
-    runc) unpacked runc runc sbin/runc ;;
-    busybox) unpacked busybox busybox-static bin/busybox ;;
-    cni) unpacked cni containernetworking-plugins lib/cni ;;
-    pgrep) from_apt pgrep procps ;;
-    ip) from_apt ip iproute2 ;;
-    nft) from_apt nft nftables ;;
-    nsenter | prlimit | setpriv | unshare) from_apt "$1" util-linux ;;
-    buildah | curl | iptables | jq | openssl) from_apt "$1" "$1" ;;
-    *) die "do not know how to provide $1" ;;
+    containerd) unpacked containerd bin/{containerd,containerd-shim-runc-v2,ctr} ;;
+    runc) unpacked runc sbin/runc ;;
+    busybox) unpacked busybox-static bin/busybox ;;
+    cni) unpacked containernetworking-plugins lib/cni ;;
+    aarch64-linux-gnu-gcc) from_apt gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
+    llvm-*-dev) from_apt "$program" ;; # for its headers
+    qemu-system-aarch64) from_apt qemu-system-arm ;;
+    qemu-system-x86_64) from_apt qemu-system-x86 ;;
+    ip | tc) from_apt iproute2 ;;
+    nft) from_apt nftables ;;
+    nsenter | prlimit | setpriv | unshare) from_apt util-linux ;;
+    pgrep) from_apt procps ;;
+    xz) from_apt xz-utils ;;
+    buildah | cpio | curl | iptables | jq | openssl | zstd) from_apt "$program" ;;
+    *) die "do not know how to provide $program" ;;
   esac
 }
 
 (($# > 0)) || die "usage: setup.sh PROGRAM..."
-for program; do provide "$program"; done
+# Several of these can run at once, beside a build.
+exec 9>"$cache/setup.lock"
+flock 9
+for program; do is_provided || provide; done
