@@ -1,87 +1,137 @@
-# `make help` lists the tasks. CI runs `make lint` and `make test`.
+# `make help` lists the tasks. Every change passes `make ci`, and every release also `make release-check`.
 
 export KUBECAST_CACHE ?= $(HOME)/.cache/kubecast
-export PATH := $(KUBECAST_CACHE)/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(addsuffix :,$(KUBEBUILDER_ASSETS))$(KUBECAST_CACHE)/bin:$(PATH):/usr/sbin:/sbin
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export KUBECAST_BIN = $(TARGET)/debug/kubecast
 
 IMAGE ?= localhost/kubecast:$(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
-ARCHIVE := $(TARGET)/kubecast-image.tar
+PROFILE := release
+HOST_ARCH := $(patsubst aarch64,arm64,$(patsubst x86_64,amd64,$(shell uname -m)))
+# The target triple, if ARCH asks for a cross build.
+CROSS := $(if $(filter-out $(HOST_ARCH),$(ARCH)),$(if $(filter arm64,$(ARCH)),aarch64-unknown-linux-gnu,unsupported))
+ARCHIVE := $(TARGET)/kubecast-image$(addprefix -,$(ARCH)).tar
 
 SERVERS := etcd kube-apiserver kubectl
 NETWORK := curl ip nsenter openssl prlimit setpriv unshare
+LINTERS := cargo-deny jq shellcheck
 
-.PHONY: help demo dev test test-release test-rust test-image test-crates soak lint fuzz snapshots bench ebpf image chart cluster-test
+XTASK := cargo run --quiet --locked --package xtask --features run --
+# Tests start Cargo's programs, not jobs of this make.
+CARGO_TEST := MAKEFLAGS= cargo test --locked --workspace
+
+.PHONY: help demo dev ci lint lint-tools test test-tools test-rust test-chart build release-check cluster-test arm64-test \
+	image binary chart snapshots ebpf soak bench fuzz
 
 help: ## List the tasks
-	@sed -n 's/^\([a-z -]*\):.*## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z0-9 -]*\):.*## /\1\t/p' Makefile | expand -t 15
 
 demo dev: ## Show the firewall at work on a private cluster; dev leaves that running (needs root)
 	@scripts/setup.sh $(SERVERS) $(NETWORK)
 	@cargo build --locked
 	@scripts/demo.sh $@
 
-test: ## Install what is missing and run every test (those on the kernel need root)
-	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables nft
+# ---- Checks for every change
+
+# With this, building is linting. `ci` passes it on to the tests, which then find everything built.
+ci lint: export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/scripts/clippy.sh
+
+ci: ## Run lint and test on one build, and download their tools meanwhile
+	$(MAKE) --jobs 3 build lint-tools test-tools
+	$(MAKE) lint
+	$(MAKE) test
+
+lint: lint-tools build ## Check formatting, lints, docs, links, dependencies, snapshots, scripts and the eBPF object
+	cargo fmt --all --check
+	shellcheck -x .ci/run $$(find scripts tests -name '*.sh')
+	cargo deny --locked check --hide-inclusion-graph licenses bans sources
+	$(XTASK) links
+	$(XTASK) chart check $(KUBECAST_BIN)
+	scripts/snapshots.sh check
+	scripts/ebpf.sh check
+
+test: ## Run the tests on real servers and kernels (those on a kernel need root)
+	$(MAKE) --jobs 2 build test-tools
+	$(MAKE) --jobs 2 test-rust test-chart
+
+build:
+	MAKEFLAGS= cargo build --locked --workspace --all-targets
+
+lint-tools:
+	@scripts/setup.sh $(LINTERS)
+
+test-tools:
+	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables nft helm jq promtool
 	@scripts/setup-ovn.sh
-	cargo fetch --locked
-	$(MAKE) --jobs 2 test-image test-crates
 
-# The parts of `test`, two at a time. The release build ends on one core, and the servers' tests mostly wait.
-test-release:
-	scripts/test-install.sh git $(TARGET)/installed
-
+# The tests mostly wait for their servers, so more run at once than there are cores.
 test-rust:
-	MAKEFLAGS= cargo test --locked --workspace --no-fail-fast -- --test-threads 4
+	$(CARGO_TEST) --no-fail-fast -- --test-threads 4
+
+test-chart:
 	tests/cluster/chart.sh $(KUBECAST_BIN)
 
-test-image: test-release test-rust
+# ---- Checks for a release
+
+# A test that cannot run here must fail, and not be skipped.
+release-check: export CI := true
+release-check: test-tools ## Test the release build, the installs, the image on a cluster, arm64 and every device (needs root)
+	scripts/ebpf.sh verify
+	$(CARGO_TEST) --test e2e vm:: -- --ignored
+	scripts/test-install.sh crates
+	scripts/test-install.sh library
+	scripts/test-install.sh git $(TARGET)/installed
 	$(MAKE) cluster-test BINARY=$(TARGET)/installed/bin/kubecast
 	test $$(stat -c %s $(ARCHIVE)) -lt 40000000
+	$(MAKE) arm64-test
 
-test-crates: test-rust
-	nice -n 19 scripts/test-install.sh crates
-	nice -n 19 scripts/test-install.sh library
+cluster-test: image ## Test the chart and the image on two real nodes; CASES=FILE... picks some cases (needs root)
+	tests/cluster/run.sh $(ARCHIVE) $(CASES)
+
+arm64-test: ## Have the arm64 image drop real packets on emulated kernels; PROFILE=dev builds much faster
+	$(MAKE) image ARCH=arm64
+	tests/arm64/run.sh $(TARGET)/kubecast-image-arm64.tar
+
+# ---- What is built or generated
+
+image: $(if $(BINARY),,binary) ## Build the image IMAGE into target/; ARCH=arm64 cross-compiles, BINARY=FILE packs that file
+	scripts/image.sh $(or $(BINARY),$(TARGET)/$(CROSS)/$(PROFILE:dev=debug)/kubecast) $(IMAGE) $(ARCHIVE)
+
+binary:
+ifeq ($(CROSS),)
+	cargo build --locked --profile $(PROFILE)
+else ifeq ($(CROSS),unsupported)
+	$(error ARCH must be arm64 or this machine's own, which is $(HOST_ARCH))
+else
+	@scripts/setup.sh aarch64-linux-gnu-gcc
+	rustup --quiet target add $(CROSS)
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc cargo build --locked --profile $(PROFILE) --target $(CROSS)
+endif
+
+# With the examples come the features that the tests' dependencies are built with.
+chart: ## Regenerate the chart's CRDs and RBAC rules, and the record of its values
+	cargo build --locked --workspace --bins --examples
+	$(XTASK) chart write $(KUBECAST_BIN)
+
+snapshots: chart ## Rewrite the records of the API, flags, CRDs, metrics, chart values and kernel layouts (needs root)
+	@scripts/setup.sh $(SERVERS) $(NETWORK)
+	CI=true KUBECAST_WRITE_SNAPSHOTS=1 $(CARGO_TEST) --test e2e snapshots::
+	scripts/snapshots.sh write
+
+ebpf: ## Rebuild the committed eBPF object
+	scripts/ebpf.sh build
+
+# ---- Long runs
 
 soak: ## Inject faults for 20 minutes, or MINUTES, and check that nothing grows (needs root)
 	@scripts/setup.sh $(SERVERS) $(NETWORK)
 	@scripts/setup-ovn.sh
-	CI=true KUBECAST_SOAK_MINUTES=$(MINUTES) cargo test --locked --workspace --test e2e faults::soak -- --ignored --nocapture
+	CI=true KUBECAST_SOAK_MINUTES=$(MINUTES) $(CARGO_TEST) --test e2e faults::soak -- --ignored --nocapture
 
 bench: ## Measure everything beside its peers, or just ONLY=id (needs root and Go)
 	@scripts/setup.sh kube-apiserver kubectl $(NETWORK) jq nft
 	@scripts/setup-ovn.sh
 	@scripts/bench.sh $(ONLY)
 
-cluster-test: image ## Run the shell tests of the chart and the image on two real nodes; CASES=FILE... picks some
-	tests/cluster/run.sh $(ARCHIVE) $(CASES)
-
-image: ## Build the image IMAGE into target/kubecast-image.tar; BINARY=FILE packs that instead of a release build
-	$(if $(BINARY),,cargo build --locked --release)
-	scripts/image.sh $(or $(BINARY),$(TARGET)/release/kubecast) $(IMAGE) $(ARCHIVE)
-
-chart: ## Regenerate the chart's CRDs and RBAC rules
-	@scripts/setup.sh jq
-	cargo build --locked
-	scripts/chart.sh $(KUBECAST_BIN)
-
-snapshots: ## Rewrite the records of the API, flags, CRDs, metrics, chart values and pins (needs root)
-	@scripts/setup.sh $(SERVERS) $(NETWORK) jq
-	CI=true KUBECAST_WRITE_SNAPSHOTS=1 cargo test --locked --workspace --test e2e snapshots::
-	scripts/chart.sh $(KUBECAST_BIN)
-	scripts/snapshots.sh write
-
 fuzz: ## Fuzz each parser for FUZZ_SECONDS, 120 by default; TARGETS=NAME... picks some
 	scripts/fuzz.sh $(or $(FUZZ_SECONDS),120) $(TARGETS)
-
-lint: ## Check formatting, lints, docs, dependencies, snapshots, scripts and the committed eBPF object
-	@scripts/setup.sh cargo-deny jq shellcheck
-	cargo fmt --all --check
-	shellcheck -x .ci/run scripts/*.sh scripts/*/*.sh tests/cluster/*.sh tests/cluster/cases/*.sh
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo deny --locked check --hide-inclusion-graph licenses bans sources
-	scripts/snapshots.sh check
-	scripts/ebpf.sh check
-
-ebpf: ## Rebuild the committed eBPF object
-	scripts/ebpf.sh build

@@ -1,57 +1,40 @@
 #!/usr/bin/env bash
 # Builds the firewall's eBPF object, which is committed so that kubecast itself needs stable Rust only.
 #
-#   ebpf.sh build    rebuild ebpf/firewall.bpf.o
-#   ebpf.sh check    lint the programs, and fail if the committed object is not what the source gives
+#   ebpf.sh build     rebuild ebpf/firewall.bpf.o, lint the programs, and record the checksums
+#   ebpf.sh verify    lint the programs, and fail if the committed object is not what the source gives
+#   ebpf.sh check     the same, unless the object and its inputs still have their recorded checksums
 #
 # The object depends on the source and on the three versions below, not on any path. Missing tools are
-# installed under ${KUBECAST_CACHE:-~/.cache/kubecast}; LLVM comes from apt.
+# installed under ${KUBECAST_CACHE:-~/.cache/kubecast}; LLVM comes from apt, unless LLVM_PREFIX names it.
 set -euo pipefail
+shopt -s inherit_errexit
 
 readonly RUST=1.95.0 LLVM=22 BPF_LINKER=0.13.0
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 cache=${KUBECAST_CACHE:-$HOME/.cache/kubecast}
 llvm=${LLVM_PREFIX:-/usr/lib/llvm-$LLVM}
+unset RUSTC_WORKSPACE_WRAPPER # `make lint` sets it to Clippy, which changes the code that is generated.
 target=${CARGO_TARGET_DIR:-$root/target}/ebpf
-object=ebpf/firewall.bpf.o
+object=ebpf/firewall.bpf.o record=ebpf/firewall.sha256
 linker=$cache/bpf-linker/bin/bpf-linker
 
 say() { echo "ebpf: $*" >&2; }
 die() { say "$*"; exit 1; }
-have() { command -v "$1" >/dev/null; }
-
-need_rust() {
-    [[ $(rustc --version) == "rustc $RUST "* ]] && return
-    have rustup || die "the object is built with Rust $RUST: install it, or rustup"
-    export RUSTUP_TOOLCHAIN=$RUST
-    rustup toolchain list | grep -q "^$RUST-" || rustup toolchain install "$RUST" --profile minimal --component clippy
-}
 
 # Sets `library` to the source of the standard library.
-need_rust_src() {
-    local suffix=lib/rustlib/src/rust/library
-    library=$(rustc --print sysroot)/$suffix
-    [[ -d $library ]] && return
-    local conda=$cache/conda/rust-src
-    if ! compgen -G "$conda/conda-meta/rust-src-$RUST-*" >/dev/null; then
-        say "installing rust-src $RUST"
-        have rustup && rustup component add rust-src && return
-        have micromamba || die "rust-src is missing, and neither rustup nor micromamba can install it"
-        micromamba create --quiet --yes --no-deps --prefix "$conda" --channel conda-forge "rust-src=$RUST"
+need_rust() {
+    if [[ $(rustc --version) != "rustc $RUST "* ]]; then
+        export RUSTUP_TOOLCHAIN=$RUST
+        rustup toolchain install "$RUST" --profile minimal --component clippy --no-self-update
     fi
-    library=$conda/$suffix
-    export __CARGO_TESTS_ONLY_SRC_ROOT=$library
+    library=$(rustc --print sysroot)/lib/rustlib/src/rust/library
+    [[ -d $library ]] || rustup component add rust-src
 }
 
 need_llvm() {
-    [[ -x $llvm/bin/llvm-objcopy && -d $llvm/include/llvm-c ]] && return
-    have apt-get || die "install LLVM $LLVM with its headers, and set LLVM_PREFIX to where it is"
-    say "installing llvm-$LLVM-dev"
-    local sudo=()
-    ((EUID == 0)) || sudo=(sudo)
-    "${sudo[@]}" apt-get update -qq
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "llvm-$LLVM-dev"
+    [[ -d $llvm/include/llvm-c ]] || scripts/setup.sh "llvm-$LLVM-dev"
 }
 
 need_linker() {
@@ -83,11 +66,26 @@ bpf_cargo() {
 # Builds the object as $target/firewall.bpf.o. BTF describes the maps; DWARF is of no use in the kernel.
 build() {
     need_rust
-    need_rust_src
     need_llvm
     need_linker
     bpf_cargo rustc --crate-type cdylib
     "$llvm/bin/llvm-objcopy" --strip-debug "$target/bpfel-unknown-none/ebpf/libkubecast_ebpf.so" "$target/firewall.bpf.o"
+}
+
+# Of the object, and of all that it is made from: the source, the locked dependencies, the profile and this script.
+checksums() {
+    sha256sum "$object"
+    {
+        find ebpf/Cargo.toml ebpf/src scripts/ebpf.sh -type f | LC_ALL=C sort | xargs sha256sum
+        cargo tree --quiet --locked --color never --package kubecast-ebpf --target all --edges no-dev --prefix none | cut -d' ' -f1,2
+        sed -n '/^\[profile.release\]/,/^$/p' Cargo.toml
+    } | sha256sum | sed 's/-$/inputs/'
+}
+
+verify() {
+    build
+    cmp -s "$target/firewall.bpf.o" "$object" || die "$object is stale: run make ebpf, and commit the result"
+    bpf_cargo clippy -- -D warnings
 }
 
 cd "$root"
@@ -95,11 +93,15 @@ case ${1:-} in
 build)
     build
     cmp -s "$target/firewall.bpf.o" "$object" || install -m 644 "$target/firewall.bpf.o" "$object"
-    ;;
-check)
-    build
-    cmp -s "$target/firewall.bpf.o" "$object" || die "$object is stale: run scripts/ebpf.sh build, and commit it"
     bpf_cargo clippy -- -D warnings
+    checksums >"$record"
     ;;
-*) die "usage: ebpf.sh build|check" ;;
+verify) verify ;;
+check)
+    current=$(checksums)
+    [[ $current != "$(<"$record")" ]] || exit 0
+    say "$record is out of date, so the object is rebuilt; make ebpf records the new checksums"
+    verify
+    ;;
+*) die "usage: ebpf.sh build|verify|check" ;;
 esac

@@ -17,8 +17,6 @@ api() {
   jq -rf scripts/snapshots/api.jq "$build/doc/kubecast_actors.json"
 }
 
-chart-values() { jq -rf scripts/snapshots/chart-values.jq deploy/chart/values.schema.json; }
-
 # Every #[repr(C)] struct that the kernel and the agent share, as the compiler lays it out.
 kernel-structs() {
   local names sizes name
@@ -37,7 +35,7 @@ kernel-structs() {
 }
 
 [[ ${1:-} =~ ^(write|check)$ ]] || { echo "usage: snapshots.sh write|check" >&2 && exit 1; }
-for snapshot in api chart-values kernel-structs; do
+for snapshot in api kernel-structs; do
   text=$("$snapshot")
   if [[ $1 == write ]]; then
     echo "$text" >"snapshots/$snapshot.txt"

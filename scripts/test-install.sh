@@ -41,7 +41,7 @@ from_crates() {
   local crate
   echo "installing from the packaged crates"
   git clone --quiet "$repository" clone
-  (cd clone && cargo package --quiet --locked --workspace --no-verify)
+  (cd clone && cargo package --quiet --locked --workspace --exclude xtask --no-verify)
   for crate in kubecast-actors kubecast-ebpf kubecast; do
     mkdir "$crate"
     tar -C "$crate" --strip-components 1 -xzf "target/package/$crate"-[0-9]*.crate

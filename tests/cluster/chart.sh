@@ -22,9 +22,7 @@ objects() { template "$@" | kubectl annotate --local -f - none- -o json | jq -s 
 # query FILTER ARGUMENT...
 query() { objects "${@:2}" | jq -rc "$1"; }
 
-echo "the generated files and the versions are current"
-scripts/chart.sh "$binary" "$scratch/generated"
-diff -ru deploy/chart/generated "$scratch/generated" || fail "deploy/chart/generated is stale: run make chart"
+echo "the chart has the binary's version"
 version=$("$binary" --version)
 has "Chart.yaml" "^appVersion: ${version#kubecast }\$" cat deploy/chart/Chart.yaml
 
