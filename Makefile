@@ -14,7 +14,7 @@ ARCHIVE := $(TARGET)/kubecast-image$(addprefix -,$(ARCH)).tar
 
 SERVERS := etcd kube-apiserver kubectl
 NETWORK := curl ip nsenter openssl prlimit setpriv unshare
-LINTERS := cargo-deny jq shellcheck
+LINTERS := cargo-deny shellcheck
 
 XTASK := cargo run --quiet --locked --package xtask --features run --
 # Tests start Cargo's programs, not jobs of this make.
@@ -47,6 +47,8 @@ lint: lint-tools build ## Check formatting, lints, docs, links, dependencies, sn
 	cargo deny --locked check --hide-inclusion-graph licenses bans sources
 	$(XTASK) links
 	$(XTASK) chart check $(KUBECAST_BIN)
+	$(XTASK) api check
+	$(XTASK) released
 	scripts/snapshots.sh check
 	scripts/ebpf.sh check
 
@@ -116,6 +118,7 @@ chart: ## Regenerate the chart's CRDs and RBAC rules, and the record of its valu
 snapshots: chart ## Rewrite the records of the API, flags, CRDs, metrics, chart values and kernel layouts (needs root)
 	@scripts/setup.sh $(SERVERS) $(NETWORK)
 	CI=true KUBECAST_WRITE_SNAPSHOTS=1 $(CARGO_TEST) --test e2e snapshots::
+	$(XTASK) api write
 	scripts/snapshots.sh write
 
 ebpf: ## Rebuild the committed eBPF object

@@ -3,19 +3,10 @@
 #
 #   snapshots.sh write    rewrite them in snapshots/
 #   snapshots.sh check    fail with a diff if they are stale
-#
-# On the way it builds the docs, and fails on any warning in them.
 set -euo pipefail
 shopt -s inherit_errexit
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build=${CARGO_TARGET_DIR:-target}
-
-api() {
-  # With the examples come the features that clippy has already checked everything with.
-  RUSTDOC=$PWD/scripts/snapshots/rustdoc.sh RUSTDOCFLAGS='-D warnings' \
-    cargo doc --quiet --locked --workspace --no-deps --lib --examples
-  jq -rf scripts/snapshots/api.jq "$build/doc/kubecast_actors.json"
-}
 
 # Every #[repr(C)] struct that the kernel and the agent share, as the compiler lays it out.
 kernel-structs() {
@@ -35,7 +26,8 @@ kernel-structs() {
 }
 
 [[ ${1:-} =~ ^(write|check)$ ]] || { echo "usage: snapshots.sh write|check" >&2 && exit 1; }
-for snapshot in api kernel-structs; do
+# shellcheck disable=SC2043
+for snapshot in kernel-structs; do
   text=$("$snapshot")
   if [[ $1 == write ]]; then
     echo "$text" >"snapshots/$snapshot.txt"

@@ -1,8 +1,11 @@
 //! The generators and checks behind `make lint` and `make snapshots`. It runs in the repository's root.
 
+mod api;
 mod chart;
 mod links;
 mod record;
+mod released;
+mod rustdoc;
 
 use std::{
     env, fs,
@@ -15,12 +18,17 @@ use anyhow::{Context, Result, bail, ensure};
 use self::record::Mode;
 
 const USAGE: &str =
-    "usage: xtask chart check|write BINARY or xtask links";
+    "usage: xtask api check|write, xtask chart check|write BINARY, xtask released, or xtask links";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
+    if let Some(folder) = env::var_os(rustdoc::OUTPUT) {
+        return rustdoc::stand_in(&arguments, Path::new(&folder));
+    }
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["api", mode] => mode.parse::<Mode>()?.apply(&[api::record()?]),
         ["chart", mode, binary] => mode.parse::<Mode>()?.apply(&chart::records(Path::new(binary))?),
+        ["released"] => released::check(),
         ["links"] => links::check(),
         _ => bail!(USAGE),
     }
