@@ -1,4 +1,7 @@
 //! The ingress node firewall.
+//!
+//! Each module imports only from those before it: `api`, `model`, `wire`, `compile`, `kernel`, `merge`, `admission`,
+//! `agent`, `operator`, `cli`.
 
 pub mod admission;
 pub mod agent;

@@ -17,7 +17,7 @@ use super::{
     api::Firewall,
     merge,
     model::{
-        Action, Conflict, Effort, FieldError, Labels, MAX_ERRORS, Match, Policy, Rule, Transport,
+        Action, Budget, Conflict, FieldError, Labels, MAX_ERRORS, Match, Policy, Rule, Transport,
         merge_interface,
     },
 };
@@ -38,7 +38,7 @@ const LARGEST_COMBINATIONS: usize = 8;
 
 /// What a policy is judged against.
 #[derive(Debug, Default)]
-pub struct Surroundings {
+pub struct AdmissionContext {
     /// One with the name of the judged policy is its previous version, and is ignored.
     pub policies: Vec<Policy>,
     /// By name. Empty when they are not known.
@@ -64,7 +64,7 @@ impl Findings {
 }
 
 /// Runs every check on `firewall`.
-pub fn review(firewall: &Firewall, surroundings: &Surroundings) -> Findings {
+pub fn review(firewall: &Firewall, context: &AdmissionContext) -> Findings {
     let policy = Policy::read(firewall);
     let mut findings = Findings { errors: policy.errors.clone(), ..Findings::default() };
     findings.errors.extend(interface_names(firewall).take(MAX_ERRORS));
@@ -73,14 +73,14 @@ pub fn review(firewall: &Firewall, surroundings: &Surroundings) -> Findings {
         return findings;
     }
 
-    let subject = Subject::new(&policy, surroundings);
-    if let Some(error) = subject.limits() {
+    let candidate = Candidate::new(&policy, context);
+    if let Some(error) = candidate.limits() {
         findings.errors.push(error);
         return findings;
     }
-    subject.conflicts(&mut findings);
+    candidate.conflicts(&mut findings);
     if findings.refusals().next().is_none() {
-        findings.warnings.extend(warnings::all(firewall, &subject));
+        findings.warnings.extend(warnings::all(firewall, &candidate));
     }
     findings
 }
@@ -114,9 +114,9 @@ fn failsafe_ports(firewall: &Firewall) -> impl Iterator<Item = FieldError> {
 }
 
 /// A valid policy under review.
-struct Subject<'a> {
+struct Candidate<'a> {
     policy: &'a Policy,
-    surroundings: &'a Surroundings,
+    context: &'a AdmissionContext,
     /// The nodes that it selects.
     nodes: Vec<&'a Labels>,
     /// The other valid policies.
@@ -127,37 +127,36 @@ struct Subject<'a> {
 
 /// Whether two policies meet on a node.
 #[derive(Clone, Copy, PartialEq)]
-enum Meeting {
+enum Overlap {
     Never,
     /// Only if a node gets the labels of both.
-    Possibly,
+    Possible,
     /// On an existing node, or on every node that one of them selects.
-    Surely,
+    Certain,
 }
 
-impl<'a> Subject<'a> {
-    fn new(policy: &'a Policy, surroundings: &'a Surroundings) -> Self {
+impl<'a> Candidate<'a> {
+    fn new(policy: &'a Policy, context: &'a AdmissionContext) -> Self {
         let mut entries_of = HashMap::<_, Vec<_>>::new();
         for (i, entry) in policy.entries.iter().enumerate() {
             entry.cidrs.iter().for_each(|cidr| entries_of.entry(*cidr).or_default().push(i));
         }
-        let nodes = surroundings.nodes.values().filter(|node| policy.selects(node)).collect();
-        let others =
-            surroundings.policies.iter().filter(|other| other.name != policy.name && other.is_valid());
-        Self { policy, surroundings, nodes, others: others.collect(), entries_of }
+        let nodes = context.nodes.values().filter(|node| policy.selects(node)).collect();
+        let others = context.policies.iter().filter(|other| other.name != policy.name && other.is_valid());
+        Self { policy, context, nodes, others: others.collect(), entries_of }
     }
 
-    fn meets(&self, other: &Policy) -> Meeting {
+    fn overlap(&self, other: &Policy) -> Overlap {
         match (&self.policy.selector, &other.selector) {
             (Some(ours), Some(theirs)) if ours.may_overlap(theirs) => {
                 let nested = ours.implies(theirs) || theirs.implies(ours);
                 if nested || self.nodes.iter().any(|node| theirs.matches(node)) {
-                    Meeting::Surely
+                    Overlap::Certain
                 } else {
-                    Meeting::Possibly
+                    Overlap::Possible
                 }
             }
-            _ => Meeting::Never,
+            _ => Overlap::Never,
         }
     }
 
@@ -171,7 +170,7 @@ impl<'a> Subject<'a> {
 
     fn conflicts(&self, findings: &mut Findings) {
         let mut reported = HashSet::new();
-        let (_, conflicts) = merge_interface([self.policy], &mut Effort::default()).unwrap_or_default();
+        let (_, conflicts) = merge_interface([self.policy], &mut Budget::default()).unwrap_or_default();
         for Conflict { cidr, kept, lost } in conflicts {
             let path = self.path_of(cidr, lost).filter(|path| reported.insert(path.clone()));
             let reason = format!("{lost} for {cidr} conflicts with {kept} in an earlier entry");
@@ -181,13 +180,13 @@ impl<'a> Subject<'a> {
             let Some(interface) = self.policy.interfaces.intersection(&other.interfaces).next() else {
                 continue;
             };
-            let (list, remark) = match self.meets(other) {
-                Meeting::Never => continue,
+            let (list, remark) = match self.overlap(other) {
+                Overlap::Never => continue,
                 _ if other.audit && !self.policy.audit => {
                     (&mut findings.warnings, ", whose audit rule gives way")
                 }
-                Meeting::Possibly => (&mut findings.warnings, ", should a node ever match both selectors"),
-                Meeting::Surely => (&mut findings.errors, "; give one of them another order"),
+                Overlap::Possible => (&mut findings.warnings, ", should a node ever match both selectors"),
+                Overlap::Certain => (&mut findings.errors, "; give one of them another order"),
             };
             for (path, (cidr, ours, theirs)) in self.clashes(other) {
                 let name = &other.name;

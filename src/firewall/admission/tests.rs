@@ -1,24 +1,27 @@
 use super::*;
 use crate::firewall::fixtures::{firewall, hosts};
 
-fn among(others: &[&Firewall]) -> Surroundings {
-    Surroundings { policies: others.iter().map(|other| other.read()).collect(), ..Surroundings::default() }
+fn among(others: &[&Firewall]) -> AdmissionContext {
+    AdmissionContext {
+        policies: others.iter().map(|other| other.read()).collect(),
+        ..AdmissionContext::default()
+    }
 }
 
-fn with_node(mut surroundings: Surroundings, labels: &[&str]) -> Surroundings {
-    surroundings
+fn with_node(mut context: AdmissionContext, labels: &[&str]) -> AdmissionContext {
+    context
         .nodes
         .insert(labels.concat(), labels.iter().map(|key| (key.to_string(), String::new())).collect());
-    surroundings
+    context
 }
 
-fn refusals(firewall: &Firewall, surroundings: &Surroundings) -> Vec<String> {
-    review(firewall, surroundings).refusals().map(ToString::to_string).collect()
+fn refusals(firewall: &Firewall, context: &AdmissionContext) -> Vec<String> {
+    review(firewall, context).refusals().map(ToString::to_string).collect()
 }
 
 /// The warnings that have `word` in them, about a policy that is admitted.
-fn warnings(word: &str, firewall: &Firewall, surroundings: &Surroundings) -> Vec<String> {
-    let findings = review(firewall, surroundings);
+fn warnings(word: &str, firewall: &Firewall, context: &AdmissionContext) -> Vec<String> {
+    let findings = review(firewall, context);
     assert_eq!(findings.refusals().next(), None);
     findings.warnings.iter().map(ToString::to_string).filter(|warning| warning.contains(word)).collect()
 }
@@ -153,9 +156,8 @@ fn a_deny_that_lets_replies_pass_cuts_nobody_off_and_shadows_no_plain_deny() {
 
 #[test]
 fn dropping_the_api_servers_replies_is_flagged() {
-    let at = |address: &str| Surroundings { api_servers: vec![address.parse().unwrap()], ..among(&[]) };
-    let flagged =
-        |entries: &[&str], surroundings| warnings("replies", &firewall("a", entries), &surroundings).len();
+    let at = |address: &str| AdmissionContext { api_servers: vec![address.parse().unwrap()], ..among(&[]) };
+    let flagged = |entries: &[&str], context| warnings("replies", &firewall("a", entries), &context).len();
     assert_eq!(flagged(&["10.0.0.0/8: 1 Deny"], at("10.0.0.1")), 1);
     assert_eq!(flagged(&["10.0.0.0/8: 1 Deny TCP 30000-40000"], at("10.0.0.1")), 1);
     assert_eq!(flagged(&["0.0.0.0/0: 1 Allow TCP 6443, 2 Deny"], at("2001:db8::1")), 1);

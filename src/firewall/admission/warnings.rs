@@ -5,13 +5,13 @@ use std::collections::{HashMap, HashSet};
 use ipnet::IpNet;
 
 use super::{
-    FAILSAFE_PORTS, Meeting, Subject,
+    Candidate, FAILSAFE_PORTS, Overlap,
     coverage::{gets_past, intersect},
 };
 use crate::firewall::{
     api::{Firewall, RuleSpec},
     model::{
-        Action, Effort, FieldError, InterfaceRules, Match, PortRange, Rule, Transport, enclosing,
+        Action, Budget, FieldError, InterfaceRules, Match, PortRange, Rule, Transport, enclosing,
         merge_interface,
     },
 };
@@ -34,24 +34,24 @@ pub(super) fn listed_rules(firewall: &Firewall) -> impl Iterator<Item = (String,
 }
 
 /// The warnings, gravest first, and each at most once for a field.
-pub(super) fn all(firewall: &Firewall, subject: &Subject) -> Vec<FieldError> {
-    let policy = subject.policy;
-    let neighbours: Vec<_> = subject
+pub(super) fn all(firewall: &Firewall, candidate: &Candidate) -> Vec<FieldError> {
+    let policy = candidate.policy;
+    let neighbours: Vec<_> = candidate
         .others
         .iter()
         .copied()
-        .filter(|other| !other.audit && subject.meets(other) == Meeting::Surely)
+        .filter(|other| !other.audit && candidate.overlap(other) == Overlap::Certain)
         .collect();
     let mut found = Found::default();
-    let (mut seen, mut effort) = (HashSet::new(), Effort::default());
+    let (mut seen, mut budget) = (HashSet::new(), Budget::default());
     for interface in &policy.interfaces {
         let here: Vec<_> =
             neighbours.iter().copied().filter(|other| other.interfaces.contains(interface)).collect();
         if !seen.insert(here.iter().map(|other| &other.name).collect::<Vec<_>>()) {
             continue;
         }
-        let Ok((merged, _)) = merge_interface(here.into_iter().chain([policy]), &mut effort) else { break };
-        let preview = Preview::new(subject, &merged);
+        let Ok((merged, _)) = merge_interface(here.into_iter().chain([policy]), &mut budget) else { break };
+        let preview = Preview::new(candidate, &merged);
         preview.api_server_replies(&mut found);
         preview.catch_alls(&mut found);
         preview.escapes(&mut found);
@@ -59,7 +59,7 @@ pub(super) fn all(firewall: &Firewall, subject: &Subject) -> Vec<FieldError> {
         preview.dead_rules(&mut found);
     }
     omitted_icmp_fields(firewall, &mut found);
-    if subject.nodes.is_empty() && !subject.surroundings.nodes.is_empty() {
+    if candidate.nodes.is_empty() && !candidate.context.nodes.is_empty() {
         found.add(Kind::NoNodes, "spec.nodeSelector".to_owned(), "matches no node at present".to_owned());
     }
     found.warnings.sort_by_key(|(kind, _)| *kind);
@@ -113,7 +113,7 @@ fn omitted_icmp_fields(firewall: &Firewall, found: &mut Found) {
 
 /// One interface as it would be with the policy enforced beside its neighbours.
 struct Preview<'a> {
-    subject: &'a Subject<'a>,
+    candidate: &'a Candidate<'a>,
     /// Each group's CIDRs and rules.
     groups: Vec<(&'a [IpNet], Vec<&'a Rule>)>,
     group_of: HashMap<IpNet, usize>,
@@ -122,7 +122,7 @@ struct Preview<'a> {
 }
 
 impl<'a> Preview<'a> {
-    fn new(subject: &'a Subject<'a>, merged: &'a InterfaceRules) -> Self {
+    fn new(candidate: &'a Candidate<'a>, merged: &'a InterfaceRules) -> Self {
         let groups: Vec<_> =
             merged.groups().iter().map(|group| (&group.cidrs[..], group.rules.trial())).collect();
         let group_of: HashMap<_, _> = groups
@@ -133,7 +133,7 @@ impl<'a> Preview<'a> {
         let defaults: Vec<_> =
             enclosing(IpNet::default()).filter(|cidr| group_of.contains_key(cidr)).collect();
         let lone_default = if let [lone] = defaults[..] { Some(lone) } else { None };
-        Self { subject, groups, group_of, lone_default }
+        Self { candidate, groups, group_of, lone_default }
     }
 
     /// The CIDR that decides for the sources in `source`, and its rules.
@@ -150,12 +150,12 @@ impl<'a> Preview<'a> {
         let own = rules
             .iter()
             .enumerate()
-            .filter(|(_, rule)| rule.policy.as_ref() == Some(&self.subject.policy.name));
-        own.filter_map(move |(i, rule)| Some((self.subject.path_of(cidr, rule)?, *rule, &rules[..i])))
+            .filter(|(_, rule)| rule.policy.as_ref() == Some(&self.candidate.policy.name));
+        own.filter_map(move |(i, rule)| Some((self.candidate.path_of(cidr, rule)?, *rule, &rules[..i])))
     }
 
     fn api_server_replies(&self, found: &mut Found) {
-        let known = &self.subject.surroundings.api_servers;
+        let known = &self.candidate.context.api_servers;
         let mut sources: Vec<_> = known.iter().copied().map(IpNet::from).collect();
         if known.is_empty() {
             sources.extend(enclosing(IpNet::default()));
@@ -231,7 +231,7 @@ impl<'a> Preview<'a> {
             while open.pop_if(|(broader, _)| !broader.contains(&cidr)).is_some() {}
             if let Some((broader, parent)) = open.last().copied().or(lone)
                 && parent != group
-                && seen.insert((group, parent, self.subject.entries_of.contains_key(&cidr)))
+                && seen.insert((group, parent, self.candidate.entries_of.contains_key(&cidr)))
             {
                 pairs.push((cidr, broader));
             }
@@ -253,11 +253,11 @@ impl<'a> Preview<'a> {
                         && gets_past(deny.matcher, &[&outer[..i], rules_of(narrow)].concat())
                 };
                 let entry = self
-                    .subject
+                    .candidate
                     .entries_of
                     .get(&narrow)
                     .map(|entries| format!("spec.ingress[{}]", entries[0]));
-                let Some(path) = entry.or_else(|| self.subject.path_of(broad, deny)).filter(|_| escapes())
+                let Some(path) = entry.or_else(|| self.candidate.path_of(broad, deny)).filter(|_| escapes())
                 else {
                     continue;
                 };
@@ -310,7 +310,7 @@ impl<'a> Preview<'a> {
                 found.add(Kind::DeadRule, path, reason);
             }
         }
-        for (i, entry) in self.subject.policy.entries.iter().enumerate() {
+        for (i, entry) in self.candidate.policy.entries.iter().enumerate() {
             for (j, rule) in entry.rules.iter().enumerate() {
                 if !entry
                     .cidrs

@@ -10,7 +10,7 @@ use super::{
     files::{Manifests, Remark},
 };
 use crate::firewall::{
-    admission::{Surroundings, review},
+    admission::{AdmissionContext, review},
     model::Policy,
 };
 
@@ -42,14 +42,14 @@ impl Check {
     pub(super) fn run(self) -> anyhow::Result<()> {
         let Manifests { policies, nodes, errors, .. } = Manifests::read(&self.files);
         ensure!(!policies.is_empty() || !errors.is_empty(), "the files hold no IngressNodeFirewall");
-        let surroundings = Surroundings {
+        let context = AdmissionContext {
             policies: policies.iter().map(|(_, firewall)| Policy::read(firewall)).collect(),
             nodes: nodes.into_iter().collect(),
             api_servers: self.api_server,
         };
         let mut report = Report { policies: policies.len(), errors, warnings: Vec::new() };
         for (origin, firewall) in &policies {
-            let findings = review(firewall, &surroundings);
+            let findings = review(firewall, &context);
             report.errors.extend(findings.refusals().map(|error| origin.remark(error)));
             report.warnings.extend(findings.warnings.iter().map(|warning| origin.remark(warning)));
         }

@@ -127,7 +127,7 @@ impl Source {
         }
         let applies = |policy: &&Policy| labels.as_ref().is_none_or(|labels| policy.selects(labels));
         let merged = merge(&policies.iter().filter(applies).collect::<Vec<_>>(), None)?;
-        notes.extend(merged.complaints());
+        notes.extend(merged.warnings());
         Ok(Loaded { rules: merged.rules, notes, ..Loaded::default() })
     }
 

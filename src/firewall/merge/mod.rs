@@ -14,10 +14,10 @@ use std::{
 use super::{
     api::NodeState,
     compile::check_fit,
-    model::{Conflict, Effort, InterfaceRules, LimitError, NodeRules, Policy, Rule, merge_interface},
+    model::{Budget, Conflict, InterfaceRules, LimitError, NodeRules, Policy, Rule, merge_interface},
     wire::{
         Stored,
-        provenance::{PolicyRecord, Provenance, Setback, SetbackReason},
+        provenance::{MergeError, MergeErrorKind, PolicyRecord, Provenance},
     },
 };
 
@@ -32,11 +32,10 @@ pub struct Merged {
 
 impl Merged {
     /// One line for each policy that did not go in whole.
-    pub fn complaints(&self) -> impl Iterator<Item = String> {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.records.iter().filter_map(|record| {
-            let setback =
-                record.setback.as_ref().filter(|setback| setback.reason != SetbackReason::Contested)?;
-            Some(format!("policy {}: {}", record.name, setback.message))
+            let error = record.error.as_ref().filter(|error| error.reason != MergeErrorKind::Contested)?;
+            Some(format!("policy {}: {}", record.name, error.message))
         })
     }
 }
@@ -58,8 +57,11 @@ impl Current {
 
     /// The record of this version of `policy`, if its rules were merged in.
     fn merged(&self, policy: &Policy) -> Option<&PolicyRecord> {
-        let went_in = |setback: &Setback| setback.reason >= SetbackReason::Conflict;
-        policy.find_record(&self.records).filter(|record| record.setback.as_ref().is_none_or(went_in))
+        let went_in = |error: &MergeError| error.reason >= MergeErrorKind::Conflict;
+        self.records
+            .iter()
+            .find(|record| record.is_of(policy))
+            .filter(|record| record.error.as_ref().is_none_or(went_in))
     }
 
     /// The interfaces with rules that `policy` names, or that an earlier version of it put rules on.
@@ -75,8 +77,8 @@ impl Current {
     }
 }
 
-/// Setbacks by policy name.
-type Setbacks<'a> = BTreeMap<&'a str, Setback>;
+/// By policy name.
+type MergeErrors<'a> = BTreeMap<&'a str, MergeError>;
 
 /// Merges `policies` for a node whose NodeState is now `state`.
 ///
@@ -84,8 +86,8 @@ type Setbacks<'a> = BTreeMap<&'a str, Setback>;
 pub fn merge(policies: &[&Policy], state: Option<&NodeState>) -> Result<Merged, LimitError> {
     // Only a refusal needs the current rules, and reading them costs as much as the merge.
     let current = LazyCell::new(|| state.map(Current::read).unwrap_or_default());
-    let mut refused: Setbacks = (policies.iter())
-        .filter_map(|policy| Some((&*policy.name, setback(SetbackReason::Invalid, policy.invalidity()?))))
+    let mut refused: MergeErrors = (policies.iter())
+        .filter_map(|policy| Some((&*policy.name, MergeErrorKind::Invalid.because(policy.invalidity()?))))
         .collect();
     let nothing = Current::default();
     loop {
@@ -102,13 +104,13 @@ pub fn merge(policies: &[&Policy], state: Option<&NodeState>) -> Result<Merged, 
             .filter(|policy| contributes(policy, &limit))
             .max_by_key(|policy| (current.merged(policy).is_none(), policy.weight(), policy.precedence()));
         let Some(culprit) = culprit else { return Err(limit) };
-        refused.insert(&culprit.name, setback(SetbackReason::OverLimit, limit.to_string()));
+        refused.insert(&culprit.name, MergeErrorKind::OverLimit.because(limit.to_string()));
     }
 }
 
 /// Checks that valid `policies` fit on one node together.
 pub fn check_limits(policies: &[&Policy]) -> Result<(), LimitError> {
-    attempt(policies, &Setbacks::new(), &Current::default()).map(drop)
+    attempt(policies, &MergeErrors::new(), &Current::default()).map(drop)
 }
 
 fn contributes(policy: &Policy, limit: &LimitError) -> bool {
@@ -125,23 +127,19 @@ fn contributes(policy: &Policy, limit: &LimitError) -> bool {
     }
 }
 
-fn setback(reason: SetbackReason, message: String) -> Setback {
-    Setback { reason, message }
-}
-
 fn attempt<'a>(
     policies: &[&'a Policy],
-    refused: &Setbacks<'a>,
+    refused: &MergeErrors<'a>,
     current: &Current,
 ) -> Result<Merged, LimitError> {
     let mut policies = policies.to_vec();
     policies.sort_by_key(|policy| &policy.name);
     let (out, accepted): (Vec<&Policy>, Vec<&Policy>) =
         policies.iter().partition(|policy| refused.contains_key(&*policy.name));
-    let mut setbacks = refused.clone();
-    let mut note = |name: &'a str, setback: Setback| {
-        if setbacks.get(name).is_none_or(|earlier| setback.reason < earlier.reason) {
-            setbacks.insert(name, setback);
+    let mut errors = refused.clone();
+    let mut note = |name: &'a str, error: MergeError| {
+        if errors.get(name).is_none_or(|earlier| error.reason < earlier.reason) {
+            errors.insert(name, error);
         }
     };
 
@@ -157,21 +155,21 @@ fn attempt<'a>(
         let frozen = current.interfaces_of(policy).find_map(|name| Some((name, frozen_by.get(name)?)));
         let Some((interface, culprit)) = frozen else { continue };
         match current.merged(policy) {
-            Some(record) => record.setback.iter().for_each(|earlier| note(&policy.name, earlier.clone())),
+            Some(record) => record.error.iter().for_each(|earlier| note(&policy.name, earlier.clone())),
             None => {
                 let message =
                     format!("{interface} keeps its rules until policy {culprit} is fixed or deleted");
-                note(&policy.name, setback(SetbackReason::Frozen, message));
+                note(&policy.name, MergeErrorKind::Frozen.because(message));
             }
         }
     }
 
-    let mut effort = Effort::default();
+    let mut budget = Budget::default();
     let names: BTreeSet<_> = accepted.iter().flat_map(|policy| &policy.interfaces).collect();
     for name in names.into_iter().filter(|name| !frozen_by.contains_key(name)) {
         let (merged, conflicts) = merge_interface(
             accepted.iter().copied().filter(|policy| policy.interfaces.contains(name)),
-            &mut effort,
+            &mut budget,
         )?;
         rules.interfaces.insert(name.clone(), merged);
         for Conflict { cidr, kept, lost } in conflicts {
@@ -179,17 +177,19 @@ fn attempt<'a>(
             let message =
                 format!("{cidr} on {name}: {kept} of {} wins over {lost} of {}", owner(kept), owner(lost));
             if kept.audit == lost.audit {
-                note(owner(kept), setback(SetbackReason::Contested, message.clone()));
+                note(owner(kept), MergeErrorKind::Contested.because(message.clone()));
             }
-            note(owner(lost), setback(SetbackReason::Conflict, message));
+            note(owner(lost), MergeErrorKind::Conflict.because(message));
         }
     }
 
     rules.check_limits()?;
-    let records: Vec<_> =
-        policies.iter().map(|policy| policy.record(setbacks.remove(&*policy.name))).collect();
+    let records: Vec<_> = policies
+        .iter()
+        .map(|policy| PolicyRecord { error: errors.remove(&*policy.name), ..PolicyRecord::of(policy) })
+        .collect();
     let stored = rules.to_stored(records.clone());
     stored.check_limits()?;
-    check_fit(&rules)?;
+    check_fit(&rules).map_err(|full| LimitError::Table(full.to_string()))?;
     Ok(Merged { rules, records, stored })
 }

@@ -21,16 +21,12 @@ fn lines(merged: &Merged) -> Vec<String> {
     fixtures::lines(&merged.rules)
 }
 
-fn setbacks(merged: &Merged) -> Vec<(&str, SetbackReason)> {
-    merged
-        .records
-        .iter()
-        .filter_map(|record| Some((&*record.name, record.setback.as_ref()?.reason)))
-        .collect()
+fn errors(merged: &Merged) -> Vec<(&str, MergeErrorKind)> {
+    merged.records.iter().filter_map(|record| Some((&*record.name, record.error.as_ref()?.reason))).collect()
 }
 
 fn message<'a>(merged: &'a Merged, policy: &str) -> &'a str {
-    &merged.records.iter().find(|record| record.name == policy).unwrap().setback.as_ref().unwrap().message
+    &merged.records.iter().find(|record| record.name == policy).unwrap().error.as_ref().unwrap().message
 }
 
 #[test]
@@ -54,7 +50,7 @@ fn in_a_conflict_the_older_policy_keeps_the_slot_and_everything_else_merges() {
     let other = firewall("other", &["10.0.0.0/8: 3 Deny TCP 23"]).created(3);
     let merged = merged(&[&new, &other, &old], None);
     assert_eq!(lines(&merged), ["eth0 10.0.0.0/8: 1 Deny TCP 22, 2 Deny UDP 53, 3 Deny TCP 23"]);
-    assert_eq!(setbacks(&merged), [("a-new", SetbackReason::Conflict), ("z-old", SetbackReason::Contested)]);
+    assert_eq!(errors(&merged), [("a-new", MergeErrorKind::Conflict), ("z-old", MergeErrorKind::Contested)]);
     assert_eq!(
         message(&merged, "a-new"),
         "10.0.0.0/8 on eth0: order 1 (Deny TCP 22) of z-old wins over order 1 (Allow TCP 22) of a-new"
@@ -68,10 +64,7 @@ fn at_equal_age_the_lower_name_wins_and_identical_rules_do_not_conflict() {
         lines(&merged(&[&policy("b", "1 Allow"), &policy("a", "1 Deny")], None)),
         ["eth0 10.0.0.0/8: 1 Deny all"]
     );
-    assert_eq!(
-        setbacks(&merged(&[&policy("b", "1 Deny TCP 80-81"), &policy("a", "1 Deny TCP 80")], None)),
-        []
-    );
+    assert_eq!(errors(&merged(&[&policy("b", "1 Deny TCP 80-81"), &policy("a", "1 Deny TCP 80")], None)), []);
 }
 
 #[test]
@@ -86,9 +79,9 @@ fn an_invalid_policy_freezes_its_interfaces_and_no_others() {
         lines(&after),
         ["eth0 10.0.0.0/8: 1 Deny TCP 22, 9 Deny UDP 53", "eth1 10.0.0.0/8: 2 Deny TCP 23"]
     );
-    assert_eq!(setbacks(&after), [("a", SetbackReason::Invalid), ("late", SetbackReason::Frozen)]);
+    assert_eq!(errors(&after), [("a", MergeErrorKind::Invalid), ("late", MergeErrorKind::Frozen)]);
 
-    assert_eq!(setbacks(&merged(&[&late, &steady], Some(&after))), []);
+    assert_eq!(errors(&merged(&[&late, &steady], Some(&after))), []);
 }
 
 #[test]
@@ -96,7 +89,7 @@ fn an_invalid_policy_is_left_out_where_there_are_no_rules_yet() {
     let broken = firewall("broken", &["10.0.0.0/8: 1 Deny TCP ssh, 2 Deny TCP 22"]);
     let merged = merged(&[&broken, &firewall("good", &["10.0.0.0/8: 3 Deny UDP 53"])], None);
     assert_eq!(lines(&merged), ["eth0 10.0.0.0/8: 3 Deny UDP 53"]);
-    assert_eq!(setbacks(&merged), [("broken", SetbackReason::Invalid)]);
+    assert_eq!(errors(&merged), [("broken", MergeErrorKind::Invalid)]);
 }
 
 #[test]
@@ -115,7 +108,7 @@ fn past_the_cidr_limit_the_change_is_refused_and_the_old_rules_stay() {
     let before = merged(&[&full], None);
     let after = merged(&[&full, &firewall("extra", &["10.0.0.0/8: 1 Deny"]).on(&["eth1"])], Some(&before));
     assert!(after.rules == before.rules);
-    assert_eq!(setbacks(&after), [("extra", SetbackReason::OverLimit)]);
+    assert_eq!(errors(&after), [("extra", MergeErrorKind::OverLimit)]);
     assert_eq!(
         message(&after, "extra"),
         "50001 CIDRs, counted once per interface, exceed the limit of 50000 per node"
@@ -129,11 +122,11 @@ fn the_rule_limit_counts_merged_rules_and_refuses_an_audit_policy_first() {
     let extra = firewall("extra", &["10.0.0.0/8: 2000 Deny UDP 1"]);
     let bystander = firewall("bystander", &[&format!("{}: 1 Deny", hosts(100))]).on(&["eth1"]);
     let after = merged(&[&full, &extra, &bystander], Some(&merged(&[&full], None)));
-    assert_eq!(setbacks(&after), [("extra", SetbackReason::OverLimit)]);
+    assert_eq!(errors(&after), [("extra", MergeErrorKind::OverLimit)]);
 
     let extra = extra.in_mode("audit");
     let after = merged(&[&full, &extra], Some(&merged(&[&extra], None)));
-    assert_eq!(setbacks(&after), [("extra", SetbackReason::OverLimit)]);
+    assert_eq!(errors(&after), [("extra", MergeErrorKind::OverLimit)]);
 }
 
 #[test]

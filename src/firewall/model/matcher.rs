@@ -3,15 +3,14 @@
 use std::{fmt, net::IpAddr};
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Action, Rule};
 use crate::firewall::api::{IcmpConfig, Ports, PortsConfig, Protocol, ProtocolConfig, RuleSpec};
 
 /// The packets that a rule matches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Match {
     /// TCP, UDP, SCTP, ICMP and ICMPv6; other IP protocols only where the agent is told to filter them.
     Any,
@@ -24,8 +23,7 @@ pub enum Match {
 }
 
 /// A protocol with ports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Transport {
     Tcp,
     Udp,
@@ -33,25 +31,10 @@ pub enum Transport {
 }
 
 /// Ports from `first` to `last`, both included. The API's `"80-90"` excludes its end, so it is 80 to 89.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "UncheckedRange")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PortRange {
     pub first: u16,
     pub last: u16,
-}
-
-#[derive(Deserialize)]
-struct UncheckedRange {
-    first: u16,
-    last: u16,
-}
-
-impl TryFrom<UncheckedRange> for PortRange {
-    type Error = &'static str;
-
-    fn try_from(UncheckedRange { first, last }: UncheckedRange) -> Result<Self, Self::Error> {
-        (first <= last).then_some(Self { first, last }).ok_or("a range of ports ends before it starts")
-    }
 }
 
 impl PortRange {

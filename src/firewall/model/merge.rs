@@ -18,10 +18,10 @@ pub struct Conflict<'a> {
 
 /// Counts the CIDRs and rules that a merge has handled.
 #[derive(Debug, Default)]
-pub struct Effort(usize);
+pub struct Budget(usize);
 
-impl Effort {
-    fn add(&mut self, items: usize) -> Result<(), LimitError> {
+impl Budget {
+    fn spend(&mut self, items: usize) -> Result<(), LimitError> {
         self.0 += items;
         if self.0 > MAX_MERGE_ITEMS { Err(LimitError::Expansion) } else { Ok(()) }
     }
@@ -30,21 +30,21 @@ impl Effort {
 /// Merges `policies`, all of which name the interface. The result does not depend on their order.
 pub fn merge_interface<'a>(
     policies: impl IntoIterator<Item = &'a Policy>,
-    effort: &mut Effort,
+    budget: &mut Budget,
 ) -> Result<(InterfaceRules, Vec<Conflict<'a>>), LimitError> {
     let mut policies: Vec<_> = policies.into_iter().collect();
     policies.sort_by_key(|policy| policy.precedence());
     let entries: Vec<_> =
         policies.iter().flat_map(|policy| policy.entries.iter().map(|entry| (policy.audit, entry))).collect();
 
-    effort.add(entries.iter().map(|(_, entry)| entry.cidrs.len()).sum())?;
+    budget.spend(entries.iter().map(|(_, entry)| entry.cidrs.len()).sum())?;
 
     let mut conflicts = Vec::new();
     let (mut enforced, mut audit_only) = (Vec::new(), Vec::new());
     for (indexes, cidrs) in partition(entries.iter().map(|(_, entry)| entry.cidrs.as_slice())) {
         let mut slots = BTreeMap::new();
         for rule in indexes.iter().flat_map(|&i| &entries[i].1.rules) {
-            effort.add(1)?;
+            budget.spend(1)?;
             let kept = *slots.entry(rule.order).or_insert(rule);
             if !kept.agrees_with(rule) {
                 conflicts.push(Conflict { cidr: cidrs[0], kept, lost: rule });
@@ -55,7 +55,7 @@ pub fn merge_interface<'a>(
         let group = SourceGroup { cidrs, rules: RuleSet { enforced: own, audit, inherited } };
         if inherited { &mut audit_only } else { &mut enforced }.push(group);
     }
-    let audit_only = inherit(audit_only, &enforced, effort)?;
+    let audit_only = inherit(audit_only, &enforced, budget)?;
     Ok((InterfaceRules::new(enforced.into_iter().chain(audit_only)), conflicts))
 }
 
@@ -63,7 +63,7 @@ pub fn merge_interface<'a>(
 fn inherit(
     audit_only: Vec<SourceGroup>,
     enforced: &[SourceGroup],
-    effort: &mut Effort,
+    budget: &mut Budget,
 ) -> Result<Vec<SourceGroup>, LimitError> {
     if audit_only.is_empty() {
         return Ok(audit_only);
@@ -84,7 +84,7 @@ fn inherit(
         }
         for (parent, cidrs) in by_parent {
             let enforced = parent.map(|&i| enforced[i].rules.enforced.clone()).unwrap_or_default();
-            effort.add(enforced.len() + rules.audit.len())?;
+            budget.spend(enforced.len() + rules.audit.len())?;
             groups.push(SourceGroup { cidrs, rules: RuleSet { enforced, ..rules.clone() } });
         }
     }

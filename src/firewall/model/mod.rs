@@ -7,7 +7,7 @@ mod rules;
 mod selector;
 
 pub use matcher::{FieldError, Match, PortRange, Transport, parse_cidr};
-pub use merge::{Conflict, Effort, merge_interface};
+pub use merge::{Budget, Conflict, merge_interface};
 pub use policy::{MAX_ERRORS, Policy, PolicyEntry};
 pub use rules::{
     InterfaceRules, LimitError, MAX_CIDRS, MAX_MERGE_ITEMS, MAX_NODE_STATE_BYTES, MAX_PROVENANCE_BYTES,

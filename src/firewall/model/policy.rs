@@ -10,10 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::core::ObjectMeta;
 
 use super::{Action, FieldError, Labels, NodeSelector, Rule, parse_cidr};
-use crate::firewall::{
-    api::{Entry, Firewall, FirewallSpec, MODE_ANNOTATION},
-    wire::provenance::{PolicyRecord, Setback},
-};
+use crate::firewall::api::{Entry, Firewall, FirewallSpec, MODE_ANNOTATION};
 
 /// The most errors of one sort that are kept for a policy. One takes a hundred times the room of its cause.
 pub const MAX_ERRORS: usize = 1_000;
@@ -150,19 +147,5 @@ impl Policy {
     pub fn weight(&self) -> usize {
         let entries = self.entries.iter().map(|entry| 20 * entry.cidrs.len() + 80 * entry.rules.len());
         self.interfaces.len() * entries.sum::<usize>()
-    }
-
-    /// What a NodeState records about this version of the policy.
-    pub fn record(&self, setback: Option<Setback>) -> PolicyRecord {
-        let Self { generation, audit, .. } = *self;
-        PolicyRecord { name: self.name.to_string(), uid: self.uid.clone(), generation, audit, setback }
-    }
-
-    /// Finds the record of this very version. The mode is part of it, as changing it starts no generation.
-    pub fn find_record<'a>(&self, records: &'a [PolicyRecord]) -> Option<&'a PolicyRecord> {
-        records.iter().find(|record| {
-            (&*record.name, &record.uid, record.generation, record.audit)
-                == (&*self.name, &self.uid, self.generation, self.audit)
-        })
     }
 }

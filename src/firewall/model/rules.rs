@@ -8,10 +8,8 @@ use std::{
 };
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use super::{Action, Match};
-use crate::firewall::compile::TableFull;
 
 /// The most CIDRs on one node. A CIDR counts once for each interface that has it.
 pub const MAX_CIDRS: usize = 50_000;
@@ -27,11 +25,10 @@ pub const MAX_PROVENANCE_BYTES: usize = 240 * 1024;
 pub const MAX_MERGE_ITEMS: usize = 1_000_000;
 
 /// One rule. Equal values are the same rule wherever they appear, which makes it the key of its counters.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rule {
     /// From 1 to `i32::MAX`.
     pub order: u32,
-    #[serde(rename = "match")]
     pub matcher: Match,
     pub action: Action,
     /// The name of the policy. Unknown in a NodeState that upstream wrote.
@@ -39,7 +36,6 @@ pub struct Rule {
     /// Whether the policy is in audit mode.
     pub audit: bool,
     /// Whether this is a Deny that does not apply to replies.
-    #[serde(rename = "allowReplies", default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_replies: bool,
 }
 
@@ -62,7 +58,7 @@ impl fmt::Display for Rule {
 }
 
 /// Everything that applies to a packet once its source has been looked up.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RuleSet {
     /// The rules that decide the verdict, by ascending order. The first match wins; with none, the packet passes.
     pub enforced: Vec<Rule>,
@@ -97,7 +93,7 @@ impl RuleSet {
 }
 
 /// CIDRs that have the same rules.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceGroup {
     /// Sorted, without host bits, never empty.
     pub cidrs: Vec<IpNet>,
@@ -105,8 +101,7 @@ pub struct SourceGroup {
 }
 
 /// The rules of one interface. Each CIDR is in one group, and no two groups have the same rules.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InterfaceRules {
     groups: Vec<SourceGroup>,
 }
@@ -155,22 +150,13 @@ impl InterfaceRules {
 }
 
 /// The rules of one node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeRules {
     /// By interface name, which is whatever a policy said: it may not be a possible name.
     pub interfaces: BTreeMap<String, InterfaceRules>,
 }
 
 impl NodeRules {
-    /// Identifies these rules, with their policies' names. Operators and agents of different versions
-    /// compare it, so the serialized form of the types above is part of the stored format.
-    pub fn digest(&self) -> String {
-        let json = serde_json::to_vec(self).expect("rules have only string keys");
-        let hash = ring::digest::digest(&ring::digest::SHA256, &json);
-        hash.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
-    }
-
     /// Every rule on every interface, some of them repeatedly.
     pub fn all(&self) -> impl Iterator<Item = &Rule> {
         self.interfaces.values().flat_map(InterfaceRules::all)
@@ -209,8 +195,9 @@ pub enum LimitError {
     Provenance { bytes: usize },
     #[error("the policies expand to more than the limit of {MAX_MERGE_ITEMS} CIDRs and rules per node")]
     Expansion,
-    #[error(transparent)]
-    Table(#[from] TableFull),
+    /// The compiler's reason why they do not fit the kernel's table.
+    #[error("{0}")]
+    Table(String),
 }
 
 /// Splits overlapping lists of CIDRs into disjoint ones, each with the indexes of the lists that have it.

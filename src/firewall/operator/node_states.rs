@@ -105,8 +105,8 @@ struct MergeStatus {
 }
 
 impl MergeStatus {
-    fn new(complaints: impl IntoIterator<Item = String>) -> Self {
-        let message = complaints.into_iter().take(5).reduce(|all, next| format!("{all}; {next}"));
+    fn new(warnings: impl IntoIterator<Item = String>) -> Self {
+        let message = warnings.into_iter().take(5).reduce(|all, next| format!("{all}; {next}"));
         let status = if message.is_some() { SYNC_ERROR } else { SYNCHRONIZED };
         Self { sync_status: Some(status.to_owned()), sync_error_message: message }
     }
@@ -114,7 +114,7 @@ impl MergeStatus {
 
 /// The last merge, so that a change to some other node's policy costs this one no merge and no request.
 #[derive(Default)]
-struct Settled {
+struct LastMerge {
     inputs: Vec<PolicyRecord>,
     /// The NodeState as the merge left it. The generation stands for the spec.
     result: Option<ObjectMeta>,
@@ -123,7 +123,7 @@ struct Settled {
     status: MergeStatus,
 }
 
-impl Settled {
+impl LastMerge {
     fn still_holds(&self, inputs: &[PolicyRecord], now: &ObjectMeta) -> bool {
         self.inputs == inputs
             && self.result_with_spec_of(now).is_some_and(|then| {
@@ -159,20 +159,20 @@ impl NodeStates {
         cx: &mut Context,
     ) -> Result<Next> {
         let key = Key::namespaced(&self.namespace, cx.key().name());
-        let inputs: Vec<_> = policies.iter().map(|cached| cached.policy().record(None)).collect();
-        if !state.is_some_and(|state| cx.state::<Settled>().still_holds(&inputs, &state.metadata)) {
-            let mut current = state.and_then(|state| cx.state::<Settled>().recall(&state.metadata));
+        let inputs: Vec<_> = policies.iter().map(|cached| PolicyRecord::of(cached.policy())).collect();
+        if !state.is_some_and(|state| cx.state::<LastMerge>().still_holds(&inputs, &state.metadata)) {
+            let mut current = state.and_then(|state| cx.state::<LastMerge>().recall(&state.metadata));
             if state.is_some() && current.is_none() {
                 current = cx.fetch::<NodeState>(&key).await?;
             }
-            let Outcome { version, spec, status } = merge_into(&key, current, policies, cx).await?;
+            let MergeResult { version, spec, status } = merge_into(&key, current, policies, cx).await?;
             let stored = cx.get_in::<StateSummary>(&self.namespace, key.name())?;
             let result =
                 stored.map(|stored| stored.metadata.clone()).filter(|now| now.resource_version == version);
-            *cx.state() = Settled { inputs, result, spec, status };
+            *cx.state() = LastMerge { inputs, result, spec, status };
         }
         if let Some(state) = cx.get_in::<StateSummary>(&self.namespace, key.name())? {
-            let status = cx.state::<Settled>().status.clone();
+            let status = cx.state::<LastMerge>().status.clone();
             cx.set_status_of(&*state, &status).await?;
         }
         Ok(Next::Idle)
@@ -212,7 +212,7 @@ async fn release(state: &StateSummary, cx: &Context) -> Result<()> {
 }
 
 /// The NodeState after a merge, and the status that it should have.
-struct Outcome {
+struct MergeResult {
     version: Option<String>,
     spec: Option<Box<[u8]>>,
     status: MergeStatus,
@@ -224,7 +224,7 @@ async fn merge_into(
     current: Option<NodeState>,
     cached: &[Arc<CachedPolicy>],
     cx: &Context,
-) -> Result<Outcome> {
+) -> Result<MergeResult> {
     let policies: Vec<_> = cached.iter().map(|cached| cached.policy().clone()).collect();
     let (merged, current) = tokio::task::spawn_blocking(move || {
         (merge(&policies.iter().map(Arc::as_ref).collect::<Vec<_>>(), current.as_ref()), current)
@@ -235,20 +235,20 @@ async fn merge_into(
         Ok(merged) => merged,
         Err(limit) => {
             cx.warn("OverLimit", format_args!("the firewall's rules stay as they are: {limit}"));
-            return Ok(Outcome {
+            return Ok(MergeResult {
                 version: unchanged,
                 spec: None,
                 status: MergeStatus::new([limit.to_string()]),
             });
         }
     };
-    let status = MergeStatus::new(merged.complaints());
+    let status = MergeStatus::new(merged.warnings());
     let spec = json_if_small(&merged.stored.spec);
     let owners: Vec<_> = cached.iter().filter_map(|cached| cached.owner_ref(&())).collect();
     let written = match &current {
         Some(current) => match patch(current, merged.stored, &owners) {
             Some(patch) => cx.merge_patch(current, &patch).await?,
-            None => return Ok(Outcome { version: unchanged, spec, status }),
+            None => return Ok(MergeResult { version: unchanged, spec, status }),
         },
         None => {
             let mut state = merged.stored.into_node_state(key.name());
@@ -257,7 +257,7 @@ async fn merge_into(
             cx.create(&state).await?
         }
     };
-    Ok(Outcome { version: Some(written.resource_version().to_owned()), spec, status })
+    Ok(MergeResult { version: Some(written.resource_version().to_owned()), spec, status })
 }
 
 /// Gives up at [`MAX_REMEMBERED_BYTES`], so that a large spec costs no more than a small one.

@@ -11,7 +11,7 @@ use kubecast_actors::{Context, Controller, Next, Reconciler, Result};
 
 use super::{
     pace::Pace,
-    progress::{Obstacle, Progress},
+    progress::{Blocker, Progress},
     views::{self, CachedPolicy, Node, StateSummary},
 };
 use crate::firewall::{api::FirewallStatus, model::Policy, wire::provenance::PolicyRecord};
@@ -46,7 +46,7 @@ impl Reconciler for PolicyStatus {
 
     async fn reconcile(&self, cached: &CachedPolicy, cx: &mut Context) -> Result<Next> {
         let policy = cached.policy();
-        let version = policy.record(None);
+        let version = PolicyRecord::of(policy);
         // Before any read, so that changes wake nothing meanwhile.
         if let Some(wait) = cx.state::<Pace>().wait(&version, Instant::now()) {
             return Ok(Next::After(wait));
@@ -62,7 +62,7 @@ impl Reconciler for PolicyStatus {
         let progress = Progress::of(policy, reports);
         cx.state::<Pace>().counted(nodes.len(), Instant::now());
 
-        let headline = (version, progress.obstacle.is_none(), progress.sync_status);
+        let headline = (version, progress.blocker.is_none(), progress.sync_status);
         let reported = cx.state::<Reported>();
         let wait = reported.at.and_then(|at| WRITE_INTERVAL.checked_sub(at.elapsed()));
         if let Some(wait) = wait.filter(|_| reported.headline == headline) {
@@ -98,9 +98,9 @@ impl Reconciler for PolicyStatus {
 
 /// What went wrong in the merge or was rolled back, as an Event's reason and note.
 fn trouble(progress: &Progress) -> Option<(String, String)> {
-    match &progress.obstacle {
-        Some((obstacle @ (Obstacle::Merge(_) | Obstacle::RolledBack), details)) => {
-            Some((obstacle.reason(), details.clone()))
+    match &progress.blocker {
+        Some((blocker @ (Blocker::Merge(_) | Blocker::RolledBack), details)) => {
+            Some((blocker.reason(), details.clone()))
         }
         _ => progress.contested.clone().map(|details| ("Contested".to_owned(), details)),
     }
@@ -109,8 +109,8 @@ fn trouble(progress: &Progress) -> Option<(String, String)> {
 fn status(policy: &Policy, progress: &Progress, cx: &Context) -> FirewallStatus {
     let summary = progress.summary(policy.audit);
     let kind = if policy.audit { "Auditing" } else { "Enforced" };
-    let mut conditions = vec![match (&progress.obstacle, &progress.contested) {
-        (Some((obstacle, details)), _) => cx.condition(kind, false, &obstacle.reason(), details),
+    let mut conditions = vec![match (&progress.blocker, &progress.contested) {
+        (Some((blocker, details)), _) => cx.condition(kind, false, &blocker.reason(), details),
         (None, Some(details)) => cx.condition(kind, true, "Contested", details),
         (None, None) => cx.condition(kind, true, "Installed", &summary),
     }];

@@ -6,7 +6,7 @@ use crate::firewall::{
     admission::name_some,
     api::{Enforcement, SYNC_ERROR, SYNCHRONIZED},
     model::Policy,
-    wire::provenance::{PolicyRecord, SetbackReason},
+    wire::provenance::{MergeErrorKind, PolicyRecord},
 };
 
 /// What one NodeState says.
@@ -28,16 +28,16 @@ pub struct Progress {
     pub installed: usize,
     /// Absent while some node has yet to be merged and none has failed.
     pub sync_status: Option<&'static str>,
-    /// The gravest thing that keeps the policy from being installed everywhere, and the details.
-    pub obstacle: Option<(Obstacle, String)>,
+    /// The worst thing that keeps the policy from being installed everywhere, and the details.
+    pub blocker: Option<(Blocker, String)>,
     /// A conflict that this policy won.
     pub contested: Option<String>,
 }
 
-/// Gravest first.
+/// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Obstacle {
-    Merge(SetbackReason),
+pub enum Blocker {
+    Merge(MergeErrorKind),
     RolledBack,
     NodeFailed,
     Rebooted,
@@ -46,7 +46,7 @@ pub enum Obstacle {
     NoNodes,
 }
 
-impl Obstacle {
+impl Blocker {
     /// The reason of a condition.
     pub fn reason(self) -> String {
         match self {
@@ -63,43 +63,45 @@ impl Progress {
         nodes: impl IntoIterator<Item = (&'a str, Option<NodeReport<'a>>)>,
     ) -> Self {
         let (mut selected, mut installed, mut merged, mut contested) = (0, 0, 0, None);
-        let mut obstacles = BTreeMap::<_, Vec<_>>::new();
+        let mut blockers = BTreeMap::<_, Vec<_>>::new();
         for (name, report) in nodes {
             selected += 1;
-            let found = report.and_then(|report| Some((report, policy.find_record(report.records)?)));
+            let found = report.and_then(|report| {
+                Some((report, report.records.iter().find(|record| record.is_of(policy))?))
+            });
             merged += usize::from(found.is_some());
-            let setback = found.and_then(|(_, record)| record.setback.as_ref());
-            let obstacle = match (found, setback) {
-                (None, _) => Some((Obstacle::Pending, "waiting for the merge".to_owned())),
-                (_, Some(setback)) if setback.reason != SetbackReason::Contested => {
-                    Some((Obstacle::Merge(setback.reason), setback.message.clone()))
+            let error = found.and_then(|(_, record)| record.error.as_ref());
+            let blocker = match (found, error) {
+                (None, _) => Some((Blocker::Pending, "waiting for the merge".to_owned())),
+                (_, Some(error)) if error.reason != MergeErrorKind::Contested => {
+                    Some((Blocker::Merge(error.reason), error.message.clone()))
                 }
                 (Some((report, _)), _) => {
-                    contested = contested.or(setback.map(|setback| setback.message.clone()));
-                    kernel_obstacle(policy, report)
+                    contested = contested.or(error.map(|error| error.message.clone()));
+                    kernel_blocker(policy, report)
                 }
             };
-            match obstacle {
-                Some(obstacle) => obstacles.entry(obstacle).or_default().push(name),
+            match blocker {
+                Some(blocker) => blockers.entry(blocker).or_default().push(name),
                 None => installed += 1,
             }
         }
 
-        let failed = obstacles.keys().any(|(obstacle, _)| matches!(obstacle, Obstacle::Merge(_)));
+        let failed = blockers.keys().any(|(blocker, _)| matches!(blocker, Blocker::Merge(_)));
         let sync_status = if failed || contested.is_some() || !policy.is_valid() {
             Some(SYNC_ERROR)
         } else {
             (merged == selected).then_some(SYNCHRONIZED)
         };
-        let details: Vec<_> = (obstacles.iter().take(3))
+        let details: Vec<_> = (blockers.iter().take(3))
             .map(|((_, message), nodes)| format!("{}: {message}", name_some(nodes.iter().copied())))
             .collect();
-        let obstacle = match policy.invalidity() {
-            Some(message) => Some((Obstacle::Merge(SetbackReason::Invalid), message)),
-            None if selected == 0 => Some((Obstacle::NoNodes, "the selector matches no node".to_owned())),
-            None => obstacles.keys().next().map(|(obstacle, _)| (*obstacle, details.join("; "))),
+        let blocker = match policy.invalidity() {
+            Some(message) => Some((Blocker::Merge(MergeErrorKind::Invalid), message)),
+            None if selected == 0 => Some((Blocker::NoNodes, "the selector matches no node".to_owned())),
+            None => blockers.keys().next().map(|(blocker, _)| (*blocker, details.join("; "))),
         };
-        Self { selected, installed, sync_status, obstacle, contested }
+        Self { selected, installed, sync_status, blocker, contested }
     }
 
     /// The text of the `kubectl get` column.
@@ -109,34 +111,34 @@ impl Progress {
     }
 }
 
-fn kernel_obstacle(policy: &Policy, report: NodeReport) -> Option<(Obstacle, String)> {
+fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, String)> {
     let Some(enforcement) = report.enforcement else {
-        return Some((Obstacle::NoAgent, "no agent has reported".to_owned()));
+        return Some((Blocker::NoAgent, "no agent has reported".to_owned()));
     };
     if report.boot_id.zip(enforcement.boot_id.as_deref()).is_some_and(|(now, then)| now != then) {
-        return Some((Obstacle::Rebooted, "its agent has not reported since it rebooted".to_owned()));
+        return Some((Blocker::Rebooted, "its agent has not reported since it rebooted".to_owned()));
     }
     if enforcement.digest.as_deref() != Some(report.wanted) {
         return Some(match (&enforcement.message, enforcement.rolled_back.as_deref()) {
-            (Some(message), None) => (Obstacle::NodeFailed, message.clone()),
+            (Some(message), None) => (Blocker::NodeFailed, message.clone()),
             (Some(message), Some(digest)) if digest == report.wanted => {
-                (Obstacle::RolledBack, message.clone())
+                (Blocker::RolledBack, message.clone())
             }
-            _ => (Obstacle::Pending, "waiting for the agent".to_owned()),
+            _ => (Blocker::Pending, "waiting for the agent".to_owned()),
         });
     }
     policy.interfaces.iter().find_map(|name| {
         let status = enforcement.interfaces.iter().find(|status| status.name == *name);
         let why = status.and_then(|status| status.message.as_deref()).unwrap_or("not reported");
         let enforced = status.is_some_and(|status| status.enforced);
-        (!enforced).then(|| (Obstacle::NodeFailed, format!("{name}: {why}")))
+        (!enforced).then(|| (Blocker::NodeFailed, format!("{name}: {why}")))
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firewall::{api::InterfaceStatus, fixtures::firewall, wire::provenance::Setback};
+    use crate::firewall::{api::InterfaceStatus, fixtures::firewall};
 
     fn agent(digest: &str, interfaces: &[(&str, bool)]) -> Enforcement {
         let status = |&(name, enforced): &(&str, bool)| InterfaceStatus {
@@ -153,8 +155,8 @@ mod tests {
     fn a_node_counts_only_with_this_version_in_its_kernel_on_each_of_the_policys_interfaces() {
         let written = firewall("a", &["10.0.0.0/8"]);
         let policy = written.clone().edited().read();
-        let (current, old) = ([policy.record(None)], [written.read().record(None)]);
-        let audited = [written.edited().in_mode("audit").read().record(None)];
+        let (current, old) = ([PolicyRecord::of(&policy)], [PolicyRecord::of(&written.read())]);
+        let audited = [PolicyRecord::of(&written.edited().in_mode("audit").read())];
         let good = agent("new", &[("eth0", true), ("eth9", false)]);
         let (behind, broken) = (agent("old", &[("eth0", true)]), agent("new", &[("eth0", false)]));
         let report =
@@ -174,31 +176,32 @@ mod tests {
         assert_eq!((progress.summary(false).as_str(), progress.sync_status), ("enforced on 1/7 nodes", None));
         let details =
             "broken: eth0: no such interface; bare: no agent has reported; behind: waiting for the agent";
-        assert_eq!(progress.obstacle, Some((Obstacle::NodeFailed, details.to_owned())));
+        assert_eq!(progress.blocker, Some((Blocker::NodeFailed, details.to_owned())));
     }
 
     #[test]
     fn a_report_counts_only_for_its_own_boot_and_a_rollback_only_for_its_own_rules() {
         let policy = firewall("a", &["10.0.0.0/8"]).read();
-        let records = [policy.record(None)];
-        let obstacle = |enforcement: &Enforcement, wanted, boot_id| {
+        let records = [PolicyRecord::of(&policy)];
+        let blocker = |enforcement: &Enforcement, wanted, boot_id| {
             let report = NodeReport { records: &records, wanted, enforcement: Some(enforcement), boot_id };
-            Progress::of(&policy, [("n", Some(report))]).obstacle.map(|(obstacle, _)| obstacle)
+            Progress::of(&policy, [("n", Some(report))]).blocker.map(|(blocker, _)| blocker)
         };
         let mut report = Enforcement { boot_id: Some("first".into()), ..agent("old", &[("eth0", true)]) };
-        assert_eq!(obstacle(&report, "old", Some("first")), None);
-        assert_eq!(obstacle(&report, "old", Some("second")), Some(Obstacle::Rebooted));
+        assert_eq!(blocker(&report, "old", Some("first")), None);
+        assert_eq!(blocker(&report, "old", Some("second")), Some(Blocker::Rebooted));
         (report.rolled_back, report.message) = (Some("bad".into()), Some("why".into()));
-        assert_eq!(obstacle(&report, "bad", None), Some(Obstacle::RolledBack));
-        assert_eq!(obstacle(&report, "fixed", None), Some(Obstacle::Pending));
+        assert_eq!(blocker(&report, "bad", None), Some(Blocker::RolledBack));
+        assert_eq!(blocker(&report, "fixed", None), Some(Blocker::Pending));
     }
 
     #[test]
     fn both_parties_to_a_conflict_are_in_error_and_the_winner_is_enforced() {
         let policy = firewall("a", &["10.0.0.0/8"]).read();
         let good = agent("new", &[("eth0", true)]);
-        for (reason, installed) in [(SetbackReason::Contested, 1), (SetbackReason::Conflict, 0)] {
-            let records = [policy.record(Some(Setback { reason, message: "why".to_owned() }))];
+        for (reason, installed) in [(MergeErrorKind::Contested, 1), (MergeErrorKind::Conflict, 0)] {
+            let records =
+                [PolicyRecord { error: Some(reason.because("why".to_owned())), ..PolicyRecord::of(&policy) }];
             let report =
                 NodeReport { records: &records, wanted: "new", enforcement: Some(&good), boot_id: None };
             let progress = Progress::of(&policy, [("n", Some(report))]);

@@ -1,4 +1,4 @@
-//! The admission webhook: gathers a policy's surroundings, and has them judged.
+//! The admission webhook: gathers a policy's context, and has them judged.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use kubecast_actors::{Error, Result, Review, Verdict};
 use tokio::sync::Semaphore;
 
 use crate::firewall::{
-    admission::{self, Findings, Surroundings},
+    admission::{self, AdmissionContext, Findings},
     api::{Firewall, MODE_ANNOTATION},
     model::Policy,
 };
@@ -47,7 +47,7 @@ pub async fn validate(review: Review<Firewall>) -> Result<Verdict> {
     let findings = tokio::task::spawn_blocking(move || {
         // Held here, since this goes on even if the API server hangs up.
         let _turn = turn;
-        let surroundings = Surroundings {
+        let context = AdmissionContext {
             policies: policies.iter().map(Policy::read).collect(),
             nodes: nodes
                 .into_iter()
@@ -55,7 +55,7 @@ pub async fn validate(review: Review<Firewall>) -> Result<Verdict> {
                 .collect(),
             api_servers,
         };
-        admission::review(&object, &surroundings)
+        admission::review(&object, &context)
     });
     Ok(verdict(&findings.await?))
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::api::RuleSpec;
+use crate::firewall::{api::RuleSpec, model::Policy};
 
 /// The annotation's key.
 pub const ANNOTATION: &str = "kubecast.io/provenance";
@@ -74,20 +74,40 @@ pub struct PolicyRecord {
     pub generation: i64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub audit: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub setback: Option<Setback>,
+    #[serde(rename = "setback", skip_serializing_if = "Option::is_none")]
+    pub error: Option<MergeError>,
+}
+
+impl PolicyRecord {
+    /// The record of this version of a policy, with no error.
+    pub fn of(policy: &Policy) -> Self {
+        let Policy { generation, audit, .. } = *policy;
+        Self { name: policy.name.to_string(), uid: policy.uid.clone(), generation, audit, error: None }
+    }
+
+    /// Whether it is about this very version. The mode is part of that, as changing it starts no generation.
+    pub fn is_of(&self, policy: &Policy) -> bool {
+        (&*self.name, &self.uid, self.generation, self.audit)
+            == (&*policy.name, &policy.uid, policy.generation, policy.audit)
+    }
 }
 
 /// What went wrong with a policy in a merge.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setback {
-    pub reason: SetbackReason,
+pub struct MergeError {
+    pub reason: MergeErrorKind,
     pub message: String,
 }
 
-/// The kinds of setback, worst first.
+impl MergeErrorKind {
+    pub fn because(self, message: String) -> MergeError {
+        MergeError { reason: self, message }
+    }
+}
+
+/// The kinds of error, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum SetbackReason {
+pub enum MergeErrorKind {
     /// The policy cannot be understood.
     Invalid,
     /// The policy would take the node past a limit.
