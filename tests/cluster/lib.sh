@@ -86,7 +86,7 @@ readonly DENY_PING='{order: 10, action: Deny, protocolConfig: {protocol: ICMP, i
 tcp_rule() { echo "{order: 20, action: $1, protocolConfig: {protocol: TCP, tcp: {ports: $2}}}"; }
 
 # policy NAME RULES [CIDR]: applies rules, in YAML's flow style, to what NODE1, or the CIDR, sends to NODE2.
-# REPLIES=true lets replies pass.
+# REPLIES=true lets replies pass, and INTERFACES names others than eth0.
 policy() {
   kubectl apply -f - >/dev/null <<EOF
 apiVersion: ingressnodefirewall.openshift.io/v1alpha1
@@ -94,8 +94,8 @@ kind: IngressNodeFirewall
 metadata: {name: $1}
 spec:
   nodeSelector: {matchLabels: {kubernetes.io/hostname: $NODE2}}
-  interfaces: [eth0]
-  allowReplies: ${REPLIES:-false}
+  interfaces: [${INTERFACES:-eth0}]
+  ${REPLIES:+allowReplies: true}
   ingress: [{sourceCIDRs: [${3:-$NODE1_IP/32}], rules: [$2]}]
 EOF
 }
