@@ -99,7 +99,8 @@ provide() {
 }
 
 (($# > 0)) || die "usage: setup.sh PROGRAM..."
-# Several of these can run at once, beside a build.
-exec 9>"$cache/setup.lock"
-flock 9
-for program; do is_provided || provide; done
+for program; do
+  is_provided && continue
+  # Several of these scripts can run at once.
+  { flock 9; is_provided || provide; } 9>"$cache/setup.lock"
+done
