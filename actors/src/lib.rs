@@ -43,45 +43,31 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 
-mod assembly;
-mod backend;
-mod backoff;
 mod cache;
+mod client;
 mod context;
 mod controller;
-mod error;
-mod events;
-mod json;
-mod key;
-mod kind;
+mod core;
 mod lease;
 mod manager;
-mod object;
-mod rbac;
-mod reconciler;
-mod rest;
+mod queue;
 mod serve;
-mod supervisor;
-mod system;
-mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod trigger;
+mod tree;
 mod webhook;
 
-pub use backend::{Backend, Handle, Mailbox, Reply};
 #[cfg(feature = "testing")]
 #[doc(hidden)]
-pub use cache::invariants;
-pub use cache::{Cache, Index};
-pub use context::{Context, Listing, Written};
-pub use controller::Controller;
-pub use error::{Error, Result, Unknown};
-pub use key::Key;
-pub use lease::Election;
-pub use manager::Manager;
-pub use object::Object;
-pub use rbac::{Rbac, Verb};
-pub use reconciler::{Cleanup, Next, Reconciler};
-pub use trigger::Trigger;
-pub use webhook::{Certificate, Review, Verdict, Webhook};
+pub use crate::cache::invariants;
+pub use crate::{
+    cache::{Cache, Index},
+    context::{Context, Listing, Written},
+    controller::{Cleanup, Controller, Rbac, Reconciler, Trigger, Verb},
+    core::{Error, Key, Object, Result, Unknown},
+    lease::Election,
+    manager::Manager,
+    queue::Next,
+    tree::{Backend, Handle, Mailbox, Reply},
+    webhook::{Certificate, Review, Verdict, Webhook},
+};

@@ -8,10 +8,7 @@ use std::{
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::OwnerReference};
 
-use crate::{
-    Key, json,
-    object::{ApiKind, Version},
-};
+use crate::core::{ApiKind, Key, Version, json};
 
 /// A place in a store's index.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,7 +44,7 @@ impl Entry {
         self.uid == other.uid && self.deleting == other.deleting && self.json == other.json
     }
 
-    /// Follows a restore of etcd. Runs must then hear of it, or they would take new versions for ones they know.
+    /// True only after etcd was restored. Runs must then be woken, or they would mistake new versions for old ones.
     pub(crate) fn predates(&self, other: &Self) -> bool {
         self.version.ordinal() < other.version.ordinal()
     }

@@ -1,6 +1,9 @@
 //! Cuts list and watch responses into objects as their chunks arrive, so that no response is ever held whole.
 
-use crate::{Error, Result, json, rest::MAX_OBJECT_BYTES};
+use crate::{
+    client::MAX_OBJECT_BYTES,
+    core::{Error, Result, json},
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the API server's answer is malformed or cut short")]
@@ -119,7 +122,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::json::tests::any_object;
+    use crate::core::json::tests::any_object;
 
     fn split(text: &[u8], chunk_size: usize) -> (Vec<Value>, serde_json::Result<Value>) {
         let (mut items, mut found) = (Items::default(), Vec::new());

@@ -5,10 +5,10 @@
 use serde_json::Value;
 
 use super::{
-    Shape,
     framing::{Items, Lines},
+    projection::Projection,
 };
-use crate::{Key, json, object::Version};
+use crate::core::{Key, Result, Version, json};
 
 /// Reads `stream` as a watch and as a list, whole and in chunks of `chunk_size`.
 pub fn check(stream: &[u8], chunk_size: usize) {
@@ -29,7 +29,7 @@ pub fn check(stream: &[u8], chunk_size: usize) {
     }
 }
 
-fn keep(pieces: &mut Vec<Vec<u8>>) -> impl FnMut(&[u8]) -> crate::Result<()> {
+fn keep(pieces: &mut Vec<Vec<u8>>) -> impl FnMut(&[u8]) -> Result<()> {
     |piece| {
         pieces.push(piece.to_vec());
         Ok(())
@@ -69,9 +69,10 @@ fn check_list(page: Value, chunk_size: usize) {
 }
 
 fn check_object(raw: &[u8]) {
-    let mut shape = Shape::whole();
-    (shape.index_owners, shape.appliers) = (true, vec!["ours".into()]);
-    let as_it_came = shape.entry(raw);
+    let mut projection = Projection::whole();
+    projection.index_owners = true;
+    projection.appliers = vec!["ours".into()];
+    let as_it_came = projection.entry(raw);
     let Ok(object) = serde_json::from_slice(raw) else { return };
     if let Ok(entry) = as_it_came {
         parse(&entry.json);
@@ -84,9 +85,9 @@ fn check_object(raw: &[u8]) {
     }
     let field = |name| object["metadata"][name].as_str();
     let (Some(name), Some(version)) = (field("name"), field("resourceVersion")) else {
-        return assert!(shape.entry(&text).is_err(), "an object without an identity was taken");
+        return assert!(projection.entry(&text).is_err(), "an object without an identity was taken");
     };
-    let entry = shape.entry(&text).expect("an object with an identity");
+    let entry = projection.entry(&text).expect("an object with an identity");
     assert_eq!(entry.key, Key::within(field("namespace").filter(|it| !it.is_empty()), name));
     assert_eq!((&*entry.uid, &entry.version), (field("uid").unwrap_or_default(), &Version::parse(version)));
     assert_eq!(entry.version.to_string(), version);

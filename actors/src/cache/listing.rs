@@ -12,13 +12,12 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Store,
     framing::{Items, Malformed},
+    store::Store,
 };
 use crate::{
-    Error, Result, json,
-    object::Version,
-    rest::{Rest, escape, next_chunk},
+    client::{Rest, next_chunk},
+    core::{Error, Result, Version, escape, json},
 };
 
 /// Pages are streamed, so their size spares the API server's memory, not ours.
@@ -37,7 +36,7 @@ pub(crate) async fn list(
     }
     let request = |query: &str| -> AbortOnDropHandle<Result<Body>> {
         let url = store.scope.url(&format!("limit={PAGE_SIZE}{query}")) + extra_query;
-        let (rest, accept) = (rest.clone(), store.shape.accept("PartialObjectMetadataList"));
+        let (rest, accept) = (rest.clone(), store.projection.accept("PartialObjectMetadataList"));
         AbortOnDropHandle::new(tokio::spawn(async move { rest.stream(&url, &accept).await }))
     };
     let continuation = |token: Option<String>| {

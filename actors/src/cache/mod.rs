@@ -7,8 +7,9 @@ mod freshness;
 pub mod invariants;
 mod listing;
 mod overlay;
+mod projection;
 mod scope;
-mod shape;
+mod source;
 mod store;
 mod watch;
 
@@ -20,13 +21,13 @@ use kube::core::Selector;
 pub(crate) use self::listing::list;
 pub(crate) use self::{
     entry::{Entry, IndexKey},
-    freshness::Need,
+    projection::Projection,
     scope::Scope,
-    shape::Shape,
-    store::{Availability, Change, Listener, Store},
+    source::Source,
+    store::{Availability, Change, Listener, Need, Store, Via},
     watch::Watch,
 };
-use crate::{Object, object::ApiKind};
+use crate::core::{ApiKind, Object, Result};
 
 /// Says whether an update, from the first entry to the second, is worth a run.
 pub(crate) type Filter = Box<dyn Fn(&Store, &Entry, &Entry) -> bool + Send + Sync>;
@@ -62,7 +63,7 @@ pub(crate) struct Declared {
     pub(crate) scope: Scope,
     /// `None` is every namespace.
     pub(crate) namespaces: Option<Vec<String>>,
-    pub(crate) shape: Shape,
+    pub(crate) projection: Projection,
     pub(crate) optional: bool,
     pub(crate) filter: Option<Filter>,
 }
@@ -83,7 +84,7 @@ impl<K: Object> Cache<K> {
         let declared = Declared {
             scope: Scope::all(ApiKind::of::<K>()),
             namespaces: None,
-            shape: Shape::new(TypeId::of::<K>(), K::metadata_api()),
+            projection: Projection::new(TypeId::of::<K>(), K::metadata_api()),
             optional: false,
             filter: None,
         };
@@ -116,26 +117,26 @@ impl<K: Object> Cache<K> {
     /// Keeps only the fields that `K` has, for a `K` that is a narrow view of a large kind. A change to any
     /// other field wakes nobody.
     pub fn trimmed(mut self) -> Self {
-        self.declared.shape.trim::<K>(None);
+        self.declared.projection.trim::<K>(None);
         self
     }
 
     /// Like [`trimmed`](Self::trimmed), and lets `trim` drop more. Leave the name, namespace, UID, finalizers
     /// and deletion timestamp in place, and the owner references of an owned kind.
     pub fn trim(mut self, trim: fn(&mut K)) -> Self {
-        self.declared.shape.trim(Some(trim));
+        self.declared.projection.trim(Some(trim));
         self
     }
 
     /// Maintains `index` for [`Context::lookup`](crate::Context::lookup).
     pub fn index(mut self, index: &Index<K>) -> Self {
-        self.declared.shape.index(index);
+        self.declared.projection.index(index);
         self
     }
 
     /// Decodes each object once instead of on every read. Worth the memory when many runs read a few objects.
     pub fn keep_decoded(mut self) -> Self {
-        self.declared.shape.keep_decoded = true;
+        self.declared.projection.keep_decoded = true;
         self
     }
 

@@ -6,8 +6,8 @@ use std::{
     time::Instant,
 };
 
-use super::Entry;
-use crate::{Key, object::Version};
+use super::entry::Entry;
+use crate::core::{Key, Version};
 
 pub(super) struct Unconfirmed {
     /// `None` if the write took the object out of the store's scope.
@@ -30,6 +30,12 @@ impl Unconfirmed {
     fn is_confirmed(&self, key: &Key, reached: u64, holds: &impl Holds) -> bool {
         reached >= self.version && !self.deleted_uid.as_ref().is_some_and(|uid| holds(key, uid))
     }
+}
+
+#[derive(PartialEq)]
+pub(super) enum Recorded {
+    AheadOfWatch,
+    AlreadyWatched,
 }
 
 #[derive(Default)]
@@ -63,16 +69,15 @@ impl Overlay {
         self.writes.values().try_fold(self.changed, newer).filter(|newest| *newest != UNORDERED)
     }
 
-    /// Returns false if the watch was there first.
-    pub(super) fn record(&mut self, key: &Key, write: Unconfirmed, holds: impl Holds) -> bool {
+    pub(super) fn record(&mut self, key: &Key, write: Unconfirmed, holds: impl Holds) -> Recorded {
         if write.is_confirmed(key, self.reached, &holds) {
-            return false;
+            return Recorded::AlreadyWatched;
         }
         if self.writes.get(key).is_none_or(|other| other.version <= write.version) {
             self.ahead.insert((write.version, key.clone()));
             self.writes.insert(key.clone(), write);
         }
-        true
+        Recorded::AheadOfWatch
     }
 
     pub(super) fn advance(&mut self, version: &Version, changed: Option<&Key>, holds: impl Holds) {
@@ -91,9 +96,9 @@ impl Overlay {
         }
     }
 
-    /// Takes out the writes that a list requested at `began` has settled. That is all earlier ones, even if a
+    /// Takes out the writes that a list requested at `began` includes. That is all earlier ones, even if a
     /// restored etcd took versions backwards.
-    pub(super) fn settle(
+    pub(super) fn finish_list(
         &mut self,
         version: &Version,
         began: Instant,
@@ -101,12 +106,12 @@ impl Overlay {
     ) -> Vec<(Key, Unconfirmed)> {
         let reached = self.reach(version);
         self.changed = reached;
-        let settled = self
+        let confirmed = self
             .writes
             .extract_if(|key, write| write.made < began || write.is_confirmed(key, reached, &holds))
             .collect();
         self.ahead.retain(|(_, key)| self.writes.contains_key(key));
-        settled
+        confirmed
     }
 
     fn reach(&mut self, version: &Version) -> u64 {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use kube::core::{Selector, SelectorExt};
 
-use crate::{Key, json, object::ApiKind, rest::escape};
+use crate::core::{ApiKind, Key, escape, json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Scope {

@@ -9,13 +9,15 @@ use std::{
 
 use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use tokio::sync::watch;
 
 use super::{
-    Entry, IndexKey, Scope, Shape,
-    freshness::Freshness,
-    overlay::{Overlay, Unconfirmed},
+    entry::{Entry, IndexKey},
+    overlay::{Overlay, Recorded, Unconfirmed},
+    projection::Projection,
+    scope::Scope,
 };
-use crate::{Key, Object, Unknown, error::contain, json, key::Stirred, object::Version};
+use crate::core::{Key, KeyHasher, Object, Result, Unknown, Version, contain, json};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Availability {
@@ -46,8 +48,14 @@ pub(crate) struct Change<'a> {
     pub(crate) key: &'a Key,
     pub(crate) old: Option<&'a Arc<Entry>>,
     pub(crate) new: Option<&'a Arc<Entry>>,
-    /// Found by a list, so it may stand for any number of writes.
-    pub(crate) listed: bool,
+    pub(crate) via: Via,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Via {
+    Watch,
+    /// One change may then stand for any number of writes.
+    List,
 }
 
 /// Called on the watch's task, after the store has changed. It may read the store.
@@ -61,45 +69,55 @@ pub(crate) struct Health {
     pub(crate) availability: Availability,
     pub(crate) last_contact: Instant,
     /// Since when and why the watch has been failing. A synced store keeps answering meanwhile.
-    pub(crate) trouble: Option<(Instant, String)>,
+    pub(crate) failure: Option<(Instant, String)>,
+}
+
+/// How fresh a store must be: at `version`, or listed after `since`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Need {
+    pub(crate) version: Option<u64>,
+    pub(crate) since: Instant,
 }
 
 pub(crate) struct Store {
     pub(crate) scope: Scope,
-    pub(crate) shape: Shape,
-    pub(super) freshness: Freshness,
-    watched: DashMap<Key, Arc<Entry>, Stirred>,
+    pub(crate) projection: Projection,
+    /// When the last complete list was requested.
+    pub(super) listed_at: Mutex<Option<Instant>>,
+    pub(super) unmet: watch::Sender<Vec<Need>>,
+    watched: DashMap<Key, Arc<Entry>, KeyHasher>,
     index: RwLock<HashMap<IndexKey, HashSet<Key>>>,
     overlay: Mutex<Overlay>,
     health: RwLock<Health>,
     /// Keys that have had a defect; some may have been mended since.
-    suspects: Mutex<HashSet<Key>>,
+    quarantine: Mutex<HashSet<Key>>,
     listeners: RwLock<Vec<Box<dyn Listener>>>,
-    step: Mutex<()>,
+    ingest: Mutex<()>,
 }
 
 impl Store {
-    pub(crate) fn new(scope: Scope, shape: Shape) -> Self {
+    pub(crate) fn new(scope: Scope, projection: Projection) -> Self {
         let health =
-            Health { availability: Availability::Loading, last_contact: Instant::now(), trouble: None };
+            Health { availability: Availability::Loading, last_contact: Instant::now(), failure: None };
         Self {
             scope,
-            shape,
-            freshness: Freshness::default(),
+            projection,
+            listed_at: Mutex::default(),
+            unmet: watch::Sender::default(),
             watched: DashMap::default(),
             index: RwLock::default(),
             overlay: Mutex::default(),
             health: RwLock::new(health),
-            suspects: Mutex::default(),
+            quarantine: Mutex::default(),
             listeners: RwLock::default(),
-            step: Mutex::default(),
+            ingest: Mutex::default(),
         }
     }
 
-    /// Held by the watch while it takes changes in. Any other holder knows that listeners have heard of all that
-    /// the store holds.
-    pub(crate) fn settled(&self) -> MutexGuard<'_, ()> {
-        self.step.lock()
+    /// The watch holds this while it stores a change and tells the listeners. Whoever else holds it knows that
+    /// listeners have heard of everything in the store.
+    pub(crate) fn lock_ingest(&self) -> MutexGuard<'_, ()> {
+        self.ingest.lock()
     }
 
     pub(crate) fn listen(&self, listener: impl Listener + 'static) {
@@ -119,9 +137,9 @@ impl Store {
     }
 
     pub(crate) fn quarantined(&self) -> usize {
-        let mut suspects = self.suspects.lock();
-        suspects.retain(|key| self.get(key).is_some_and(|entry| entry.defect.get().is_some()));
-        suspects.len()
+        let mut quarantine = self.quarantine.lock();
+        quarantine.retain(|key| self.get(key).is_some_and(|entry| entry.defect.get().is_some()));
+        quarantine.len()
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
@@ -179,7 +197,7 @@ impl Store {
             Ok(mut object) => {
                 object.meta_mut().resource_version = Some(entry.version.to_string());
                 let object = Arc::new(object);
-                if self.shape.keep_decoded {
+                if self.projection.keep_decoded {
                     let _ = entry.decoded.set(object.clone());
                 }
                 Ok(object)
@@ -201,20 +219,23 @@ impl Store {
     fn report_defect(&self, entry: &Entry) {
         if let Some(defect) = entry.defect.get() {
             tracing::warn!("quarantined until it changes: {}", self.unknown(entry, defect));
-            self.suspects.lock().insert(entry.key.clone());
+            self.quarantine.lock().insert(entry.key.clone());
         }
     }
 
     /// Shows readers the result of our own write until the watch catches up with it.
     pub(crate) fn record_write(&self, object: &[u8]) {
-        let Ok(entry) = self.shape.entry(object) else { return };
+        let Ok(entry) = self.projection.entry(object) else { return };
         let Some(version) = entry.version.ordinal() else { return };
         let key = entry.key.clone();
         let entry = self.scope.selects(object).then(|| Arc::new(entry));
         let write = Unconfirmed { entry: entry.clone(), version, deleted_uid: None, made: Instant::now() };
-        if !self.record(&key, write) && entry.is_some() && !self.watched.contains_key(&key) {
+        if self.record(&key, write) == Recorded::AlreadyWatched
+            && entry.is_some()
+            && !self.watched.contains_key(&key)
+        {
             // Already deleted again, perhaps during a gap in the watch, where no event will ever say so.
-            self.announce(&key, entry.as_ref(), None, true);
+            self.announce(&key, entry.as_ref(), None, Via::List);
         }
     }
 
@@ -227,8 +248,7 @@ impl Store {
         }
     }
 
-    /// Returns false if the watch was there first.
-    fn record(&self, key: &Key, write: Unconfirmed) -> bool {
+    fn record(&self, key: &Key, write: Unconfirmed) -> Recorded {
         self.overlay.lock().record(key, write, |key, uid| self.holds(key, uid))
     }
 
@@ -237,26 +257,26 @@ impl Store {
     }
 
     /// Takes in an object from a watch event or a list.
-    pub(crate) fn upsert(&self, entry: Entry, listed: bool) {
+    pub(crate) fn upsert(&self, entry: Entry, via: Via) {
         let same = |old: &Entry| old.version == entry.version && old.uid == entry.uid;
-        if listed && self.watched.get(&entry.key).is_some_and(|old| same(&old)) {
+        if via == Via::List && self.watched.get(&entry.key).is_some_and(|old| same(&old)) {
             return;
         }
         let new = Arc::new(entry);
         let old = self.watched.insert(new.key.clone(), Arc::clone(&new));
         self.reindex(&new.key, old.as_deref(), Some(&new));
         self.report_defect(&new);
-        if !listed {
+        if via == Via::Watch {
             self.advance(&new.version, Some(&new.key));
         }
-        self.announce(&new.key, old.as_ref(), Some(&new), listed);
+        self.announce(&new.key, old.as_ref(), Some(&new), via);
     }
 
     /// Takes in a deletion from a watch event.
     pub(crate) fn remove(&self, last: &Entry) {
         let old = self.evict(&last.key);
         self.advance(&last.version, Some(&last.key));
-        self.announce(&last.key, old.as_ref(), None, false);
+        self.announce(&last.key, old.as_ref(), None, Via::Watch);
     }
 
     fn evict(&self, key: &Key) -> Option<Arc<Entry>> {
@@ -277,15 +297,15 @@ impl Store {
         for entry in &stale {
             self.evict(&entry.key);
         }
-        let settled = self.overlay.lock().settle(version, began, |key, uid| self.holds(key, uid));
+        let confirmed = self.overlay.lock().finish_list(version, began, |key, uid| self.holds(key, uid));
         for entry in &stale {
-            self.announce(&entry.key, Some(entry), None, true);
+            self.announce(&entry.key, Some(entry), None, Via::List);
         }
         // Readers saw these writes, which the list may have skipped over.
-        for (key, write) in settled {
-            self.announce(&key, write.entry.as_ref(), self.watched_entry(&key).as_ref(), true);
+        for (key, write) in confirmed {
+            self.announce(&key, write.entry.as_ref(), self.watched_entry(&key).as_ref(), Via::List);
         }
-        *self.freshness.listed.lock() = Some(began);
+        *self.listed_at.lock() = Some(began);
         self.set_availability(Availability::Synced);
     }
 
@@ -320,18 +340,18 @@ impl Store {
         }
     }
 
-    fn announce(&self, key: &Key, old: Option<&Arc<Entry>>, new: Option<&Arc<Entry>>, listed: bool) {
+    fn announce(&self, key: &Key, old: Option<&Arc<Entry>>, new: Option<&Arc<Entry>>, via: Via) {
         let unchanged = match (old, new) {
             // In a metadata view, the version is the only sign that the contents have changed.
             (Some(old), Some(new)) => {
                 old.looks_like(new)
                     && !new.predates(old)
-                    && (!self.shape.metadata_only || old.version == new.version)
+                    && (!self.projection.metadata_only || old.version == new.version)
             }
             (old, new) => old.is_none() && new.is_none(),
         };
         if !unchanged {
-            let change = Change { key, old, new, listed };
+            let change = Change { key, old, new, via };
             self.listeners.read().iter().for_each(|listener| listener.changed(self, &change));
         }
     }
@@ -348,11 +368,11 @@ impl Store {
     }
 
     /// Returns whether this is news.
-    pub(super) fn set_trouble(&self, error: Option<String>) -> bool {
-        let trouble = &mut self.health.write().trouble;
-        let (since, before) = trouble.take().unzip();
+    pub(super) fn set_failure(&self, error: Option<String>) -> bool {
+        let failure = &mut self.health.write().failure;
+        let (since, before) = failure.take().unzip();
         let is_news = before != error;
-        *trouble = error.map(|error| (since.unwrap_or_else(Instant::now), error));
+        *failure = error.map(|error| (since.unwrap_or_else(Instant::now), error));
         is_news
     }
 }

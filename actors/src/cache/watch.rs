@@ -14,18 +14,13 @@ use kube::core::Status;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Availability, Store,
     framing::{Lines, Malformed},
     listing::{list, within},
-    store::Health,
+    store::{Availability, Health, Store, Via},
 };
 use crate::{
-    Error, Result,
-    backoff::Backoff,
-    json,
-    object::Version,
-    rest::{Rest, escape, next_chunk},
-    supervisor::Service,
+    client::{Rest, next_chunk},
+    core::{Backoff, Error, Result, Task, Version, escape, json},
 };
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
@@ -38,8 +33,8 @@ pub(crate) struct Watch {
     pub(crate) stall_timeout: Duration,
 }
 
-impl Service for Watch {
-    fn serve(&self) -> BoxFuture<'_, Result<()>> {
+impl Task for Watch {
+    fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             let mut random = fastrand::Rng::new();
             let (mut position, mut failures) = (None, 0);
@@ -76,8 +71,8 @@ impl Service for Watch {
     }
 
     fn status(&self) -> String {
-        let Health { availability, trouble, .. } = self.store.health();
-        match (availability, trouble, self.store.quarantined()) {
+        let Health { availability, failure, .. } = self.store.health();
+        match (availability, failure, self.store.quarantined()) {
             (Availability::Synced, Some((since, error)), _) => {
                 format!("failing for {}s: {error}", since.elapsed().as_secs())
             }
@@ -95,15 +90,15 @@ impl Watch {
             .increment(1);
         let (began, mut listed) = (Instant::now(), HashSet::new());
         let version = list(&self.rest, store, self.stall_timeout, "", |object| {
-            let _step = store.settled();
-            let entry = store.shape.entry(object)?;
+            let _ingest = store.lock_ingest();
+            let entry = store.projection.entry(object)?;
             listed.insert(entry.key.clone());
-            store.upsert(entry, true);
+            store.upsert(entry, Via::List);
             Ok(())
         })
         .await?;
         store.note_contact();
-        let _step = store.settled();
+        let _ingest = store.lock_ingest();
         store.finish_list(&listed, &version, began);
         Ok(version)
     }
@@ -114,11 +109,11 @@ impl Watch {
         let (from, seconds) = (escape(&position.to_string()), fastrand::u32(300..600));
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={from}");
-        let accept = self.store.shape.accept("PartialObjectMetadata");
+        let accept = self.store.projection.accept("PartialObjectMetadata");
         let mut body =
             within(self.stall_timeout, self.rest.stream(&self.store.scope.url(&query), &accept)).await?;
         self.store.note_contact();
-        if self.store.set_trouble(None) {
+        if self.store.set_failure(None) {
             tracing::info!("watching {} again", self.store.scope);
         }
         let mut lines = Lines::default();
@@ -126,7 +121,7 @@ impl Watch {
         while let Ok(chunk) = timeout(self.stall_timeout, next_chunk(&mut body)).await {
             let Some(chunk) = chunk? else { break };
             self.store.note_contact();
-            let _step = self.store.settled();
+            let _ingest = self.store.lock_ingest();
             lines.feed(&chunk, |line| self.take_event(line, position))?;
         }
         Ok(())
@@ -135,12 +130,12 @@ impl Watch {
     fn take_event(&self, line: &[u8], position: &mut Version) -> Result<()> {
         let malformed = || Error::from(Malformed);
         let object = &line[json::start_of(line, "object").ok_or_else(malformed)?..];
-        let entry = || self.store.shape.entry(object).map_err(|_| malformed());
+        let entry = || self.store.projection.entry(object).map_err(|_| malformed());
         match json::find(line, ["type"]).ok_or_else(malformed)? {
             br#""ADDED""# | br#""MODIFIED""# => {
                 let entry = entry()?;
                 *position = entry.version.clone();
-                self.store.upsert(entry, false);
+                self.store.upsert(entry, Via::Watch);
             }
             br#""DELETED""# => {
                 let entry = entry()?;
@@ -173,7 +168,7 @@ impl Watch {
             _ => Availability::Failing(error.to_string()),
         };
         let is_synced = availability == Availability::Synced;
-        if store.set_trouble(Some(error.to_string())) && !self.rest.is_cut_off() {
+        if store.set_failure(Some(error.to_string())) && !self.rest.is_cut_off() {
             if is_synced {
                 tracing::warn!("the watch of {} failed and will be retried: {error}", store.scope);
             } else {

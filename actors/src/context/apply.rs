@@ -5,15 +5,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    compare,
-    write::{Base, Request, Target},
+    Context, compare,
+    write::{Base, Request, Target, Written},
 };
 use crate::{
-    Context, Error, Key, Object, Result, Written,
-    cache::{Availability, Entry, Shape, Store},
-    kind::Topic,
-    object::digest,
-    rest::APPLY_PATCH,
+    cache::{Availability, Entry, Projection, Store},
+    client::APPLY_PATCH,
+    core::{Error, Key, Object, Result, digest},
+    queue::Topic,
 };
 
 /// Apply has no "must not exist" precondition. It does ignore the version when it creates, and no object is
@@ -44,7 +43,7 @@ impl Context {
         if self.key.namespace().is_some_and(|ours| key.namespace() != Some(ours)) {
             return Err(Error::terminal(format!("{kind} {key} cannot have an owner in another namespace")));
         }
-        let ours = &self.wiring.primary().kind;
+        let ours = &self.env.primary().kind;
         let mut owners = body["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
         owners.retain(|other| other["uid"] != *owner.uid);
         owners.push(json!({
@@ -72,12 +71,12 @@ impl Context {
             let is_child =
                 |entry: &Entry| entry.controller().is_some_and(|theirs| Some(&*theirs.uid) == owner);
             if owner.is_none()
-                || !self.wiring.sources[source].owned
+                || !self.env.sources[source].owned
                 || store.get(&target.key).is_some_and(|e| !is_child(&e))
             {
                 self.subscribe(Topic::Object { source, key: target.key.clone() });
             }
-            let current = Current { entry: store.get(&target.key), is_whole: store.shape.is_whole() };
+            let current = Current { entry: store.get(&target.key), is_whole: store.projection.is_whole() };
             let may_be_hidden = current.entry.is_none() && store.scope.is_selective();
             match self.apply_over(&mut target, current, &body, owner).await {
                 Err(error) if error.is_conflict() && may_be_hidden => {}
@@ -90,11 +89,11 @@ impl Context {
     }
 
     fn best_store(&self, Target { kind, key, .. }: &Target) -> Option<(usize, &Arc<Store>)> {
-        let sources = self.wiring.sources.iter().enumerate().filter(|(_, source)| source.kind == *kind);
+        let sources = self.env.sources.iter().enumerate().filter(|(_, source)| source.kind == *kind);
         sources
             .filter_map(|(index, source)| Some((index, source.store_for(key)?)))
             .filter(|(_, store)| store.availability() == Availability::Synced)
-            .max_by_key(|(_, store)| store.shape.is_whole())
+            .max_by_key(|(_, store)| store.projection.is_whole())
     }
 
     async fn apply_over(
@@ -113,14 +112,14 @@ impl Context {
             {
                 return Err(controlled_by_another(&target.kind.kind, &target.key, &other.kind, &other.name));
             }
-            let receipt = self.receipt(&sent);
-            let looks_applied = || match receipt {
-                Some(receipt) => {
-                    receipt.contents.is_some() && receipt.contents == self.footprint(body, entry)
+            let last_applied = self.last_applied(&sent);
+            let looks_applied = || match last_applied {
+                Some(last_applied) => {
+                    last_applied.contents.is_some() && last_applied.contents == self.footprint(body, entry)
                 }
                 None => compare::is_applied(body, &parse(entry), &self.applied_fields(body, entry)),
             };
-            if receipt.is_some_and(|receipt| receipt.version == base.digest())
+            if last_applied.is_some_and(|last_applied| last_applied.version == base.digest())
                 || (current.is_whole && looks_applied())
             {
                 return Ok(Written::unchanged(&entry.version));
@@ -129,13 +128,13 @@ impl Context {
         } else {
             guarded["metadata"]["resourceVersion"] = CREATE_ONLY_VERSION.into();
         }
-        self.ledger.lock().void_receipts(&sent);
+        self.state.lock().forget_applied(&sent);
         let (written, stored) = self.write(target, Request::patch("applying", APPLY_PATCH), &guarded).await?;
-        self.keep_receipt(sent, &stored, self.footprint(body, &stored));
+        self.remember_applied(sent, &stored, self.footprint(body, &stored));
         Ok(written)
     }
 
-    /// Includes which fields are ours, since an addition to an atomic map shows only in our losing it.
+    /// Includes which fields we manage. When somebody adds to an atomic map, the only sign is that we lose it.
     fn footprint(&self, sent: &Value, entry: &Entry) -> Option<u64> {
         Some(digest((compare::footprint(sent, &parse(entry))?, self.applied_fields(sent, entry))))
     }
@@ -144,7 +143,7 @@ impl Context {
     fn applied_fields(&self, sent: &Value, entry: &Entry) -> Value {
         let managers: Vec<Value> = serde_json::from_slice(&entry.applied).unwrap_or_default();
         let is_ours = |it: &Value| {
-            it["manager"] == *self.wiring.name
+            it["manager"] == *self.env.name
                 && it["apiVersion"] == sent["apiVersion"]
                 && it["subresource"].is_null()
         };
@@ -153,9 +152,9 @@ impl Context {
 
     /// An object from the wire, in full.
     pub(super) fn whole_entry(&self, object: &[u8]) -> Result<Arc<Entry>> {
-        let mut shape = Shape::whole();
-        shape.appliers.push(self.wiring.name.to_string());
-        shape.entry(object).map(Arc::new)
+        let mut projection = Projection::whole();
+        projection.appliers.push(self.env.name.to_string());
+        projection.entry(object).map(Arc::new)
     }
 }
 

@@ -8,12 +8,11 @@ use std::{
 use bytes::Bytes;
 use kube::core::{Selector, SelectorExt};
 
+use super::Context;
 use crate::{
-    Context, Error, Index, Key, Object, Result, Unknown,
-    cache::{Availability, Entry, IndexKey, Store},
-    json,
-    kind::{Labels, Source, Topic},
-    object::ApiKind,
+    cache::{Availability, Entry, Index, IndexKey, Source, Store},
+    core::{ApiKind, Error, Key, Object, Result, Unknown, json},
+    queue::{Labels, Topic},
 };
 
 /// The answer to a read of many objects, in order of key. It may have gaps, so say whether they matter.
@@ -92,7 +91,7 @@ impl Context {
     /// The cached objects that `index` files under `value`.
     pub fn lookup<K: Object>(&self, index: &Index<K>, value: &str) -> Listing<K> {
         self.gather(|source, store| {
-            if !store.shape.has_index(index.name) {
+            if !store.projection.has_index(index.name) {
                 return Err(misuse(format!(
                     "index {:?} is not declared; add it with Cache::index",
                     index.name
@@ -108,7 +107,7 @@ impl Context {
     /// [`Controller::owns`](crate::Controller::owns).
     pub fn owned<K: Object>(&self) -> Listing<K> {
         self.gather(|source, store| {
-            if !self.wiring.sources[source].owned {
+            if !self.env.sources[source].owned {
                 return Err(misuse(format!("{} is not declared with Controller::owns", type_name::<K>())));
             }
             let owner = self.subject.as_ref().map(|subject| IndexKey::Owner(subject.uid.clone()));
@@ -134,7 +133,7 @@ impl Context {
     }
 
     pub(super) async fn fetch_json(&self, kind: &ApiKind, key: &Key) -> Result<Option<Bytes>> {
-        match self.wiring.rest.get(&kind.path(key)?).await {
+        match self.env.rest.get(&kind.path(key)?).await {
             Err(error) if error.has_code(404) => Ok(None),
             answer => answer.map(Some).map_err(|error| error.context(format!("reading {} {key}", kind.kind))),
         }
@@ -145,11 +144,11 @@ impl Context {
         if !kind.namespaced {
             return Ok(Key::new(name));
         }
-        let only_cached =
-            || match &self.wiring.sources.iter().find(|source| source.kind.id == kind.id)?.stores[..] {
-                [store] => store.scope.namespace.as_deref(),
-                _ => None,
-            };
+        let only_cached = || match &self.env.sources.iter().find(|source| source.kind.id == kind.id)?.stores[..]
+        {
+            [store] => store.scope.namespace.as_deref(),
+            _ => None,
+        };
         let namespace = namespace.or(self.key.namespace()).or_else(only_cached);
         let namespace = namespace.ok_or_else(|| misuse(format!("{} {name} needs a namespace", kind.kind)))?;
         Ok(Key::namespaced(namespace, name))
@@ -157,7 +156,7 @@ impl Context {
 
     fn source<K: Object>(&self) -> Result<(usize, &Source), Unknown> {
         let found =
-            self.wiring.sources.iter().enumerate().find(|(_, source)| source.rust_type == TypeId::of::<K>());
+            self.env.sources.iter().enumerate().find(|(_, source)| source.rust_type == TypeId::of::<K>());
         found.ok_or_else(|| {
             misuse(format!("{} is not cached; declare it with Controller::reads", type_name::<K>()))
         })

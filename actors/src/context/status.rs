@@ -10,10 +10,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    compare,
-    write::{Base, Request, Target},
+    Context, compare,
+    write::{Base, Request, Target, Written},
 };
-use crate::{Context, Error, Object, Result, Written, cache::Entry, json, object::digest, rest::MERGE_PATCH};
+use crate::{
+    cache::Entry,
+    client::MERGE_PATCH,
+    core::{Error, Object, Result, digest, json},
+};
 
 /// The API server refuses a longer condition message.
 const MAX_MESSAGE_BYTES: usize = 32_768;
@@ -66,7 +70,7 @@ impl Context {
 
     /// Puts `condition` in place of those of its type in `status.conditions`, leaving the rest of the status.
     pub async fn set_condition(&self, condition: Condition) -> Result<Written> {
-        if !self.wiring.primary().stores.iter().all(|store| store.shape.is_whole()) {
+        if !self.env.primary().stores.iter().all(|store| store.projection.is_whole()) {
             // A list is replaced whole, so conditions that the view has dropped would be lost.
             return Err(Error::terminal(
                 "set_condition needs a cache that is neither trimmed nor metadata-only",
@@ -94,7 +98,7 @@ impl Context {
         let subject =
             self.subject.as_ref().ok_or_else(|| Error::terminal("an object that is gone has no status"))?;
         let (target, base, latest) =
-            self.aim(self.wiring.primary().kind.clone(), self.key.clone(), Base::of(subject));
+            self.aim(self.env.primary().kind.clone(), self.key.clone(), Base::of(subject));
         Ok((target, base, status_of(latest.as_ref().unwrap_or(subject))))
     }
 
@@ -117,10 +121,11 @@ impl Context {
                 condition.insert(TRANSITION_TIME.into(), time.clone());
             }
         }
-        // The receipt covers what the server prunes, which would look like a difference for ever.
+        // A field that the server prunes would differ for ever, so compare with what our last write left too.
         let sent = target.sent(("status", timeless));
-        let as_left = self.receipt(&sent).is_some_and(|receipt| {
-            receipt.version == base.digest() || receipt.contents == Some(digest((&base.uid, &stored)))
+        let as_left = self.last_applied(&sent).is_some_and(|last_applied| {
+            last_applied.version == base.digest()
+                || last_applied.contents == Some(digest((&base.uid, &stored)))
         });
         let Some(patch) = compare::merge_patch(&stored, &known, &wanted).filter(|_| !as_left) else {
             return Ok(Written::unchanged(&base.version));
@@ -130,7 +135,7 @@ impl Context {
         let request =
             Request { subresource: "/status", ..Request::patch("writing the status of", MERGE_PATCH) };
         let (written, stored) = self.write(&target, request, &body).await?;
-        self.keep_receipt(sent, &stored, Some(digest((&stored.uid, status_of(&stored)))));
+        self.remember_applied(sent, &stored, Some(digest((&stored.uid, status_of(&stored)))));
         Ok(written)
     }
 }

@@ -6,13 +6,12 @@ use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Context;
 use crate::{
-    Context, Error, Key, Object, Result,
     cache::{Entry, Store},
-    json,
-    kind::{Receipt, Sent, Sighting},
-    object::{ApiKind, KindId, Version, digest},
-    rest::{JSON, JSON_PATCH, MERGE_PATCH, escape},
+    client::{APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH},
+    core::{ApiKind, Error, Key, KindId, Object, Result, Version, digest, escape, json},
+    queue::{LastApplied, ObservedVersion, Sent},
 };
 
 /// What a write left on the API server.
@@ -69,7 +68,7 @@ impl Base {
 
 /// An object that this run has written. A copy at a version in `superseded` is out of date by our own doing
 /// alone, so it is still a sound base for another write.
-pub(super) struct Landed {
+pub(super) struct OwnWrite {
     kind: KindId,
     superseded: Vec<Version>,
     latest: Arc<Entry>,
@@ -145,7 +144,7 @@ impl Context {
             "preconditions": {"uid": base.uid, "resourceVersion": base.version.to_string()},
         });
         self.permit.check()?;
-        match self.wiring.rest.send(Method::DELETE, &kind.path(&key)?, JSON, &options).await {
+        match self.env.rest.send(Method::DELETE, &kind.path(&key)?, JSON, &options).await {
             // Finalizers or a grace period keep it for now.
             Ok(answer) if json::find(&answer, ["metadata", "deletionTimestamp"]).is_some() => {
                 self.stores_of(&kind, &key).for_each(|store| store.record_write(&answer));
@@ -171,13 +170,13 @@ impl Context {
         let sent = target.sent(&patch);
         // Only a merge patch is sure to do nothing the second time.
         if content_type == MERGE_PATCH
-            && self.receipt(&sent).is_some_and(|receipt| receipt.version == base.digest())
+            && self.last_applied(&sent).is_some_and(|last_applied| last_applied.version == base.digest())
         {
             return Ok(Written::unchanged(&base.version));
         }
         guard(&base, &mut patch);
         let (written, stored) = self.write(&target, Request::patch("patching", content_type), &patch).await?;
-        self.keep_receipt(sent, &stored, None);
+        self.remember_applied(sent, &stored, None);
         Ok(written)
     }
 
@@ -222,18 +221,18 @@ impl Context {
 
     /// The run's own object as the run last wrote it.
     pub(crate) fn as_last_written(&self, subject: &Entry) -> Option<Arc<Entry>> {
-        self.superseding(self.wiring.primary().kind.id, &subject.key, &Base::of(subject))
+        self.superseding(self.env.primary().kind.id, &subject.key, &Base::of(subject))
     }
 
     fn superseding(&self, kind: KindId, key: &Key, read: &Base) -> Option<Arc<Entry>> {
-        let landed = self.landed.lock();
-        let found = landed.iter().find(|Landed { kind: theirs, superseded, latest }| {
+        let writes = self.own_writes.lock();
+        let found = writes.iter().find(|OwnWrite { kind: theirs, superseded, latest }| {
             *theirs == kind
                 && latest.key == *key
                 && latest.uid == read.uid
                 && superseded.contains(&read.version)
         });
-        found.map(|landed| Arc::clone(&landed.latest))
+        found.map(|write| Arc::clone(&write.latest))
     }
 
     /// Sends a write whose body already carries its guard, and returns the object as stored.
@@ -249,12 +248,12 @@ impl Context {
         } else {
             kind.path(key)?
         };
-        let force = if request.content_type == crate::rest::APPLY_PATCH { "&force=true" } else { "" };
+        let force = if request.content_type == APPLY_PATCH { "&force=true" } else { "" };
         // By default the server parses the body a second time, for warnings that nobody here would read.
-        let query = format!("fieldManager={}&fieldValidation=Ignore{force}", escape(&self.wiring.name));
+        let query = format!("fieldManager={}&fieldValidation=Ignore{force}", escape(&self.env.name));
         let url = format!("{path}{}?{query}", request.subresource);
         self.permit.check()?;
-        let answer = self.wiring.rest.send(request.method, &url, request.content_type, body).await;
+        let answer = self.env.rest.send(request.method, &url, request.content_type, body).await;
         let answer =
             answer.map_err(|error| error.context(format!("{} {} {key}", request.doing, kind.kind)))?;
         let stored = self.whole_entry(&answer)?;
@@ -273,10 +272,9 @@ impl Context {
 
     fn note_change(&self, Target { kind, base, .. }: &Target, stored: &Arc<Entry>) {
         // An object that `gone` has just brought into being still needs its first run.
-        let made_itself =
-            base.is_none() && kind.id == self.wiring.primary().kind.id && stored.key == self.key;
+        let made_itself = base.is_none() && kind.id == self.env.primary().kind.id && stored.key == self.key;
         if let Some(version) = stored.version.ordinal().filter(|_| !made_itself) {
-            self.ledger.lock().expect_echo(Sighting {
+            self.state.lock().expect_echo(ObservedVersion {
                 kind: kind.id,
                 key: stored.key.clone(),
                 version,
@@ -284,15 +282,15 @@ impl Context {
             });
         }
         let Some(base) = base else { return };
-        let mut landed = self.landed.lock();
-        let continued = |landed: &&mut Landed| landed.kind == kind.id && Base::of(&landed.latest) == *base;
-        match landed.iter_mut().find(continued) {
-            Some(landed) => {
-                landed.superseded.push(base.version.clone());
-                landed.latest = Arc::clone(stored);
+        let mut writes = self.own_writes.lock();
+        let continued = |write: &&mut OwnWrite| write.kind == kind.id && Base::of(&write.latest) == *base;
+        match writes.iter_mut().find(continued) {
+            Some(write) => {
+                write.superseded.push(base.version.clone());
+                write.latest = Arc::clone(stored);
             }
             None => {
-                landed.push(Landed {
+                writes.push(OwnWrite {
                     kind: kind.id,
                     superseded: vec![base.version.clone()],
                     latest: Arc::clone(stored),
@@ -302,15 +300,17 @@ impl Context {
     }
 
     fn stores_of(&self, kind: &ApiKind, key: &Key) -> impl Iterator<Item = &Arc<Store>> {
-        self.wiring.stores().filter(move |store| store.scope.kind == *kind && store.scope.covers(key))
+        self.env.stores().filter(move |store| store.scope.kind == *kind && store.scope.covers(key))
     }
 
-    pub(super) fn receipt(&self, sent: &Sent) -> Option<Receipt> {
-        self.ledger.lock().receipt(sent)
+    pub(super) fn last_applied(&self, sent: &Sent) -> Option<LastApplied> {
+        self.state.lock().last_applied(sent)
     }
 
-    pub(super) fn keep_receipt(&self, sent: Sent, stored: &Entry, contents: Option<u64>) {
-        self.ledger.lock().keep_receipt(sent, Receipt { version: Base::of(stored).digest(), contents });
+    pub(super) fn remember_applied(&self, sent: Sent, stored: &Entry, contents: Option<u64>) {
+        self.state
+            .lock()
+            .remember_applied(sent, LastApplied { version: Base::of(stored).digest(), contents });
     }
 }
 

@@ -12,23 +12,22 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{ResourceExt, core::ObjectList};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{sync, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Election, Grant, Shards,
+    Election,
     group::Group,
     handover::Handover,
     plan::{Claim, Plan, Survey, plan},
-    record::{self, Role},
+    record,
+    record::Role,
+    term::{Shards, StuckRun, Term},
 };
 use crate::{
-    Error, Key, Result,
     cache::{Change, Listener, Store},
-    json,
-    object::ApiKind,
-    rest::{JSON, Rest},
-    supervisor::Service,
+    client::{JSON, Rest},
+    core::{ApiKind, Error, Key, Result, Task, json},
 };
 
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,12 +37,12 @@ pub(crate) struct Elector {
     rest: Rest,
     groups: Vec<Group>,
     /// Each Lease's version and when we first saw it. Expiry is judged from that, never from another's clock.
-    sightings: Mutex<HashMap<String, (Option<String>, Instant)>>,
-    holder_changed: Arc<Notify>,
+    first_seen: Mutex<HashMap<String, (Option<String>, Instant)>>,
+    holder_changed: Arc<sync::Notify>,
     /// Held by a round, so that resigning starts only after the last one is over.
-    turn: tokio::sync::Mutex<()>,
+    turn: sync::Mutex<()>,
     resigning: CancellationToken,
-    trouble: Mutex<Option<String>>,
+    failure: Mutex<Option<String>>,
 }
 
 type Leases = BTreeMap<String, Lease>;
@@ -56,8 +55,8 @@ impl Elector {
         groups: BTreeMap<String, Arc<Shards>>,
         watched: &Store,
     ) -> Self {
-        let holder_changed = Arc::new(Notify::new());
-        watched.listen(Prompter {
+        let holder_changed = Arc::new(sync::Notify::new());
+        watched.listen(HolderListener {
             names: groups.keys().cloned().collect(),
             prompt: Arc::clone(&holder_changed),
         });
@@ -65,11 +64,11 @@ impl Elector {
             election,
             rest,
             groups: groups.into_iter().map(|(name, shards)| Group::new(name, shards)).collect(),
-            sightings: Mutex::default(),
+            first_seen: Mutex::default(),
             holder_changed,
-            turn: tokio::sync::Mutex::default(),
+            turn: sync::Mutex::default(),
             resigning: CancellationToken::new(),
-            trouble: Mutex::default(),
+            failure: Mutex::default(),
         }
     }
 
@@ -81,7 +80,7 @@ impl Elector {
             .groups
             .iter()
             .flat_map(|group| (0..group.shards.count()).map(|shard| self.stop(group, shard)));
-        if join_all(drains).await.contains(&false) {
+        if join_all(drains).await.iter().any(Result::is_err) {
             return tracing::warn!("a run is blocking its thread, so the Leases are left to expire");
         }
         let free_all = async {
@@ -102,7 +101,7 @@ impl Elector {
 
     /// Returns when the next of the groups' Leases runs out.
     async fn round(&self) -> Result<Option<Instant>> {
-        // Counted from before anything is read or sent, so no delay can stretch a tenure.
+        // Counted from before anything is read or sent, so no delay can stretch a term.
         let began = Instant::now();
         let (deadline, leases) = (began + self.election.renew_deadline(), self.list().await?);
         let results = join_all(self.groups.iter().map(|group| self.converge(group, &leases, deadline))).await;
@@ -119,12 +118,12 @@ impl Elector {
         let list: ObjectList<Lease> = json::decode(&self.rest.get(&path).await?).map_err(Error::msg)?;
         let ours = list.items.into_iter().filter(|lease| self.place_of(lease).is_some());
         let leases: Leases = ours.map(|lease| (lease.name_any(), lease)).collect();
-        let mut sightings = self.sightings.lock();
-        sightings.retain(|name, (version, _)| {
+        let mut first_seen = self.first_seen.lock();
+        first_seen.retain(|name, (version, _)| {
             leases.get(name).is_some_and(|lease| lease.resource_version() == *version)
         });
         for (name, lease) in &leases {
-            sightings.entry(name.clone()).or_insert_with(|| (lease.resource_version(), Instant::now()));
+            first_seen.entry(name.clone()).or_insert_with(|| (lease.resource_version(), Instant::now()));
         }
         Ok(leases)
     }
@@ -137,7 +136,7 @@ impl Elector {
     fn expiry(&self, lease: &Lease) -> Option<Instant> {
         record::holder(lease)?;
         let seconds = lease.spec.as_ref()?.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
-        let seen = self.sightings.lock().get(&lease.name_any()).map_or_else(Instant::now, |(_, seen)| *seen);
+        let seen = self.first_seen.lock().get(&lease.name_any()).map_or_else(Instant::now, |(_, seen)| *seen);
         Some(seen + seconds.map_or(self.election.lease_duration, Duration::from_secs))
     }
 
@@ -150,8 +149,8 @@ impl Elector {
     async fn converge(&self, group: &Group, leases: &Leases, deadline: Instant) -> Result<()> {
         let count = group.shards.count();
         let recorded_count = leases.get(&group.name).map_or(count, record::shard_count);
-        let (mut survey, mut departed) =
-            (Survey { shards: BTreeMap::new(), members: Vec::new(), recorded_count }, Vec::new());
+        let mut survey = Survey { recorded_count, ..Survey::default() };
+        let mut departed = Vec::new();
         for (name, lease) in leases {
             match (record::role(&group.name, name), self.claim_on(lease)) {
                 (Some(Role::Shard(shard)), Some(claim)) => drop(survey.shards.insert(shard, claim)),
@@ -160,19 +159,19 @@ impl Elector {
                 _ => {}
             }
         }
-        let has_settled = {
-            let mut since = group.settling_since.lock();
-            let is_settling = survey
+        survey.old_shards_stopped = {
+            let mut since = group.waiting_since.lock();
+            let is_waiting = survey
                 .shards
                 .get(&0)
                 .is_some_and(|it| it.holder == self.election.identity && it.count.is_none());
-            *since = is_settling.then(|| since.unwrap_or_else(Instant::now));
+            *since = is_waiting.then(|| since.unwrap_or_else(Instant::now));
             since.is_some_and(|since| since.elapsed() >= self.election.lease_duration)
         };
-        let plan = plan(&survey, &self.election.identity, count, has_settled);
+        let plan = plan(&survey, &self.election.identity, count);
         group.note_refusal(&plan);
         if !matches!(plan, Plan::Hold(_)) {
-            group.shards.grants().iter().flatten().for_each(|grant| grant.end());
+            group.shards.terms().iter().flatten().for_each(|term| term.end());
         }
 
         let lease_for = |role| {
@@ -193,7 +192,9 @@ impl Elector {
                 Plan::Hold(wanted) if wanted.contains(&shard) => {
                     self.hold(group, shard, lease, deadline).await
                 }
-                Plan::Settle if shard == 0 => self.put(&record::claim(lease, &self.election, None)).await,
+                Plan::AwaitOldShards if shard == 0 => {
+                    self.put(&record::claim(lease, &self.election, None)).await
+                }
                 _ => self.leave(group, shard, &lease).await,
             }
         }));
@@ -212,34 +213,33 @@ impl Elector {
     }
 
     async fn hold(&self, group: &Group, shard: usize, lease: Lease, deadline: Instant) -> Result<()> {
-        let current = group.shards.grants().swap_remove(shard);
-        if let Some(grant) = current.as_ref().filter(|_| !self.is_mine(&lease)) {
-            grant.end(); // somebody deleted or overwrote the Lease, and may have run meanwhile
+        let current = group.shards.terms().swap_remove(shard);
+        if let Some(term) = current.as_ref().filter(|_| !self.is_mine(&lease)) {
+            term.end(); // somebody deleted or overwrote the Lease, and may have run meanwhile
         }
         let seen = record::seen(&lease);
         self.put(&record::claim(lease, &self.election, Some(group.shards.count()))).await?;
-        if !current.is_some_and(|grant| grant.extend(Some(deadline))) {
+        if !current.is_some_and(|term| term.extend(Some(deadline))) {
             let handover =
                 Arc::clone(group.handovers.lock().entry(shard).or_insert_with(|| Handover::new(seen)));
-            group.set(shard, Some(Grant::until(deadline, handover)));
+            group.set(shard, Some(Term::until(deadline, handover)));
         }
         Ok(())
     }
 
     async fn leave(&self, group: &Group, shard: usize, lease: &Lease) -> Result<()> {
         if !self.is_mine(lease) {
-            group.shards.grants()[shard].iter().for_each(|grant| grant.end());
+            group.shards.terms()[shard].iter().for_each(|term| term.end());
         }
-        if self.stop(group, shard).await && self.is_mine(lease) {
+        if self.stop(group, shard).await.is_ok() && self.is_mine(lease) {
             self.free(lease).await?;
         }
         Ok(())
     }
 
-    /// Returns whether the shard's runs are all over.
-    async fn stop(&self, group: &Group, shard: usize) -> bool {
-        let Some(grant) = group.shards.grants().swap_remove(shard) else { return true };
-        let drained = grant.drain(self.election.handover_grace).await;
+    async fn stop(&self, group: &Group, shard: usize) -> Result<(), StuckRun> {
+        let Some(term) = group.shards.terms().swap_remove(shard) else { return Ok(()) };
+        let drained = term.drain(self.election.handover_grace).await;
         group.set(shard, None);
         drained
     }
@@ -265,17 +265,17 @@ impl Elector {
     }
 }
 
-impl Service for Elector {
-    fn serve(&self) -> BoxFuture<'_, Result<()>> {
+impl Task for Elector {
+    fn run(&self) -> BoxFuture<'_, Result<()>> {
         let rounds = async {
             self.groups.iter().for_each(Group::publish);
             loop {
                 let turn = self.turn.lock().await;
                 let limit = self.election.retry_period() * 2 + self.election.handover_grace;
                 let result = timeout(limit, self.round()).await.unwrap_or_else(|late| Err(late.into()));
-                let trouble = result.as_ref().err().map(ToString::to_string);
-                if std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble {
-                    trouble.inspect(|error| tracing::warn!("Leases cannot be renewed or taken: {error}"));
+                let failure = result.as_ref().err().map(ToString::to_string);
+                if std::mem::replace(&mut *self.failure.lock(), failure.clone()) != failure {
+                    failure.inspect(|error| tracing::warn!("Leases cannot be renewed or taken: {error}"));
                 }
                 self.groups.iter().for_each(Group::drop_lapsed);
                 drop(turn);
@@ -291,17 +291,17 @@ impl Service for Elector {
     }
 
     fn status(&self) -> String {
-        let trouble = self.trouble.lock().clone().map(|error| format!("failing: {error}"));
-        self.groups.iter().map(Group::status).chain(trouble).collect::<Vec<_>>().join("; ")
+        let failure = self.failure.lock().clone().map(|error| format!("failing: {error}"));
+        self.groups.iter().map(Group::status).chain(failure).collect::<Vec<_>>().join("; ")
     }
 }
 
-struct Prompter {
+struct HolderListener {
     names: Vec<String>,
-    prompt: Arc<Notify>,
+    prompt: Arc<sync::Notify>,
 }
 
-impl Listener for Prompter {
+impl Listener for HolderListener {
     fn changed(&self, _: &Store, change: &Change<'_>) {
         let [old, new] =
             [change.old, change.new].map(|side| json::find(&side?.json, ["spec", "holderIdentity"]));

@@ -9,53 +9,53 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Grant, Shards,
     handover::{Handover, Seen},
     plan::Plan,
-    record::{self, Role},
+    record,
+    record::Role,
+    term::{Shards, Term},
 };
 
 pub(super) struct Group {
     pub(super) name: String,
     pub(super) shards: Arc<Shards>,
-    /// By shard, for as long as its Lease is ours. One outlasts a grant that lapsed with no other holder since.
+    /// By shard, for as long as its Lease is ours. It stays when a term runs out and nobody else takes over.
     pub(super) handovers: Mutex<HashMap<usize, Arc<Handover>>>,
-    pub(super) settling_since: Mutex<Option<Instant>>,
+    pub(super) waiting_since: Mutex<Option<Instant>>,
     refusal: Mutex<Option<String>>,
 }
 
 impl Group {
     pub(super) fn new(name: String, shards: Arc<Shards>) -> Self {
-        let (handovers, settling_since, refusal) = Default::default();
-        Self { name, shards, handovers, settling_since, refusal }
+        let (handovers, waiting_since, refusal) = Default::default();
+        Self { name, shards, handovers, waiting_since, refusal }
     }
 
-    pub(super) fn set(&self, shard: usize, grant: Option<Arc<Grant>>) {
+    pub(super) fn set(&self, shard: usize, term: Option<Arc<Term>>) {
         let name = record::name(&self.name, Role::Shard(shard), "");
         tracing::info!(
             "{} Lease {name}",
-            if grant.is_some() { "now running under" } else { "no longer running under" }
+            if term.is_some() { "now running under" } else { "no longer running under" }
         );
-        self.shards.set(shard, grant);
+        self.shards.set(shard, term);
         self.publish();
     }
 
     pub(super) fn seen(&self, shard: usize) -> Seen {
-        let (members, handover) =
-            (self.shards.audience.members(), self.handovers.lock().get(&shard).cloned());
-        handover.map(|it| it.pass_on(members.iter().flat_map(|wiring| wiring.stores()))).unwrap_or_default()
+        let handover = self.handovers.lock().get(&shard).cloned();
+        handover.map(|it| it.pass_on(self.shards.stores.lock().iter())).unwrap_or_default()
     }
 
     pub(super) fn publish(&self) {
-        for (shard, grant) in self.shards.grants().iter().enumerate() {
+        for (shard, term) in self.shards.terms().iter().enumerate() {
             let name = record::name(&self.name, Role::Shard(shard), "");
-            metrics::gauge!("leader_election_master_status", "name" => name).set(u8::from(grant.is_some()));
+            metrics::gauge!("leader_election_master_status", "name" => name).set(u8::from(term.is_some()));
         }
     }
 
     pub(super) fn drop_lapsed(&self) {
-        for (shard, grant) in self.shards.grants().iter().enumerate() {
-            if grant.as_ref().is_some_and(|grant| !grant.holds()) {
+        for (shard, term) in self.shards.terms().iter().enumerate() {
+            if term.as_ref().is_some_and(|term| !term.holds()) {
                 self.set(shard, None);
             }
         }
@@ -67,7 +67,7 @@ impl Group {
                 "refused: {holder} runs {count} shard(s) and this replica wants {}; give all replicas the same count",
                 self.shards.count()
             )),
-            Plan::Hold(_) | Plan::Yield | Plan::Settle => None,
+            Plan::Hold(_) | Plan::Yield | Plan::AwaitOldShards => None,
         };
         if std::mem::replace(&mut *self.refusal.lock(), refusal.clone()) != refusal {
             refusal.inspect(|refusal| tracing::error!("Lease {}: {refusal}", self.name));
@@ -75,9 +75,9 @@ impl Group {
     }
 
     pub(super) fn status(&self) -> String {
-        let grants = self.shards.grants();
-        let held: BTreeSet<usize> = (0..grants.len()).filter(|shard| grants[*shard].is_some()).collect();
-        let state = match (self.refusal.lock().clone(), held.len(), grants.len()) {
+        let terms = self.shards.terms();
+        let held: BTreeSet<usize> = (0..terms.len()).filter(|shard| terms[*shard].is_some()).collect();
+        let state = match (self.refusal.lock().clone(), held.len(), terms.len()) {
             (Some(refusal), ..) => refusal,
             (None, 0, _) => "standby".into(),
             (None, _, 1) => "leader".into(),

@@ -1,19 +1,22 @@
 //! Leader election and sharding, as one mechanism: a Lease per shard, and one shard unless asked for more.
 
 mod elector;
-mod grant;
 mod group;
 mod handover;
 mod plan;
 mod record;
+mod term;
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 pub(crate) use self::{
     elector::Elector,
-    grant::{Grant, Permit, Shards},
+    term::{Permit, Shards, Term, TermChanged},
 };
-use crate::{Error, Result};
+use crate::{
+    client::host_name,
+    core::{Error, Result},
+};
 
 const MAX_SHARDS: usize = 256;
 
@@ -101,13 +104,4 @@ impl Election {
         }
         Ok(())
     }
-}
-
-pub(crate) fn host_name() -> &'static str {
-    static NAME: LazyLock<String> = LazyLock::new(|| {
-        let name =
-            std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/proc/sys/kernel/hostname"));
-        name.map_or_else(|_| "unknown".into(), |name| name.trim().chars().take(100).collect())
-    });
-    &NAME
 }

@@ -9,20 +9,23 @@ pub(super) struct Claim<'a> {
     pub(super) count: Option<usize>,
 }
 
+#[derive(Default)]
 pub(super) struct Survey<'a> {
     pub(super) shards: BTreeMap<usize, Claim<'a>>,
     pub(super) members: Vec<Claim<'a>>,
     /// The count that shard 0 was last run with, whoever holds it now.
     pub(super) recorded_count: usize,
+    /// Whether we have held shard 0 for a whole lease duration without running anything.
+    pub(super) old_shards_stopped: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Plan {
     Hold(BTreeSet<usize>),
-    /// Stop at once: shard 0's holder is of unknown mind, and may be running every object.
+    /// Stop at once: shard 0's holder has recorded no shard count, so it may be running every object.
     Yield,
     /// Hold shard 0's Lease but run nothing until every shard of the old count has surely stopped.
-    Settle,
+    AwaitOldShards,
     /// Hold nothing: this holder works with this other count.
     Refused {
         holder: String,
@@ -30,7 +33,7 @@ pub(super) enum Plan {
     },
 }
 
-pub(super) fn plan(survey: &Survey<'_>, me: &str, count: usize, has_settled: bool) -> Plan {
+pub(super) fn plan(survey: &Survey<'_>, me: &str, count: usize) -> Plan {
     let is_mine = |shard: &usize| survey.shards.get(shard).is_some_and(|claim| claim.holder == me);
     let is_free = |shard: &usize| !survey.shards.contains_key(shard);
     let first = survey.shards.get(&0);
@@ -44,8 +47,8 @@ pub(super) fn plan(survey: &Survey<'_>, me: &str, count: usize, has_settled: boo
             return Plan::Yield;
         }
     }
-    if survey.recorded_count != count && survey.recorded_count > 1 && !has_settled {
-        return Plan::Settle;
+    if survey.recorded_count != count && survey.recorded_count > 1 && !survey.old_shards_stopped {
+        return Plan::AwaitOldShards;
     }
 
     let agreeing = survey.members.iter().filter(|member| member.count == Some(count));
@@ -68,6 +71,7 @@ mod tests {
             shards: shards.iter().map(|(shard, holder)| (*shard, claim(holder))).collect(),
             members: members.iter().copied().map(claim).collect(),
             recorded_count: count,
+            old_shards_stopped: false,
         }
     }
 
@@ -78,28 +82,28 @@ mod tests {
     #[test]
     fn a_newcomer_gets_its_share_once_the_holder_sheds_it() {
         let crowded = survey(3, &[(0, "a"), (1, "a"), (2, "a")], &["a", "b"]);
-        assert_eq!((plan(&crowded, "a", 3, false), plan(&crowded, "b", 3, false)), (hold([0, 1]), hold([])));
-        assert_eq!(plan(&survey(3, &[(0, "a"), (1, "a")], &["a", "b"]), "b", 3, false), hold([2]));
+        assert_eq!((plan(&crowded, "a", 3), plan(&crowded, "b", 3)), (hold([0, 1]), hold([])));
+        assert_eq!(plan(&survey(3, &[(0, "a"), (1, "a")], &["a", "b"]), "b", 3), hold([2]));
     }
 
     #[test]
     fn shard_zero_comes_first() {
-        assert_eq!(plan(&survey(2, &[], &[]), "a", 2, false), hold([0]));
-        assert_eq!(plan(&survey(2, &[(0, "a")], &[]), "a", 2, false), hold([0, 1]));
+        assert_eq!(plan(&survey(2, &[], &[]), "a", 2), hold([0]));
+        assert_eq!(plan(&survey(2, &[(0, "a")], &[]), "a", 2), hold([0, 1]));
     }
 
     #[test]
     fn a_stranger_on_shard_zero_takes_every_shard() {
         let mut survey = survey(2, &[(1, "a")], &["a"]);
         survey.shards.insert(0, Claim { holder: "go", count: None });
-        assert_eq!(plan(&survey, "a", 2, false), Plan::Yield);
+        assert_eq!(plan(&survey, "a", 2), Plan::Yield);
     }
 
     #[test]
     fn another_count_is_refused_while_held_and_waited_out_afterwards() {
         let refused = Plan::Refused { holder: "a".into(), count: 2 };
-        assert_eq!(plan(&survey(2, &[(1, "a")], &["a"]), "b", 3, false), refused);
-        assert_eq!(plan(&survey(2, &[], &[]), "b", 3, false), Plan::Settle);
-        assert_eq!(plan(&survey(2, &[], &[]), "b", 3, true), hold([0]));
+        assert_eq!(plan(&survey(2, &[(1, "a")], &["a"]), "b", 3), refused);
+        assert_eq!(plan(&survey(2, &[], &[]), "b", 3), Plan::AwaitOldShards);
+        assert_eq!(plan(&Survey { old_shards_stopped: true, ..survey(2, &[], &[]) }, "b", 3), hold([0]));
     }
 }

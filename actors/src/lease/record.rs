@@ -9,19 +9,19 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Election, grant::stable_hash, handover::Seen};
+use super::{Election, handover::Seen, term::stable_hash};
 
 /// The shard count that the Lease was last run with.
 const SHARDS: &str = "kubecast.io/shards";
 /// Who vouches for that count. client-go keeps annotations when it takes a Lease, so this must match the holder.
 const SHARDS_BY: &str = "kubecast.io/shards-by";
-/// A [`Farewell`], while the Lease is free.
-const FAREWELL: &str = "kubecast.io/handover";
+/// A [`HandoverNote`], while the Lease is free.
+const HANDOVER: &str = "kubecast.io/handover";
 /// All annotations together may have 256 KiB. With a longer one, the next holder is left to list.
-const MAX_FAREWELL_BYTES: usize = 64 << 10;
+const MAX_NOTE_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-struct Farewell {
+struct HandoverNote {
     /// The Lease's count when this was written, which a client-go holder in between would have raised.
     transitions: i32,
     seen: Seen,
@@ -77,7 +77,7 @@ pub(super) fn claim(mut lease: Lease, election: &Election, count: Option<usize>)
     }
     spec.renew_time = Some(now);
     spec.lease_duration_seconds = election.lease_duration.as_secs().try_into().ok();
-    lease.annotations_mut().retain(|name, _| name != SHARDS_BY && name != FAREWELL);
+    lease.annotations_mut().retain(|name, _| name != SHARDS_BY && name != HANDOVER);
     if let Some(count) = count {
         lease
             .annotations_mut()
@@ -88,9 +88,9 @@ pub(super) fn claim(mut lease: Lease, election: &Election, count: Option<usize>)
 
 /// What the last holder had seen, if `lease` is as that one freed it. Otherwise nothing.
 pub(super) fn seen(lease: &Lease) -> Seen {
-    let farewell = lease.annotations().get(FAREWELL).and_then(|text| serde_json::from_str(text).ok());
-    let is_current = |it: &Farewell| holder(lease).is_none() && it.transitions == transitions(lease);
-    farewell.filter(is_current).map(|it| it.seen).unwrap_or_default()
+    let note = lease.annotations().get(HANDOVER).and_then(|text| serde_json::from_str(text).ok());
+    let is_current = |it: &HandoverNote| holder(lease).is_none() && it.transitions == transitions(lease);
+    note.filter(is_current).map(|it| it.seen).unwrap_or_default()
 }
 
 fn transitions(lease: &Lease) -> i32 {
@@ -99,9 +99,9 @@ fn transitions(lease: &Lease) -> i32 {
 
 /// Frees `lease` the way client-go does, and records what this replica has seen.
 pub(super) fn release(mut lease: Lease, seen: Seen) -> Lease {
-    let farewell = serde_json::to_string(&Farewell { transitions: transitions(&lease), seen }).ok();
-    let farewell = farewell.filter(|text| text.len() <= MAX_FAREWELL_BYTES);
-    lease.annotations_mut().extend(farewell.map(|text| (FAREWELL.into(), text)));
+    let note = serde_json::to_string(&HandoverNote { transitions: transitions(&lease), seen }).ok();
+    let note = note.filter(|text| text.len() <= MAX_NOTE_BYTES);
+    lease.annotations_mut().extend(note.map(|text| (HANDOVER.into(), text)));
     let spec = lease.spec.get_or_insert_default();
     spec.holder_identity = Some(String::new());
     spec.lease_duration_seconds = Some(1);
@@ -131,14 +131,14 @@ mod tests {
         freed_again.spec.as_mut().unwrap().lease_transitions = Some(1);
         assert_eq!(seen(&freed_again), Seen::new());
 
-        assert!(!claim(freed, &Election::new("default"), Some(1)).annotations().contains_key(FAREWELL));
+        assert!(!claim(freed, &Election::new("default"), Some(1)).annotations().contains_key(HANDOVER));
     }
 
     #[test]
-    fn a_farewell_that_is_too_long_or_unreadable_tells_nothing() {
-        let mut freed = release(held(), Seen::from([("x".repeat(MAX_FAREWELL_BYTES), 7)]));
-        assert_eq!((holder(&freed), freed.annotations().get(FAREWELL)), (None, None));
-        freed.annotations_mut().insert(FAREWELL.into(), r#"{"transitions":0,"seen":{"a":-1}}"#.into());
+    fn a_note_that_is_too_long_or_unreadable_tells_nothing() {
+        let mut freed = release(held(), Seen::from([("x".repeat(MAX_NOTE_BYTES), 7)]));
+        assert_eq!((holder(&freed), freed.annotations().get(HANDOVER)), (None, None));
+        freed.annotations_mut().insert(HANDOVER.into(), r#"{"transitions":0,"seen":{"a":-1}}"#.into());
         assert_eq!(seen(&freed), Seen::new());
     }
 }

@@ -12,12 +12,9 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::Overview;
-use crate::{
-    kind::{KindReport, Message, ObjectReport},
-    supervisor::Body,
-};
+use crate::tree::{ChildBody, KindReport, Message, ObjectReport};
 
-pub(crate) fn routes(overview: &Arc<Overview>) -> Router {
+pub(crate) fn debug_routes(overview: &Arc<Overview>) -> Router {
     Router::new()
         .route("/debug/tree", get(tree))
         .route("/debug/why", get(why))
@@ -57,9 +54,9 @@ async fn tree(State(overview): State<Arc<Overview>>, Query(question): Query<Ques
     let mut branches = Vec::new();
     for child in overview.children().iter() {
         let (status, controller) = match &child.body {
-            Body::Service(service) => (service.status(), None),
-            Body::Kind(wiring) => {
-                let report = wiring.ask(Message::Report).await;
+            ChildBody::Task(task) => (task.status(), None),
+            ChildBody::Kind(controller) => {
+                let report = controller.ask(Message::Report).await;
                 (report.as_ref().map_or("restarting".into(), |report| report.state.clone()), report)
             }
         };
@@ -101,22 +98,25 @@ fn draw_tree(branches: &[Branch]) -> String {
 
 async fn why(State(overview): State<Arc<Overview>>, Query(question): Query<Question>) -> Response {
     let Question { output, kind, name, namespace } = question;
-    let serving: Vec<_> =
-        overview.controllers.iter().filter(|wiring| wiring.primary().kind.answers_to(&kind)).collect();
+    let serving: Vec<_> = overview
+        .controllers
+        .iter()
+        .filter(|controller| controller.env().primary().kind.answers_to(&kind))
+        .collect();
     if serving.is_empty() {
         let mut kinds: Vec<&str> =
-            overview.controllers.iter().map(|wiring| &*wiring.primary().kind.kind).collect();
+            overview.controllers.iter().map(|controller| &*controller.env().primary().kind.kind).collect();
         kinds.sort_unstable();
         kinds.dedup();
         let message = format!("no controller here serves {kind:?}; the kinds are {}\n", kinds.join(", "));
         return (StatusCode::NOT_FOUND, message).into_response();
     }
     let mut reports = Vec::new();
-    for wiring in serving {
+    for controller in serving {
         let (namespace, name) =
-            (namespace.clone().filter(|_| wiring.primary().kind.namespaced), name.clone());
+            (namespace.clone().filter(|_| controller.env().primary().kind.namespaced), name.clone());
         reports.extend(
-            wiring.ask(|reply| Message::Explain { namespace, name, reply }).await.into_iter().flatten(),
+            controller.ask(|reply| Message::Explain { namespace, name, reply }).await.into_iter().flatten(),
         );
     }
     if reports.is_empty() {

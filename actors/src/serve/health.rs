@@ -9,15 +9,14 @@ use http::StatusCode;
 use super::Overview;
 use crate::{
     cache::Availability,
-    error::contain,
-    kind::Message,
-    supervisor::{Body, Role, Service},
+    core::{Task, contain},
+    tree::{ChildBody, Message, Role},
 };
 
 /// A kind actor never waits for anything, so one that takes this long to answer is wedged.
 const LIVENESS_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) fn routes(overview: &Arc<Overview>) -> Router {
+pub(crate) fn health_routes(overview: &Arc<Overview>) -> Router {
     Router::new()
         .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
@@ -25,7 +24,7 @@ pub(crate) fn routes(overview: &Arc<Overview>) -> Router {
 }
 
 async fn healthz(State(overview): State<Arc<Overview>>) -> (StatusCode, &'static str) {
-    let answers = join_all(overview.controllers.iter().map(|wiring| wiring.ask(Message::Report)));
+    let answers = join_all(overview.controllers.iter().map(|controller| controller.ask(Message::Report)));
     match tokio::time::timeout(LIVENESS_TIMEOUT, answers).await {
         Ok(_) => (StatusCode::OK, "ok\n"),
         Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "a controller does not answer\n"),
@@ -41,8 +40,10 @@ async fn readyz(State(overview): State<Arc<Overview>>) -> (StatusCode, String) {
         overview.children().iter().filter(|child| !matches!(child.role, Role::Server | Role::Runtime))
     {
         let status = match &child.body {
-            Body::Kind(wiring) => wiring.parked().map_or("synced".into(), |why| format!("parked: {why}")),
-            Body::Service(service) => service.status(),
+            ChildBody::Kind(controller) => {
+                controller.env().parked().map_or("synced".into(), |why| format!("parked: {why}"))
+            }
+            ChildBody::Task(task) => task.status(),
         };
         body += &format!("{} {}: {status}\n", child.role.as_str(), child.name);
     }
@@ -61,11 +62,11 @@ impl Overview {
     }
 
     fn unready_cache(&self) -> Option<String> {
-        let sources = self.controllers.iter().flat_map(|wiring| &wiring.sources);
+        let sources = self.controllers.iter().flat_map(|controller| &controller.env().sources);
         let stores = sources.flat_map(|source| source.stores.iter().map(|store| (store, source.optional)));
         let unanswered = stores.into_iter().find_map(|(store, optional)| {
             let health = store.health();
-            match (health.availability, health.trouble) {
+            match (health.availability, health.failure) {
                 (loading @ Availability::Loading, _) => Some(format!("{}: {loading}", store.scope)),
                 _ if optional => None,
                 (failing @ Availability::Failing(_), _) => Some(format!("{}: {failing}", store.scope)),
@@ -75,8 +76,13 @@ impl Overview {
                 _ => None,
             }
         });
-        let all_parked =
-            || self.controllers.iter().map(|wiring| wiring.parked()).collect::<Option<Vec<_>>>()?.pop();
+        let all_parked = || {
+            self.controllers
+                .iter()
+                .map(|controller| controller.env().parked())
+                .collect::<Option<Vec<_>>>()?
+                .pop()
+        };
         unanswered.or_else(all_parked)
     }
 }

@@ -9,8 +9,11 @@ use metrics::gauge;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use parking_lot::Mutex;
 
-use super::Overview;
-use crate::{Error, Result, kind::Message, manager::Collector, supervisor::Service};
+use super::{Collector, Overview};
+use crate::{
+    core::{Error, Result, Task},
+    tree::Message,
+};
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(2);
 const COLLECTOR_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,7 +34,7 @@ pub(crate) fn install_exporter() -> Result<PrometheusHandle> {
     Ok(installed.insert(builder.install_recorder().map_err(taken)?).clone())
 }
 
-pub(crate) fn routes(
+pub(crate) fn metrics_routes(
     overview: &Arc<Overview>,
     exporter: PrometheusHandle,
     collectors: Vec<Collector>,
@@ -51,7 +54,7 @@ pub(crate) fn routes(
 
 impl Overview {
     async fn sample(&self) {
-        join_all(self.controllers.iter().map(|wiring| wiring.ask(Message::Report))).await;
+        join_all(self.controllers.iter().map(|controller| controller.ask(Message::Report))).await;
         gauge!("kubecast_tasks").set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as f64);
         // Summed by kind: a selector can hold a name, and no label may name an object.
         let mut kinds: BTreeMap<String, (usize, usize, Duration)> = BTreeMap::new();
@@ -76,8 +79,8 @@ pub(crate) struct Sampler {
     pub(crate) exporter: Option<PrometheusHandle>,
 }
 
-impl Service for Sampler {
-    fn serve(&self) -> BoxFuture<'_, Result<()>> {
+impl Task for Sampler {
+    fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             loop {
                 tokio::time::sleep(SAMPLE_PERIOD).await;

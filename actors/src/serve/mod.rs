@@ -10,22 +10,26 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
+
 pub(crate) use self::{
-    debug::routes as debug,
-    health::routes as health,
-    metrics::{Sampler, install_exporter, routes as metrics},
+    debug::debug_routes,
+    health::health_routes,
+    metrics::{Sampler, install_exporter, metrics_routes},
     server::{Server, TakenPort},
 };
 use crate::{
     cache::Store,
-    kind::Wiring,
-    manager::ReadinessCheck,
-    supervisor::{Child, Children},
+    core::Result,
+    tree::{Child, Children, KindHandle},
 };
+
+pub(crate) type Collector = Box<dyn Fn() -> BoxFuture<'static, String> + Send + Sync>;
+pub(crate) type ReadinessCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 pub(crate) struct Overview {
     pub(crate) stores: Vec<Arc<Store>>,
-    pub(crate) controllers: Vec<Arc<Wiring>>,
+    pub(crate) controllers: Vec<Arc<KindHandle>>,
     pub(crate) children: Weak<Children>,
     pub(crate) readiness_checks: Vec<(String, ReadinessCheck)>,
     pub(crate) webhooks: Vec<Arc<Server>>,

@@ -23,7 +23,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Error, Result, supervisor::Service};
+use crate::core::{Error, Result, Task};
 
 /// More connections than this wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 512;
@@ -89,8 +89,8 @@ impl Server {
     }
 }
 
-impl Service for Server {
-    fn serve(&self) -> BoxFuture<'_, Result<()>> {
+impl Task for Server {
+    fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             let listener = self.listen()?;
             let mut connections = JoinSet::new();

@@ -17,8 +17,9 @@ use tempfile::TempDir;
 
 use super::{eventually, until};
 use crate::{
-    Rbac, json,
-    rest::{APPLY_PATCH, JSON, Rest},
+    client::{APPLY_PATCH, JSON, Rest},
+    controller::Rbac,
+    core::{Result, json},
 };
 
 /// A real `etcd` and `kube-apiserver`, which end when this is dropped or the process dies.
@@ -195,7 +196,7 @@ impl ApiServer {
         json::read(&answer, ["header", "revision"])
     }
 
-    async fn ask_etcd(&self, call: &str, request: &Value) -> crate::Result<bytes::Bytes> {
+    async fn ask_etcd(&self, call: &str, request: &Value) -> Result<bytes::Bytes> {
         let etcd = Rest::connect(Config::new(format!("http://127.0.0.1:{}", self.etcd_port).parse()?))?;
         etcd.send(Method::POST, &format!("/v3/kv/{call}"), JSON, request).await
     }
@@ -337,7 +338,7 @@ struct Process(Child);
 
 /// The server is stopped by its watcher's signal, and the watcher by the shell once the server has ended. If the
 /// test process is gone, so that nobody else will remove the folder, the shell does.
-const MINDER: &str = r#"
+const WATCHDOG: &str = r#"
 exec 3<&0
 "$@" </dev/null & server=$!
 (read -r _ <&3 || touch orphaned; kill -KILL "$server") & watcher=$!
@@ -358,7 +359,11 @@ impl Process {
         let found = found.unwrap_or_else(|| panic!("{program} is neither in KUBEBUILDER_ASSETS nor on PATH"));
         let log = File::create(folder.join(format!("{program}.log"))).expect("a writable temporary folder");
         let mut command = Command::new("sh");
-        command.args(["-c", MINDER, "sh"]).arg(found).args(arguments.split_whitespace()).current_dir(folder);
+        command
+            .args(["-c", WATCHDOG, "sh"])
+            .arg(found)
+            .args(arguments.split_whitespace())
+            .current_dir(folder);
         // etcd before 3.5 refuses to start on Arm without this.
         command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);

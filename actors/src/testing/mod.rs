@@ -31,7 +31,7 @@ pub use self::{
 };
 
 /// Long enough for a loaded machine. It costs nothing unless the test is failing.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Polls `probe` until it gives a value, and panics naming `what` if that takes 90 s.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
@@ -40,7 +40,7 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
         if let Some(value) = probe().await {
             return value;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(began.elapsed() < TIMEOUT, "gave up waiting until {what}");
         tokio::time::sleep(
             (began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)),
         )

@@ -24,10 +24,11 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
+use super::api_server::load;
 use crate::{
-    rest::MAX_OBJECT_BYTES,
+    client::MAX_OBJECT_BYTES,
+    core::Task,
     serve::{Server, TakenPort},
-    supervisor::Service,
 };
 
 /// Marks the lists of [`Running::idle`](super::Running::idle), which are not the controller's own.
@@ -161,13 +162,13 @@ impl Proxy {
         });
         std::fs::write(&kubeconfig, contents.to_string()).expect("a writable temporary file");
         let relay = relay(front, server.address().expect("a bound address"), Arc::clone(&shared));
-        let server = tokio::spawn(async move { drop(tokio::join!(server.serve(), relay)) });
+        let server = tokio::spawn(async move { drop(tokio::join!(server.run(), relay)) });
         Self { shared, port, kubeconfig, _server: AbortOnDropHandle::new(server) }
     }
 
     /// Starts a proxy to the server in a kubeconfig file, such as an [account](super::ApiServer::account)'s.
     pub async fn for_kubeconfig(file: &Path) -> Self {
-        Self::start(super::api_server::load(file).await)
+        Self::start(load(file).await)
     }
 
     /// How to reach the API server through this proxy.

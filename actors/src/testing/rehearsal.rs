@@ -7,16 +7,16 @@ use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Request;
+use super::proxy::Request;
 use crate::{
-    Context, Controller, Key, Next, Object, Reconciler, Result,
-    assembly::assemble,
-    controller::Erased,
-    events::Recorder,
-    kind::Outcome,
-    lease::Grant,
-    object::{ApiKind, Version},
-    rest::{JSON_PATCH, Rest},
+    cache::Via,
+    client::{JSON_PATCH, Recorder, Rest},
+    context::Context,
+    controller::{Controller, Erased, Reconciler},
+    core::{ApiKind, Key, Object, Result, Version},
+    lease::Term,
+    manager::build,
+    queue::{Next, RunResult},
 };
 
 /// Runs a controller once, on the objects you give it, and reports what it would write.
@@ -66,7 +66,7 @@ pub struct Rehearsed {
 
 /// By path.
 #[derive(Default)]
-struct Stage {
+struct FakeServer {
     objects: serde_json::Map<String, Value>,
     writes: Vec<Request>,
 }
@@ -94,49 +94,49 @@ impl Rehearsal {
         let by_path = |(kind, key, object): &(ApiKind, Key, Value)| {
             (kind.path(key).expect("a named object"), object.clone())
         };
-        let stage = Arc::new(Mutex::new(Stage {
+        let server = Arc::new(Mutex::new(FakeServer {
             objects: self.objects.iter().map(by_path).collect(),
             writes: Vec::new(),
         }));
-        let rest = Rest::over(client(Arc::clone(&stage)), "rehearsal");
+        let rest = Rest::over(client(Arc::clone(&server)), "rehearsal");
         let (recorder, mut queue) = Recorder::new();
-        let assembly = assemble(vec![self.controller], None, &rest, &recorder).expect("a valid controller");
-        for store in &assembly.stores {
+        let parts = build(vec![self.controller], None, &rest, &recorder).expect("a valid controller");
+        for store in &parts.stores {
             let mut listed = HashSet::new();
             for (kind, key, object) in &self.objects {
                 let text = object.to_string().into_bytes();
                 if kind.id == store.scope.kind.id && store.scope.covers(key) && store.scope.selects(&text) {
-                    store.upsert(store.shape.entry(&text).expect("a named object"), true);
+                    store.upsert(store.projection.entry(&text).expect("a named object"), Via::List);
                     listed.insert(key.clone());
                 }
             }
             store.finish_list(&listed, &Version::Ordered(GIVEN_VERSION), Instant::now());
         }
 
-        let wiring = &assembly.controllers[0];
-        let permit = Grant::uncontested().permit().expect("a grant without a deadline holds");
+        let router = &parts.controllers[0].router;
+        let permit = Term::uncontested().permit().expect("a term without a deadline holds");
         let mut cx =
-            Context::new(Arc::clone(wiring), key.clone(), Arc::default(), permit, Default::default());
-        let result = match wiring.runner.run(&mut cx).await {
-            Outcome::Done(next) => Ok(next),
-            Outcome::Dismissed => Ok(Next::Idle),
-            Outcome::Failed(error) => Err(error),
+            Context::new(Arc::clone(&router.env), key.clone(), Arc::default(), permit, Default::default());
+        let result = match router.runner.run(&mut cx).await {
+            RunResult::Done(next) => Ok(next),
+            RunResult::Dismissed => Ok(Next::Idle),
+            RunResult::Failed(error) => Err(error),
         };
         let events =
-            std::iter::from_fn(|| queue.try_recv().ok()).map(|(notice, ..)| (notice.reason, notice.note));
-        Rehearsed { result, writes: std::mem::take(&mut stage.lock().writes), events: events.collect() }
+            std::iter::from_fn(|| queue.try_recv().ok()).map(|(pending, ..)| (pending.reason, pending.note));
+        Rehearsed { result, writes: std::mem::take(&mut server.lock().writes), events: events.collect() }
     }
 }
 
-fn client(stage: Arc<Mutex<Stage>>) -> Client {
+fn client(server: Arc<Mutex<FakeServer>>) -> Client {
     let answer = move |request: http::Request<Body>| {
-        let stage = Arc::clone(&stage);
+        let server = Arc::clone(&server);
         async move {
             let (head, body) = request.into_parts();
             let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
             let is_json_patch =
                 head.headers.get(http::header::CONTENT_TYPE).is_some_and(|it| it == JSON_PATCH);
-            let object = stage.lock().answer(Request::new(&head, &body), is_json_patch);
+            let object = server.lock().answer(Request::new(&head, &body), is_json_patch);
             let mut response = http::Response::new(Body::from(json!(object).to_string().into_bytes()));
             *response.status_mut() =
                 if object.is_some() { http::StatusCode::OK } else { http::StatusCode::NOT_FOUND };
@@ -146,7 +146,7 @@ fn client(stage: Arc<Mutex<Stage>>) -> Client {
     Client::new(tower::service_fn(answer), "default")
 }
 
-impl Stage {
+impl FakeServer {
     fn answer(&mut self, request: Request, is_json_patch: bool) -> Option<Value> {
         let path = match (request.method.as_str(), request.body["metadata"]["name"].as_str()) {
             ("POST", Some(name)) => format!("{}/{name}", request.path),

@@ -2,13 +2,12 @@
 
 use std::{collections::HashMap, net::SocketAddr};
 
-use super::{PATIENCE, until};
+use super::{TIMEOUT, proxy::UNLOGGED, until};
 use crate::{
-    Manager,
-    cache::{self, Availability, Store},
-    kind::{CATCHING_UP, Message},
-    rest::Rest,
-    system::System,
+    cache::{Availability, Store, list},
+    client::Rest,
+    manager::{Manager, System},
+    tree::{CATCHING_UP, Message},
 };
 
 /// A started [`Manager`]. Dropping it is a crash: nothing is drained and no Lease is freed.
@@ -28,9 +27,9 @@ impl Running {
     pub async fn idle(&self) {
         until("the controllers are idle", async || {
             let Some(before) = self.runs_if_quiet().await else { return false };
-            for wiring in self.0.overview.controllers.iter().take(1) {
+            for controller in self.0.overview.controllers.iter().take(1) {
                 for store in &self.0.overview.stores {
-                    if !is_current(store, &wiring.rest).await {
+                    if !is_current(store, &controller.env().rest).await {
                         return false;
                     }
                 }
@@ -42,10 +41,11 @@ impl Running {
 
     async fn runs_if_quiet(&self) -> Option<u64> {
         let mut runs = 0;
-        for wiring in &self.0.overview.controllers {
-            let report = wiring.ask(Message::Report).await?;
-            let is_busy = !report.running.is_empty() || (report.queued > 0 && wiring.parked().is_none());
-            if is_busy || report.state == CATCHING_UP || !wiring.recorder.is_empty() {
+        for controller in &self.0.overview.controllers {
+            let report = controller.ask(Message::Report).await?;
+            let is_busy =
+                !report.running.is_empty() || (report.queued > 0 && controller.env().parked().is_none());
+            if is_busy || report.state == CATCHING_UP || !controller.env().recorder.is_empty() {
                 return None;
             }
             runs += report.runs;
@@ -68,14 +68,14 @@ impl Running {
 /// A quiet watch says nothing, so the only way to know that it has caught up is to compare it with a list.
 async fn is_current(store: &Store, rest: &Rest) -> bool {
     let mut listed = HashMap::new();
-    let listing = cache::list(rest, store, PATIENCE, super::proxy::UNLOGGED, |object| {
-        let entry = store.shape.entry(object)?;
+    let listing = list(rest, store, TIMEOUT, UNLOGGED, |object| {
+        let entry = store.projection.entry(object)?;
         listed.insert(entry.key, entry.version);
         Ok(())
     });
     match (listing.await, store.availability()) {
         (Ok(_), Availability::Synced) => {
-            let _routed = store.settled();
+            let _routed = store.lock_ingest();
             listed
                 == store
                     .watched_entries()

@@ -17,7 +17,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{Error, Result};
+use crate::core::{Error, Result};
 
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
 /// As much as a Secret holds.

@@ -11,6 +11,8 @@ use tokio::{
     time::timeout,
 };
 
+use crate::core::Result;
+
 /// A review holds the old and the new object, and the API server takes neither above 3 MiB.
 const MAX_BYTES: u32 = 7 << 20;
 /// For all the large reviews that are being read or answered.
@@ -18,7 +20,7 @@ const ROOM_BYTES: u32 = 2 * MAX_BYTES;
 /// These never wait behind large ones. The limit on connections bounds them.
 const SMALL_BYTES: u32 = 64 << 10;
 /// For room, and then for the body. By default the API server waits as long for the answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) type Refusal = (StatusCode, &'static str);
 
@@ -40,9 +42,9 @@ impl Intake {
         let size = u32::try_from(declared).ok().filter(|size| *size <= MAX_BYTES).ok_or(TOO_LARGE)?;
         let room = match size {
             ..=SMALL_BYTES => None,
-            _ => timeout(PATIENCE, self.0.acquire_many(size)).await.map_err(|_| NO_ROOM)?.ok(),
+            _ => timeout(TIMEOUT, self.0.acquire_many(size)).await.map_err(|_| NO_ROOM)?.ok(),
         };
-        match timeout(PATIENCE, Limited::new(body, MAX_BYTES as usize).collect()).await {
+        match timeout(TIMEOUT, Limited::new(body, MAX_BYTES as usize).collect()).await {
             Ok(Ok(body)) => Ok((body.to_bytes(), room)),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(TOO_LARGE),
             Ok(Err(_)) => Err(CUT_SHORT),

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use self::intake::{Intake, Refusal};
 pub use self::{certificate::Certificate, verdict::Verdict};
-use crate::{Error, Object, Result, error::panic_message, json};
+use crate::core::{Error, Object, Result, json, panic_message};
 
 /// Takes the `request` of an AdmissionReview.
 type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;

@@ -1,0 +1,157 @@
+//! Requests to the API server, as bytes.
+//!
+//! kube's typed calls decode every response in full and log the body when that fails, Secrets included.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
+use kube::{
+    Client, Config,
+    client::Body,
+    core::{Status, response::StatusDetails},
+};
+use serde::Serialize;
+
+use crate::core::{Error, Result};
+
+/// The largest object accepted from the API server, which by default stores none above 1.5 MiB.
+pub(crate) const MAX_OBJECT_BYTES: usize = 32 << 20;
+
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(crate) const JSON_PATCH: &str = "application/json-patch+json";
+pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
+
+#[derive(Clone)]
+pub(crate) struct Rest {
+    pub(crate) client: Client,
+    host: Arc<str>,
+    /// Whether the last request found no server, or had its credentials refused.
+    cut_off: Arc<AtomicBool>,
+}
+
+impl Rest {
+    pub(crate) fn connect(mut config: Config) -> Result<Self> {
+        // Retries belong to the scheduler: the client's own would hold a worker and could outlast a lease.
+        config.default_retry = false;
+        let mut url = config.cluster_url.into_parts();
+        // A password in front of the host is never sent, but it would be logged.
+        let host = url
+            .authority
+            .as_ref()
+            .and_then(|it| it.as_str().rsplit('@').next())
+            .unwrap_or_default()
+            .to_owned();
+        url.authority = host.parse().ok();
+        config.cluster_url = http::Uri::from_parts(url)?;
+        let client =
+            Client::try_from(config).map_err(|error| Error::from(error).context("unusable kubeconfig"))?;
+        Ok(Self::over(client, &host))
+    }
+
+    pub(crate) fn over(client: Client, host: &str) -> Self {
+        Self { client, host: host.into(), cut_off: Arc::default() }
+    }
+
+    /// If so, the log has said it already, once for all who make requests.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.cut_off.load(Ordering::Relaxed)
+    }
+
+    fn lose_contact(&self, failure: impl std::fmt::Display) {
+        if !self.cut_off.swap(true, Ordering::Relaxed) {
+            tracing::warn!("{failure}; trying again until it works");
+        }
+    }
+
+    /// Starts a GET and returns its body while that is still arriving.
+    pub(crate) async fn stream(&self, path: &str, accept: &str) -> Result<Body> {
+        self.open(Request::get(path).header(header::ACCEPT, accept).body(Vec::new())?).await
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Result<Bytes> {
+        collect(self.stream(path, JSON).await?).await
+    }
+
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        collect(self.open(request.body(serde_json::to_vec(body)?)?).await?).await
+    }
+
+    async fn open(&self, request: Request<Vec<u8>>) -> Result<Body> {
+        let method = request.method().to_string();
+        let response = self.client.send(request.map(Body::from)).await;
+        let code =
+            response.as_ref().map_or("<error>".into(), |response| response.status().as_u16().to_string());
+        let host = Arc::clone(&self.host);
+        metrics::counter!("rest_client_requests_total", "code" => code, "method" => method, "host" => host)
+            .increment(1);
+
+        let unreachable = |error| {
+            let error = Error::from(error).context(format!("cannot reach {}", self.host));
+            self.lose_contact(format_args!(
+                "{error}; check that the API server runs there, and the kubeconfig"
+            ));
+            error
+        };
+        let (head, body) = response.map_err(unreachable)?.into_parts();
+        if head.status == StatusCode::UNAUTHORIZED {
+            self.lose_contact(format_args!(
+                "{} refuses our credentials; renew the token or certificate",
+                self.host
+            ));
+        } else if self.is_cut_off() && self.cut_off.swap(false, Ordering::Relaxed) {
+            tracing::info!("{} answers again", self.host);
+        }
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(kube::Error::Api(refusal(&head, &collect(body).await?).boxed()).into())
+    }
+}
+
+fn refusal(head: &http::response::Parts, body: &[u8]) -> Status {
+    // A kind that is not served, an overloaded server and a proxy answer in plain text.
+    let plain = |_| Status::failure(String::from_utf8_lossy(&body[..body.len().min(200)]).trim(), "");
+    let mut status = serde_json::from_slice(body).unwrap_or_else(plain).with_code(head.status.as_u16());
+    for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
+        if cause.field == "patch" {
+            // This refusal quotes the whole patched object, which may be a Secret.
+            let reason =
+                cause.message.rsplit_once("}\": ").map_or("it does not decode", |(_, reason)| reason);
+            cause.message = reason.to_owned();
+            status.message = format!("the patched object is invalid: {}", cause.message);
+        }
+    }
+    status.message.truncate(status.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    let retry_after =
+        head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    if let Some(retry_after_seconds) = retry_after {
+        let [name, group, kind, uid] = Default::default();
+        let blank = StatusDetails { name, group, kind, uid, causes: Vec::new(), retry_after_seconds };
+        status.details.get_or_insert(blank).retry_after_seconds = retry_after_seconds;
+    }
+    status
+}
+
+pub(crate) async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>> {
+    Ok(body.frame().await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+async fn collect(body: Body) -> Result<Bytes> {
+    let collected = Limited::new(body, MAX_OBJECT_BYTES).collect().await;
+    Ok(collected.map_err(|error| Error::msg(error).context("reading the API server's answer"))?.to_bytes())
+}

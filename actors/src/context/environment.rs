@@ -1,0 +1,43 @@
+//! What all runs of one controller share.
+
+use std::{collections::HashSet, sync::Arc};
+
+use crate::{
+    cache::{Availability, Source, Store},
+    client::{Recorder, Rest},
+    core::Key,
+    queue::Inbox,
+};
+
+/// The place of the controller's own kind among its sources.
+pub(crate) const PRIMARY: usize = 0;
+
+pub(crate) struct Environment {
+    pub(crate) name: Arc<str>,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) expected: HashSet<Key>,
+    pub(crate) rest: Rest,
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) inbox: Arc<Inbox>,
+}
+
+impl Environment {
+    pub(crate) fn primary(&self) -> &Source {
+        &self.sources[PRIMARY]
+    }
+
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
+        self.sources.iter().flat_map(|source| &source.stores)
+    }
+
+    /// Why the controller cannot run, if it cannot.
+    pub(crate) fn parked(&self) -> Option<String> {
+        self.sources.iter().find_map(|source| {
+            source.stores.iter().find_map(|store| match store.availability() {
+                Availability::Synced => None,
+                answered if source.optional && answered != Availability::Loading => None,
+                unavailable => Some(format!("{}: {unavailable}", store.scope)),
+            })
+        })
+    }
+}

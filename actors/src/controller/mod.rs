@@ -1,0 +1,216 @@
+//! Declaring a controller: what it watches, and how it is scheduled.
+
+mod rbac;
+mod reconciler;
+mod router;
+mod runner;
+mod trigger;
+
+use std::{any::TypeId, collections::HashSet, sync::Arc, time::Duration};
+
+pub(crate) use self::router::{Callbacks, Router};
+pub use self::{
+    rbac::{Rbac, Verb},
+    reconciler::{Cleanup, Reconciler},
+    trigger::Trigger,
+};
+use self::{
+    router::Mapper,
+    runner::{Predicate, Runner, Typed},
+};
+use crate::{
+    cache::{Cache, Declared},
+    core::{ApiKind, Backoff, Key, Object},
+    queue::Policy,
+};
+
+/// A [`Reconciler`] together with what wakes it and what it may touch. Hand it to a [`Manager`](crate::Manager).
+///
+/// Only declared kinds are cached, so a stray read can never pull in every Secret of a cluster. Runs start once
+/// all of them are synced.
+#[must_use]
+pub struct Controller<R: Reconciler> {
+    reconciler: R,
+    only: Option<Predicate<R::Resource>>,
+    spec: Spec,
+}
+
+pub(crate) type Erased = (Spec, Box<dyn Runner>);
+
+/// The part of a [`Controller`] that does not depend on its reconciler's type.
+pub(crate) struct Spec {
+    pub(crate) name: Arc<str>,
+    /// The controller's own kind comes first.
+    pub(crate) sources: Vec<SourceSpec>,
+    pub(crate) has_finalizer: bool,
+    pub(crate) permits: Vec<(ApiKind, Verb)>,
+    pub(crate) expected: HashSet<Key>,
+    pub(crate) triggers: Vec<Trigger>,
+    pub(crate) policy: Policy,
+    pub(crate) timeout: Duration,
+    pub(crate) residents: usize,
+    pub(crate) lease: Option<String>,
+    pub(crate) sharded: bool,
+}
+
+pub(crate) struct SourceSpec {
+    pub(crate) cache: Declared,
+    pub(crate) owned: bool,
+    pub(crate) mappers: Vec<Mapper>,
+}
+
+impl<R: Reconciler> Controller<R> {
+    /// A controller that runs `reconciler` for every object of its kind.
+    ///
+    /// `name` is at most 63 lower-case letters, digits, dashes and dots. It labels the controller's metrics, logs
+    /// and Events, and is its field manager: renaming it strands the fields that it applied under the old name.
+    pub fn new(name: &str, reconciler: R) -> Self {
+        let spec = Spec {
+            name: name.into(),
+            sources: Vec::new(),
+            has_finalizer: R::FINALIZER.is_some(),
+            permits: Vec::new(),
+            expected: HashSet::new(),
+            triggers: Vec::new(),
+            policy: Policy {
+                concurrency: 16,
+                backoff: Backoff { first: Duration::from_millis(50), limit: Duration::from_mins(5) },
+                resync: Duration::from_hours(10),
+            },
+            timeout: Duration::from_mins(1),
+            residents: 2048,
+            lease: Some(name.into()),
+            sharded: false,
+        };
+        Self { reconciler, only: None, spec }.reads::<R::Resource>()
+    }
+
+    /// Caches `K` as children: a change to one wakes the object that controls it.
+    pub fn owns<K: Object>(mut self) -> Self {
+        self.source::<K>().owned = true;
+        self
+    }
+
+    /// Caches `K` for reading. A change wakes exactly the objects whose last run read it.
+    pub fn reads<K: Object>(mut self) -> Self {
+        self.source::<K>();
+        self
+    }
+
+    /// Caches `K`, and on each change wakes the keys that `mapper` gives for its old and its new value. Most
+    /// controllers need only [`reads`](Self::reads).
+    pub fn watches<K: Object, Keys: IntoIterator<Item = Key>>(
+        mut self,
+        mapper: impl Fn(&K) -> Keys + Send + Sync + 'static,
+    ) -> Self {
+        self.source::<K>().mappers.push(Box::new(move |store, entry| {
+            store.decode::<K>(entry).into_iter().flat_map(|object| mapper(&object)).collect()
+        }));
+        self
+    }
+
+    /// Says how `K` is cached, be it the controller's own kind, a child or something it reads. Implies
+    /// [`reads`](Self::reads); a second call for the same `K` replaces the first.
+    pub fn cache<K: Object>(mut self, cache: Cache<K>) -> Self {
+        self.source::<K>().cache = cache.declared;
+        self
+    }
+
+    /// Runs only objects for which `concerns` holds, or which still have the finalizer. The others stay readable
+    /// but get no actor, no finalizer and no write; if one is woken all the same, it counts as
+    /// [`gone`](Reconciler::gone).
+    pub fn only(mut self, concerns: impl Fn(&R::Resource) -> bool + Send + Sync + 'static) -> Self {
+        self.only = Some(Box::new(concerns));
+        self
+    }
+
+    /// Names keys that should exist. While one does not, [`Reconciler::gone`] runs for it: at start-up, and
+    /// when anything that it read changes.
+    pub fn expects(mut self, keys: impl IntoIterator<Item = Key>) -> Self {
+        self.spec.expected.extend(keys);
+        self
+    }
+
+    /// Lets `trigger` wake this controller's objects.
+    pub fn triggered_by(mut self, trigger: &Trigger) -> Self {
+        self.spec.triggers.push(trigger.clone());
+        self
+    }
+
+    /// Adds to [`Manager::rbac`](crate::Manager::rbac) what the other declarations do not imply. It covers the
+    /// namespaces in which this controller caches `K`, or else the whole cluster.
+    pub fn permits<K: Object>(mut self, verbs: impl IntoIterator<Item = Verb>) -> Self {
+        self.spec.permits.extend(verbs.into_iter().map(|verb| (ApiKind::of::<K>(), verb)));
+        self
+    }
+
+    /// How many objects run at once; at least one. The default is 16.
+    pub fn concurrency(mut self, runs: usize) -> Self {
+        self.spec.policy.concurrency = runs.max(1);
+        self
+    }
+
+    /// How long a run may take before it is dropped and retried. The default is one minute. A run that blocks
+    /// its thread cannot be dropped until it awaits.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.spec.timeout = timeout;
+        self
+    }
+
+    /// The delay after an object's first failure, which doubles with each retry up to `limit`. A change runs the
+    /// object at once and leaves the delay as it was. Each delay is shortened by up to half at random. The default
+    /// is 50 ms up to five minutes.
+    pub fn backoff(mut self, first: Duration, limit: Duration) -> Self {
+        self.spec.policy.backoff = Backoff { first, limit };
+        self
+    }
+
+    /// How long an idle object goes without a run, give or take a tenth. The default is ten hours.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.spec.policy.resync = period;
+        self
+    }
+
+    /// The most object actors that are kept, and so the most objects with [private state](crate::Context::state).
+    /// The default is 2,048. Past that, an idle actor serves another object: one with no state if there is any, or
+    /// else the longest idle, which loses it. Actors with no state are reassigned long before a high limit is reached.
+    pub fn residents(mut self, actors: usize) -> Self {
+        self.spec.residents = actors;
+        self
+    }
+
+    /// The Lease to run under when there is an [`Election`](crate::Election). The default is the controller's
+    /// name. Controllers that name the same Lease move between replicas together.
+    pub fn lease(mut self, name: &str) -> Self {
+        self.spec.lease = Some(name.into());
+        self
+    }
+
+    /// Runs on every replica, whatever the election says. For work on the replica's own state, such as loading a
+    /// certificate.
+    pub fn on_every_replica(mut self) -> Self {
+        self.spec.lease = None;
+        self
+    }
+
+    /// Spreads objects over replicas when the [`Election`](crate::Election::shards) has several shards. Use it
+    /// only if no two objects' runs write the same thing.
+    pub fn sharded(mut self) -> Self {
+        self.spec.sharded = true;
+        self
+    }
+
+    fn source<K: Object>(&mut self) -> &mut SourceSpec {
+        let sources = &mut self.spec.sources;
+        let known = sources.iter().position(|source| source.cache.projection.rust_type == TypeId::of::<K>());
+        let index = known.unwrap_or_else(|| {
+            sources.push(SourceSpec { cache: Cache::<K>::new().declared, owned: false, mappers: Vec::new() });
+            sources.len() - 1
+        });
+        &mut sources[index]
+    }
+
+    pub(crate) fn erase(self) -> Erased {
+        (self.spec, Box::new(Typed { reconciler: self.reconciler, only: self.only }))
+    }
+}

@@ -1,0 +1,161 @@
+//! A manager once it has started: the supervised tree, and the order in which it stops.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::future::{OptionFuture, join, join_all};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Config;
+
+use super::{
+    Manager,
+    builder::{Parts, build},
+};
+use crate::{
+    cache::{Cache, Store, Watch},
+    client::{EventSender, Recorder, Rest},
+    core::{Error, Result},
+    lease::Elector,
+    serve::{Overview, Sampler, Server, debug_routes, health_routes, install_exporter, metrics_routes},
+    tree::{ChildBody, Role, Supervisor},
+};
+
+pub(crate) struct System {
+    supervisor: Supervisor,
+    parts: Parts,
+    elector: Option<Arc<Elector>>,
+    shutdown_grace: Duration,
+    #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
+    pub(crate) overview: Arc<Overview>,
+    #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
+    pub(crate) servers: Vec<Arc<Server>>,
+}
+
+impl System {
+    /// Returns `None` if `stop` completes while the manager's gate is still closed.
+    pub(crate) async fn start(mut manager: Manager, stop: impl Future<Output = ()>) -> Result<Option<Self>> {
+        // First, so that no metric is registered before there is a recorder to keep it.
+        let exporter = manager.metrics_address.map(|_| install_exporter()).transpose()?;
+        let supervisor = Supervisor::start().await?;
+        let mut start_local_work = || {
+            for (name, backend) in manager.backends.drain(..) {
+                supervisor.add_task(Role::Backend, name, backend);
+            }
+            for (name, task) in manager.tasks.drain(..) {
+                supervisor.add_task(Role::Task, name, Arc::new(task));
+            }
+        };
+        if let Some(gate) = manager.gate {
+            start_local_work();
+            tokio::select! {
+                () = gate.into_inner() => {}
+                () = stop => {
+                    supervisor.stop().await;
+                    return Ok(None);
+                }
+            }
+        }
+
+        let no_cluster =
+            |error| Error::from(error).context("no cluster to talk to; set KUBECONFIG or run in a pod");
+        let config = match manager.config {
+            Some(load) => load().await?,
+            None => Config::infer().await.map_err(no_cluster)?,
+        };
+        let rest = Rest::connect(config)?;
+        let (recorder, queue) = Recorder::new();
+        let parts = build(manager.controllers, manager.election.as_ref(), &rest, &recorder)?;
+
+        // Every port is bound before anything runs, so that a start which fails has had no effect.
+        let bind = |name, address, routes, tls| {
+            Server::bind(name, address, routes, tls, manager.taken_port).map(Arc::new)
+        };
+        let mut webhooks = Vec::new();
+        for webhook in &manager.webhooks {
+            webhooks.push(bind(
+                "webhook",
+                webhook.address,
+                webhook.routes(&rest.client)?,
+                Some(webhook.tls()?),
+            )?);
+        }
+        let overview = Arc::new(Overview {
+            stores: parts.stores.clone(),
+            controllers: parts.controllers.clone(),
+            children: supervisor.children(),
+            stall_timeout: manager.stall_timeout,
+            readiness_checks: manager.readiness_checks,
+            webhooks: webhooks.clone(),
+        });
+        let mut servers = Vec::new();
+        if let (Some(address), Some(exporter)) = (manager.metrics_address, exporter.clone()) {
+            servers.push(bind(
+                "metrics",
+                address,
+                metrics_routes(&overview, exporter, manager.collectors),
+                None,
+            )?);
+        }
+        if let Some(address) = manager.health_address {
+            servers.push(bind("health", address, health_routes(&overview), None)?);
+        }
+        if let Some(port) = manager.debug_port {
+            servers.push(bind(
+                "debug",
+                SocketAddr::from(([127, 0, 0, 1], port)),
+                debug_routes(&overview),
+                None,
+            )?);
+        }
+        servers.extend(webhooks);
+
+        let watch = |store: &Arc<Store>| {
+            let watch =
+                Watch { store: Arc::clone(store), rest: rest.clone(), stall_timeout: manager.stall_timeout };
+            supervisor.add_task(Role::Watch, &store.scope, Arc::new(watch));
+        };
+        let elector = manager.election.map(|election| {
+            let leases = Cache::<Lease>::new().namespaces([&election.namespace]).declared;
+            let leases = Arc::new(Store::new(leases.scopes().remove(0), leases.projection));
+            let identity = election.identity.clone();
+            let elector = Arc::new(Elector::new(election, rest.clone(), parts.contested.clone(), &leases));
+            supervisor.add_task(Role::Lease, identity, elector.clone());
+            watch(&leases);
+            elector
+        });
+        parts.stores.iter().for_each(watch);
+        for controller in &parts.controllers {
+            supervisor.add(Role::Controller, &controller.env().name, ChildBody::Kind(Arc::clone(controller)));
+        }
+        start_local_work();
+        supervisor.add_task(Role::Runtime, "events", Arc::new(EventSender { rest, queue: queue.into() }));
+        let sampler = Sampler { overview: Arc::clone(&overview), exporter };
+        supervisor.add_task(Role::Runtime, "gauges", Arc::new(sampler));
+        for server in &servers {
+            supervisor.add_task(Role::Server, server.name, server.clone());
+        }
+        Ok(Some(Self {
+            supervisor,
+            parts,
+            elector,
+            shutdown_grace: manager.shutdown_grace,
+            overview,
+            servers,
+        }))
+    }
+
+    /// Runs end first, since they need the caches and backends that the rest of the tree provides.
+    pub(crate) async fn stop(self) {
+        tracing::info!("stopping");
+        let terms = self.parts.uncontested.terms();
+        let drains = join_all(terms.iter().flatten().map(|term| term.drain(self.shutdown_grace)));
+        join(drains, OptionFuture::from(self.elector.as_deref().map(Elector::resign))).await;
+        self.supervisor.stop().await;
+    }
+}
+
+impl Drop for System {
+    fn drop(&mut self) {
+        let shards = self.parts.contested.values().chain([&self.parts.uncontested]);
+        shards.flat_map(|shards| shards.terms()).flatten().for_each(|term| term.end());
+    }
+}

@@ -1,0 +1,98 @@
+//! Merges a controller's wake-ups ahead of its kind actor's unbounded mailbox, which then holds one message for all.
+
+use std::{
+    collections::hash_map,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    subscriptions::{Subscriptions, Topic},
+    wake::{Cause, Priority, Wake},
+};
+use crate::{
+    core::{Key, KeyMap, Notify},
+    lease::TermChanged,
+};
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pub(crate) subscriptions: Mutex<Subscriptions>,
+    /// False on a standby and before the first sync. Whoever opens the inbox must then wake every object.
+    pub(crate) is_open: AtomicBool,
+    pending: Mutex<Pending>,
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(crate) wakes: KeyMap<Wake>,
+    /// A cache's availability or a lease has changed.
+    pub(crate) needs_review: bool,
+}
+
+#[derive(Default)]
+struct Pending {
+    batch: Batch,
+    /// Tells the kind actor that there is a batch to take.
+    signal: Option<Box<dyn Fn() + Send>>,
+    is_signalled: bool,
+}
+
+impl Pending {
+    fn signal(&mut self) {
+        if let (Some(signal), false) = (&self.signal, std::mem::replace(&mut self.is_signalled, true)) {
+            signal();
+        }
+    }
+}
+
+impl Inbox {
+    /// Starts afresh for a new kind actor, which rebuilds everything from the caches.
+    pub(crate) fn reset(&self, signal: impl Fn() + Send + 'static) {
+        *self.subscriptions.lock() = Subscriptions::default();
+        *self.pending.lock() = Pending { signal: Some(Box::new(signal)), ..Pending::default() };
+        self.request_review();
+    }
+
+    pub(crate) fn take(&self) -> Batch {
+        let mut pending = self.pending.lock();
+        pending.is_signalled = false;
+        std::mem::take(&mut pending.batch)
+    }
+
+    pub(crate) fn wake(&self, keys: impl IntoIterator<Item = Key>, wake: Wake) {
+        let mut keys = keys.into_iter().peekable();
+        if keys.peek().is_none() || !self.is_open.load(Ordering::SeqCst) {
+            return;
+        }
+        let mut pending = self.pending.lock();
+        for key in keys {
+            match pending.batch.wakes.entry(key) {
+                hash_map::Entry::Occupied(waiting) => waiting.into_mut().merge(wake.clone()),
+                hash_map::Entry::Vacant(room) => drop(room.insert(wake.clone())),
+            }
+        }
+        pending.signal();
+    }
+
+    pub(crate) fn request_review(&self) {
+        let mut pending = self.pending.lock();
+        pending.batch.needs_review = true;
+        pending.signal();
+    }
+}
+
+impl Notify<TermChanged> for Inbox {
+    fn notify(&self, _: &TermChanged) {
+        self.request_review();
+    }
+}
+
+/// From a backend.
+impl Notify<Topic> for Inbox {
+    fn notify(&self, topic: &Topic) {
+        let readers: Vec<Key> = self.subscriptions.lock().readers(topic).collect();
+        self.wake(readers, Wake::new(Cause::Backend, Priority::Live));
+    }
+}

@@ -1,0 +1,338 @@
+//! Decides which object runs next. A plain state machine: wake-ups, outcomes and the time go in, starts come out.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    state::ObjectState,
+    wake::{Cause, Causes, Priority, Wake},
+};
+use crate::core::{Backoff, Error, Key, KeyMap};
+
+/// While both priorities have work, the backlog gets one start in this many.
+const BACKLOG_SHARE: u32 = 4;
+/// With this concurrency or more, backlog work never takes the last worker, so a live change starts at once.
+const SPARE_SLOT_FROM: usize = 8;
+/// Longer delays are cut to this, so that adding one to the clock cannot overflow.
+const LONGEST_DELAY: Duration = Duration::from_hours(24 * 365);
+
+/// How long a dismissed object is remembered if its last run wrote, so that the echoes do not bring it back.
+const ECHO_WAIT: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    pub(crate) concurrency: usize,
+    pub(crate) backoff: Backoff,
+    pub(crate) resync: Duration,
+}
+
+/// When to run again if nothing changes. Each run's answer replaces the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Next {
+    /// Not until the next resync.
+    Idle,
+    /// After this long.
+    After(Duration),
+    /// As soon as it is this object's turn. A run's own writes do not wake it, so ask when there is a next step.
+    Again,
+}
+
+pub(crate) enum RunResult {
+    Done(Next),
+    /// The object is gone, or none of this replica's business.
+    Dismissed,
+    Failed(Error),
+}
+
+pub(crate) enum Phase {
+    Idle,
+    /// `ticket` tells this object's current queue entry from one that a promotion left behind.
+    Queued {
+        wake: Wake,
+        since: Instant,
+        ticket: u64,
+    },
+    Running {
+        since: Instant,
+        priority: Priority,
+        next: Option<Wake>,
+    },
+}
+
+pub(crate) struct Slot {
+    pub(crate) phase: Phase,
+    pub(crate) state: Arc<Mutex<ObjectState>>,
+    pub(crate) timer: Option<Timer>,
+    pub(crate) failures: u32,
+    /// Backoffs waited out since the last success. Counting failures instead would let a burst of changes during
+    /// a short outage earn the longest wait.
+    retries: u8,
+    pub(crate) last_start: Option<(Instant, Causes)>,
+    pub(crate) last_error: Option<Box<str>>,
+    /// Runs in a row after which the object's own change was already waiting.
+    pub(crate) hot_loops: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Timer {
+    pub(crate) due: Instant,
+    /// `None` forgets the object.
+    pub(crate) cause: Option<Cause>,
+    priority: Priority,
+}
+
+pub(crate) struct Start {
+    pub(crate) key: Key,
+    pub(crate) state: Arc<Mutex<ObjectState>>,
+    pub(crate) causes: Causes,
+    pub(crate) waited: Duration,
+}
+
+pub(crate) struct Finish {
+    pub(crate) ran_for: Duration,
+    pub(crate) hot_loops: u32,
+    /// Handed back when the object was forgotten, so that its subscriptions can be dropped.
+    pub(crate) retired: Option<ObjectState>,
+}
+
+pub(crate) struct Scheduler {
+    policy: Policy,
+    random: fastrand::Rng,
+    slots: KeyMap<Slot>,
+    /// These two are indexed by [`Priority`].
+    queues: [VecDeque<(Key, u64)>; 2],
+    queued: [usize; 2],
+    timers: BTreeSet<(Instant, Key)>,
+    tickets: u64,
+    running: usize,
+    starts_since_backlog: u32,
+}
+
+impl Scheduler {
+    pub(crate) fn new(policy: Policy, random: fastrand::Rng) -> Self {
+        Self {
+            policy,
+            random,
+            slots: KeyMap::default(),
+            queues: Default::default(),
+            queued: [0; 2],
+            timers: BTreeSet::new(),
+            tickets: 0,
+            running: 0,
+            starts_since_backlog: 0,
+        }
+    }
+
+    pub(crate) fn wake(&mut self, key: Key, mut wake: Wake, now: Instant) {
+        let slot = self.slots.entry(key.clone()).or_insert_with(|| Slot {
+            phase: Phase::Idle,
+            state: Arc::default(),
+            timer: None,
+            failures: 0,
+            retries: 0,
+            last_start: None,
+            last_error: None,
+            hot_loops: 0,
+        });
+        let mut state = slot.state.lock();
+        if !wake.retain_unknown(|seen| state.knows(&key, seen)) {
+            return;
+        }
+        if let Some(departed) = wake.departed.take() {
+            state.departed.get_or_insert(departed);
+            slot.failures = 0;
+            slot.retries = 0;
+        }
+        let (wake, since) = match &mut slot.phase {
+            Phase::Running { next: next @ None, .. } => return *next = Some(wake),
+            Phase::Running { next: Some(next), .. } => {
+                // Drop the events that are known by now, or the run's own writes would fill the list.
+                next.retain_unknown(|seen| state.knows(&key, seen));
+                return next.merge(wake);
+            }
+            Phase::Queued { wake: queued, .. } if wake.priority <= queued.priority => {
+                return queued.merge(wake);
+            }
+            Phase::Queued { wake: queued, since, .. } => {
+                self.queued[queued.priority as usize] -= 1;
+                queued.merge(wake);
+                (queued.clone(), *since)
+            }
+            Phase::Idle => (wake, now),
+        };
+        if let Some(timer) = slot.timer.take() {
+            self.timers.remove(&(timer.due, key.clone()));
+        }
+        self.tickets += 1;
+        self.queued[wake.priority as usize] += 1;
+        self.queues[wake.priority as usize].push_back((key, self.tickets));
+        slot.phase = Phase::Queued { wake: Wake { observed: None, ..wake }, since, ticket: self.tickets };
+    }
+
+    /// Wakes the objects whose timers are due, and returns those that are forgotten instead.
+    pub(crate) fn tick(&mut self, now: Instant) -> Vec<(Key, ObjectState)> {
+        let mut forgotten = Vec::new();
+        while self.next_timer().is_some_and(|due| due <= now)
+            && let Some((_, key)) = self.timers.pop_first()
+        {
+            match self.slots.get_mut(&key).and_then(Slot::expire_timer) {
+                Some(Timer { cause: Some(cause), priority, .. }) => {
+                    self.wake(key, Wake::new(cause, priority), now)
+                }
+                _ => forgotten.extend(self.slots.remove(&key).map(|slot| (key, slot.into_state()))),
+            }
+        }
+        forgotten
+    }
+
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub(crate) fn start(&mut self, now: Instant) -> Option<Start> {
+        if self.running >= self.policy.concurrency {
+            return None;
+        }
+        let priority = match self.queued {
+            [0, 0] => {
+                self.queues.iter_mut().for_each(VecDeque::clear);
+                return None;
+            }
+            [_, 0] if self.running + 1 == self.policy.concurrency && self.running + 1 >= SPARE_SLOT_FROM => {
+                return None;
+            }
+            [_, 0] => Priority::Backlog,
+            [backlog, _] if backlog > 0 && self.starts_since_backlog + 1 >= BACKLOG_SHARE => {
+                Priority::Backlog
+            }
+            _ => Priority::Live,
+        };
+        let backlog_waits = priority == Priority::Live && self.queued[Priority::Backlog as usize] > 0;
+        self.starts_since_backlog = if backlog_waits { self.starts_since_backlog + 1 } else { 0 };
+        loop {
+            let (key, presented) = self.queues[priority as usize].pop_front()?;
+            if let Some(slot) = self.slots.get_mut(&key)
+                && let Phase::Queued { wake, since, ticket } = &mut slot.phase
+                && *ticket == presented
+            {
+                let (causes, waited) = (std::mem::take(&mut wake.causes), now - *since);
+                slot.phase = Phase::Running { since: now, priority, next: None };
+                slot.last_start = Some((now, causes.clone()));
+                self.queued[priority as usize] -= 1;
+                self.running += 1;
+                return Some(Start { key, state: Arc::clone(&slot.state), causes, waited });
+            }
+        }
+    }
+
+    pub(crate) fn finish(&mut self, key: &Key, outcome: &RunResult, now: Instant) -> Option<Finish> {
+        let slot = self.slots.get_mut(key)?;
+        let Phase::Running { since, priority, next } = &mut slot.phase else { return None };
+        let (ran_for, priority, next) = (now - *since, *priority, next.take());
+        slot.phase = Phase::Idle;
+        self.running -= 1;
+
+        let next = next.and_then(|mut wake| {
+            let state = slot.state.lock();
+            wake.retain_unknown(|seen| state.knows(key, seen)).then_some(Wake { observed: None, ..wake })
+        });
+        slot.hot_loops = if next.as_ref().is_some_and(|wake| wake.causes.origin.is_none()) {
+            slot.hot_loops + 1
+        } else {
+            0
+        };
+        if let RunResult::Failed(error) = outcome {
+            slot.failures = slot.failures.saturating_add(1);
+            slot.last_error = Some(error.to_string().into());
+        } else {
+            slot.failures = 0;
+            slot.retries = 0;
+            slot.last_error = None;
+        }
+        let mut finish = Finish { ran_for, hot_loops: slot.hot_loops, retired: None };
+
+        let (delay, cause, priority) = match (next, outcome) {
+            (Some(wake), _) => {
+                self.wake(key.clone(), wake, now);
+                return Some(finish);
+            }
+            (None, RunResult::Dismissed) if slot.state.lock().has_just_written() => {
+                (ECHO_WAIT, None, priority)
+            }
+            (None, RunResult::Dismissed) => {
+                finish.retired = self.slots.remove(key).map(Slot::into_state);
+                return Some(finish);
+            }
+            (None, RunResult::Done(Next::Again)) => (Duration::ZERO, Some(Cause::Requeue), priority),
+            (None, RunResult::Done(Next::After(delay))) => (*delay, Some(Cause::Requeue), priority),
+            (None, RunResult::Failed(error)) if !error.is_terminal() => {
+                let delay = self.policy.backoff.delay(u32::from(slot.retries) + 1, &mut self.random);
+                (delay.max(error.retry_after()), Some(Cause::Retry), priority)
+            }
+            (None, RunResult::Failed(_)) => return Some(finish),
+            (None, RunResult::Done(Next::Idle)) => {
+                let resync = self.policy.resync.min(LONGEST_DELAY);
+                (resync.mul_f64(0.9 + self.random.f64() / 5.0), Some(Cause::Resync), Priority::Backlog)
+            }
+        };
+        let due = now + delay.min(LONGEST_DELAY);
+        slot.timer = Some(Timer { due, cause, priority });
+        self.timers.insert((due, key.clone()));
+        Some(finish)
+    }
+
+    /// Forgets the objects that `is_lost`, except for running ones, whose outcome is still to come.
+    pub(crate) fn forget(&mut self, is_lost: impl Fn(&Key) -> bool) -> Vec<(Key, ObjectState)> {
+        let lost =
+            self.slots.extract_if(|key, slot| !matches!(slot.phase, Phase::Running { .. }) && is_lost(key));
+        lost.map(|(key, slot)| {
+            if let Phase::Queued { wake, .. } = &slot.phase {
+                self.queued[wake.priority as usize] -= 1;
+            }
+            if let Some(timer) = slot.timer {
+                self.timers.remove(&(timer.due, key.clone()));
+            }
+            (key, slot.into_state())
+        })
+        .collect()
+    }
+
+    pub(crate) fn slots(&self) -> &KeyMap<Slot> {
+        &self.slots
+    }
+
+    pub(crate) fn queued(&self, priority: Priority) -> usize {
+        self.queued[priority as usize]
+    }
+
+    pub(crate) fn running(&self) -> usize {
+        self.running
+    }
+
+    /// How many times an object has been queued.
+    pub(crate) fn adds(&self) -> u64 {
+        self.tickets
+    }
+}
+
+impl Slot {
+    /// Takes the timer, which has run out.
+    fn expire_timer(&mut self) -> Option<Timer> {
+        let timer = self.timer.take()?;
+        self.retries = self.retries.saturating_add(u8::from(timer.cause == Some(Cause::Retry)));
+        Some(timer)
+    }
+
+    fn into_state(self) -> ObjectState {
+        std::mem::take(&mut self.state.lock())
+    }
+}
+
+#[cfg(test)]
+mod tests;

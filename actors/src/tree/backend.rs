@@ -1,0 +1,278 @@
+//! Supervised connections to things outside Kubernetes.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use tokio::sync::{self, mpsc, oneshot, watch};
+
+use crate::{
+    context::Context,
+    core::{Error, Result, Severity, Subscribers, Task, panic_message},
+    lease::Permit,
+    queue::Topic,
+};
+
+const MAILBOX_SIZE: usize = 1024;
+
+/// The one owner of a connection or device, run as a supervised actor.
+///
+/// ```
+/// use kubecast_actors::{Backend, Handle, Mailbox, Reply, Result};
+///
+/// struct Counter;
+///
+/// impl Backend for Counter {
+///     type Message = Reply<u64>;
+///
+///     async fn serve(&self, mut mailbox: Mailbox<Reply<u64>>) -> Result<()> {
+///         let mut count = 0; // connect here
+///         loop {
+///             let reply = mailbox.recv().await;
+///             count += 1;
+///             reply.send(count);
+///         }
+///     }
+/// }
+///
+/// let counter = Handle::new("counter", Counter); // for `Manager::backend` and for reconcilers
+/// ```
+pub trait Backend: Send + Sync + 'static {
+    /// What callers send: usually an enum whose variants each carry a [`Reply`].
+    type Message: Send + 'static;
+
+    /// Connects, then answers messages for as long as it can.
+    ///
+    /// The backend counts as up from its first [`Mailbox::recv`]. When this returns or panics, pending calls
+    /// fail and it is started again after a jittered delay that grows from 50 ms to 5 s. At shutdown it is
+    /// dropped, after the last run has ended.
+    fn serve(&self, mailbox: Mailbox<Self::Message>) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// The messages for one life of a [`Backend`].
+pub struct Mailbox<M> {
+    receiver: mpsc::Receiver<Envelope<M>>,
+    /// Published to callers on the first `recv`.
+    sender: Option<mpsc::Sender<Envelope<M>>>,
+    link: Arc<Link<M>>,
+}
+
+struct Envelope<M> {
+    message: M,
+    caller: Caller,
+}
+
+/// Alive while the call is awaited. A run's call also carries its permit.
+#[derive(Clone)]
+struct Caller(Weak<Option<Permit>>);
+
+impl Caller {
+    /// After a freeze the backend may wake before the run does, so it has to look at the lease itself.
+    fn still_waits(&self) -> bool {
+        self.0.upgrade().is_some_and(|permit| (*permit).as_ref().is_none_or(Permit::holds))
+    }
+}
+
+impl<M> Mailbox<M> {
+    /// The next message whose caller still waits, so that a run which timed out or lost its lease has no late
+    /// effect. Safe to use in `select!`.
+    pub async fn recv(&mut self) -> M {
+        if let Some(sender) = self.sender.take() {
+            self.link.come_up(sender);
+        }
+        loop {
+            match self.receiver.recv().await {
+                Some(Envelope { message, caller }) if caller.still_waits() => return message,
+                Some(_) => {}
+                None => std::future::pending().await,
+            }
+        }
+    }
+}
+
+/// Where the answer to one call goes. It can be kept and used later, so calls can be pipelined.
+pub struct Reply<T>(oneshot::Sender<T>, Caller);
+
+impl<T> Reply<T> {
+    /// Answers the call, if the caller still waits.
+    pub fn send(self, answer: T) {
+        let _ = self.0.send(answer);
+    }
+
+    /// Whether the caller has stopped waiting or lost its lease. Check it before sending on a call that was held back.
+    pub fn is_closed(&self) -> bool {
+        !self.1.still_waits()
+    }
+}
+
+/// The way to a [`Backend`], good across its restarts. Cheap to clone.
+pub struct Handle<M> {
+    link: Arc<Link<M>>,
+    pub(crate) task: Arc<dyn Task>,
+    deadline: Duration,
+}
+
+enum Condition<M> {
+    /// The first attempt, which callers wait for.
+    Starting,
+    Up(mpsc::Sender<Envelope<M>>),
+    Down(String),
+}
+
+struct Link<M> {
+    name: String,
+    condition: watch::Sender<Condition<M>>,
+    restart: sync::Notify,
+    callers: Subscribers<Topic>,
+}
+
+impl<M> Link<M> {
+    fn topic(&self) -> Topic {
+        Topic::Backend { id: std::ptr::from_ref(self).addr() }
+    }
+
+    fn come_up(&self, sender: mpsc::Sender<Envelope<M>>) {
+        metrics::gauge!("kubecast_backend_up", "backend" => self.name.clone()).set(1);
+        if let Condition::Down(_) = self.condition.send_replace(Condition::Up(sender)) {
+            tracing::info!("backend {} is up again", self.name);
+            self.callers.notify(&self.topic());
+        }
+    }
+}
+
+impl<M: Send + 'static> Handle<M> {
+    /// A handle to `backend`, which runs once it is given to [`Manager::backend`](crate::Manager::backend).
+    pub fn new(name: &str, backend: impl Backend<Message = M>) -> Self {
+        let link = Arc::new(Link {
+            name: name.to_owned(),
+            condition: watch::Sender::new(Condition::Starting),
+            restart: sync::Notify::new(),
+            callers: Subscribers::default(),
+        });
+        let task = Arc::new(Supervised { backend, link: Arc::clone(&link) });
+        Self { link, task, deadline: Duration::from_secs(30) }
+    }
+
+    /// How long calls through this handle wait for their answer. The default is 30 s.
+    #[must_use]
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Sends the message that `message` builds around a [`Reply`], and waits for the answer. Fails at once while
+    /// the backend is down. From a run, use [`Context::call`](crate::Context::call).
+    pub async fn call<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
+        self.call_under(None, message).await
+    }
+
+    async fn call_under<T>(&self, permit: Option<Permit>, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
+        let name = &self.link.name;
+        let (reply, answer) = oneshot::channel();
+        let waiting = Arc::new(permit);
+        let caller = Caller(Arc::downgrade(&waiting));
+        let envelope = Envelope { message: message(Reply(reply, caller.clone())), caller };
+        let exchange = async {
+            let mut condition = self.link.condition.subscribe();
+            let sender = match condition.wait_for(|now| !matches!(now, Condition::Starting)).await.as_deref()
+            {
+                Ok(Condition::Up(sender)) => sender.clone(),
+                // The supervisor has logged why, once for all callers.
+                Ok(Condition::Down(why)) => {
+                    return Err(Error::new(Severity::Quiet, format!("{name} is down: {why}")));
+                }
+                _ => return Err(Error::msg(format!("{name} is not running"))),
+            };
+            let dropped = || Error::msg(format!("{name} stopped before it answered"));
+            sender.send(envelope).await.map_err(|_| dropped())?;
+            answer.await.map_err(|_| dropped())
+        };
+        let late = |_| Error::msg(format!("{name} did not answer within {:?}", self.deadline));
+        tokio::time::timeout(self.deadline, exchange).await.map_err(late)?
+    }
+
+    /// Kills the backend wherever it is, as a crash would. The supervisor starts it again.
+    pub fn restart(&self) {
+        self.link.restart.notify_waiters();
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.link.name
+    }
+}
+
+impl<M> Clone for Handle<M> {
+    fn clone(&self) -> Self {
+        Self { link: Arc::clone(&self.link), task: Arc::clone(&self.task), deadline: self.deadline }
+    }
+}
+
+impl Context {
+    /// Calls a backend like [`Handle::call`], and runs this object again whenever the backend comes back from
+    /// a failure.
+    pub async fn call<M: Send + 'static, T>(
+        &self,
+        backend: &Handle<M>,
+        message: impl FnOnce(Reply<T>) -> M,
+    ) -> Result<T> {
+        self.permit.check()?;
+        backend.link.callers.add(&self.env.inbox);
+        self.subscribe(backend.link.topic());
+        backend.call_under(Some(self.permit.clone()), message).await
+    }
+}
+
+struct Supervised<B: Backend> {
+    backend: B,
+    link: Arc<Link<B::Message>>,
+}
+
+impl<B: Backend> Task for Supervised<B> {
+    fn run(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async {
+            let up = metrics::gauge!("kubecast_backend_up", "backend" => self.link.name.clone());
+            let (sender, receiver) = mpsc::channel(MAILBOX_SIZE);
+            let mailbox = Mailbox { receiver, sender: Some(sender), link: Arc::clone(&self.link) };
+            let killed = self.link.restart.notified();
+            let life =
+                std::panic::AssertUnwindSafe(async { self.backend.serve(mailbox).await }).catch_unwind();
+            let why = tokio::select! {
+                end = life => match end {
+                    Ok(Ok(())) => "it returned".to_owned(),
+                    Ok(Err(error)) => error.to_string(),
+                    Err(panic) => panic_message(&*panic),
+                },
+                () = killed => "it was killed".to_owned(),
+            };
+            up.set(0);
+            self.link.condition.send_replace(Condition::Down(why.clone()));
+            Err(Error::msg(why))
+        })
+    }
+
+    fn status(&self) -> String {
+        match &*self.link.condition.borrow() {
+            Condition::Starting => "starting".into(),
+            Condition::Up(_) => "up".into(),
+            Condition::Down(why) => format!("down: {why}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lease::Term;
+
+    #[test]
+    fn a_waiting_call_lapses_with_its_lease() {
+        let term = Term::uncontested();
+        let waiting = Arc::new(term.permit());
+        let caller = Caller(Arc::downgrade(&waiting));
+        assert!(caller.still_waits());
+        term.end();
+        assert!(!caller.still_waits());
+    }
+}

@@ -1,0 +1,312 @@
+//! The kind actor: feeds the scheduler and supervises the object actors. It never awaits I/O.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
+
+use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    message::{Job, KindHandle, Message},
+    meters::Meters,
+    object::{ObjectActor, TimedOut},
+    pool::Pool,
+    report::{KindReport, ObjectReport, RunReport},
+};
+use crate::{
+    core::{Error, Key, Result, Severity},
+    lease::Term,
+    queue::{Batch, Cause, ObjectState, Phase, Priority, RunResult, Scheduler, Start, Wake},
+};
+
+/// An object that has changed during this many runs in a row is probably waking itself.
+const HOT_LOOP_RUNS: u32 = 50;
+pub(crate) const CATCHING_UP: &str = "catching up";
+
+pub(crate) struct KindActor;
+
+pub(crate) struct Kind {
+    handle: Arc<KindHandle>,
+    myself: ActorRef<Message>,
+    scheduler: Scheduler,
+    pool: Pool,
+    /// By shard: the lease term under which its objects run.
+    terms: Vec<Option<Arc<Term>>>,
+    /// Whether a Lease has been won, and its runs wait for the caches to catch up.
+    catching_up: bool,
+    parked: Option<String>,
+    /// Sends a `Tick` when the scheduler's next timer is due.
+    alarm: Option<(Instant, AbortOnDropHandle<()>)>,
+    meters: Meters,
+    runs: u64,
+}
+
+impl Actor for KindActor {
+    type Msg = Message;
+    type State = Kind;
+    type Arguments = Arc<KindHandle>;
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Message>,
+        handle: Arc<KindHandle>,
+    ) -> Result<Kind, ActorProcessingErr> {
+        let (env, actor) = (handle.env(), myself.clone());
+        *handle.actor.lock() = Some(myself.clone());
+        env.inbox.reset(move || drop(actor.cast(Message::Wake)));
+        Ok(Kind {
+            scheduler: Scheduler::new(handle.policy, fastrand::Rng::new()),
+            pool: Pool::new(handle.pool_size),
+            terms: Vec::new(),
+            catching_up: false,
+            parked: env.parked(),
+            alarm: None,
+            meters: Meters::new(&env.name, handle.policy.concurrency),
+            runs: 0,
+            handle,
+            myself,
+        })
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<Message>,
+        message: Message,
+        kind: &mut Kind,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            Message::Wake => kind.take_inbox(),
+            Message::Tick => kind.alarm = None,
+            Message::Finished { actor, outcome, has_state } => {
+                if let Some(key) = kind.pool.set_idle(actor, has_state) {
+                    kind.finish(&key, &outcome);
+                }
+            }
+            Message::Report(reply) => drop(reply.send(kind.report())),
+            Message::Explain { namespace, name, reply } => {
+                drop(reply.send(kind.explain(namespace.as_deref(), &name)))
+            }
+        }
+        kind.dispatch().await
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        _: ActorRef<Message>,
+        event: SupervisionEvent,
+        kind: &mut Kind,
+    ) -> Result<(), ActorProcessingErr> {
+        let (actor, error) = match event {
+            SupervisionEvent::ActorFailed(actor, error) if error.is::<TimedOut>() => {
+                kind.meters.timeouts.increment(1);
+                (actor, Error::msg(error))
+            }
+            SupervisionEvent::ActorFailed(actor, panic) => {
+                kind.meters.panics.increment(1);
+                (actor, Error::msg(format!("panicked: {panic}")))
+            }
+            SupervisionEvent::ActorTerminated(actor, ..) => (actor, Error::msg("its actor was stopped")),
+            _ => return Ok(()),
+        };
+        if let Some(key) = kind.pool.set_idle(actor.get_id(), false) {
+            kind.pool.remove(&key);
+            kind.finish(&key, &RunResult::Failed(error));
+        }
+        kind.dispatch().await
+    }
+}
+
+impl Kind {
+    fn take_inbox(&mut self) {
+        let Batch { wakes, needs_review } = self.handle.env().inbox.take();
+        if needs_review {
+            self.review_caches();
+            if self.parked.is_none() {
+                self.review_terms();
+            }
+        }
+        let now = Instant::now();
+        for (key, wake) in wakes {
+            if self.is_ours(&key) {
+                self.scheduler.wake(key, wake, now);
+            }
+        }
+    }
+
+    fn term(&self, key: &Key) -> Option<&Arc<Term>> {
+        self.terms.get(self.handle.router.shard_of(key))?.as_ref()
+    }
+
+    fn is_ours(&self, key: &Key) -> bool {
+        self.term(key).is_some() && self.handle.env().primary().store_for(key).is_some()
+    }
+
+    /// Parks the controller while a cache that it needs is unavailable.
+    fn review_caches(&mut self) {
+        let env = self.handle.env();
+        let was_parked = std::mem::replace(&mut self.parked, env.parked());
+        self.meters.parked.set(u8::from(self.parked.is_some()));
+        match (&was_parked, &self.parked) {
+            (Some(_), None) => tracing::info!(controller = &*env.name, "caches are synced"),
+            (None, Some(reason)) => tracing::warn!(controller = &*env.name, "parked: {reason}"),
+            _ => {}
+        }
+    }
+
+    /// Forgets the objects of shards that were lost, and wakes those of shards that were won.
+    fn review_terms(&mut self) {
+        let router = Arc::clone(&self.handle.router);
+        let mut terms = router.shards.terms();
+        terms.truncate(if router.sharded { usize::MAX } else { 1 });
+        self.terms.resize(terms.len(), None);
+        self.catching_up = false;
+        let mut changed = Vec::new();
+        for (ours, mut term) in self.terms.iter_mut().zip(terms) {
+            let is_new = |term: Option<&Arc<Term>>| term.map(Arc::as_ptr) != ours.as_ref().map(Arc::as_ptr);
+            let handover = term.as_ref().filter(|it| is_new(Some(it))).and_then(|it| it.handover.as_ref());
+            if handover.is_some_and(|handover| !handover.demand(router.env.stores())) {
+                self.catching_up = true;
+                term = None;
+            }
+            changed.push(is_new(term.as_ref()));
+            *ours = term;
+        }
+        if !changed.contains(&true) {
+            return;
+        }
+        let has_changed = |key: &Key| changed[router.shard_of(key)];
+        for (key, state) in self.scheduler.forget(has_changed) {
+            self.retire(&key, state);
+        }
+        router.env.inbox.is_open.store(self.is_active(), Ordering::SeqCst);
+        if self.is_active() {
+            let now = Instant::now();
+            for key in router.all_keys(|key| has_changed(key) && self.is_ours(key)) {
+                self.scheduler.wake(key, Wake::new(Cause::Startup, Priority::Backlog), now);
+            }
+        }
+    }
+
+    fn is_active(&self) -> bool {
+        self.terms.iter().any(Option::is_some)
+    }
+
+    /// Starts as many runs as there is room for, and sets the alarm.
+    async fn dispatch(&mut self) -> Result<(), ActorProcessingErr> {
+        let now = Instant::now();
+        for (key, state) in self.scheduler.tick(now) {
+            self.retire(&key, state);
+        }
+        while self.parked.is_none()
+            && let Some(start) = self.scheduler.start(now)
+        {
+            self.launch(start).await?;
+        }
+        if let Some(due) = self.scheduler.next_timer()
+            && self.alarm.as_ref().is_none_or(|(set_for, _)| due < *set_for)
+        {
+            let myself = self.myself.clone();
+            let alarm = tokio::spawn(async move {
+                tokio::time::sleep_until(due.into()).await;
+                let _ = myself.cast(Message::Tick);
+            });
+            self.alarm = Some((due, AbortOnDropHandle::new(alarm)));
+        }
+        Ok(())
+    }
+
+    async fn launch(&mut self, start: Start) -> Result<(), ActorProcessingErr> {
+        let key = start.key.clone();
+        let Some(permit) = self.term(&key).and_then(Term::permit) else {
+            // The term is ending. Whoever holds it next starts with every object.
+            let finish = self.scheduler.finish(&key, &RunResult::Dismissed, Instant::now());
+            finish.and_then(|finish| finish.retired).into_iter().for_each(|state| self.retire(&key, state));
+            return Ok(());
+        };
+        let actor = match self.pool.take_for(&key) {
+            Some(actor) => actor,
+            None => {
+                let actor = ObjectActor { handle: Arc::clone(&self.handle), parent: self.myself.clone() };
+                Actor::spawn_linked(None, actor, (), self.myself.get_cell()).await?.0
+            }
+        };
+        self.runs += 1;
+        self.meters.started(&start);
+        if actor.cast(Job { start, permit }).is_ok() {
+            self.pool.set_busy(key, actor);
+        } else {
+            self.finish(&key, &RunResult::Failed(Error::new(Severity::Quiet, "its actor had stopped")));
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, key: &Key, outcome: &RunResult) {
+        let Some(finish) = self.scheduler.finish(key, outcome, Instant::now()) else { return };
+        self.meters.finished(outcome, finish.ran_for);
+        let controller = &*self.handle.env().name;
+        if let RunResult::Failed(error) = outcome {
+            match error.severity {
+                Severity::Quiet => tracing::debug!(controller, object = %key, "will run again: {error}"),
+                Severity::Retry => tracing::error!(controller, object = %key, "failed, will retry: {error}"),
+                Severity::Terminal => {
+                    tracing::error!(controller, object = %key, "failed, will not retry: {error}")
+                }
+            }
+        }
+        if finish.hot_loops == HOT_LOOP_RUNS {
+            tracing::warn!(
+                controller, object = %key,
+                "changed during each of its last {HOT_LOOP_RUNS} runs; is it written past the Context, or fought over?"
+            );
+        }
+        if let Some(state) = finish.retired {
+            self.retire(key, state);
+        }
+    }
+
+    fn retire(&mut self, key: &Key, state: ObjectState) {
+        self.handle.env().inbox.subscriptions.lock().remove(state.into_topics(), key);
+        if let Some(actor) = self.pool.remove(key) {
+            actor.stop(None);
+        }
+    }
+
+    fn report(&mut self) -> KindReport {
+        self.take_inbox();
+        let running_for = |key: &Key| match self.scheduler.slots().get(key)?.phase {
+            Phase::Running { since, .. } => {
+                Some(RunReport { object: key.to_string(), seconds: since.elapsed().as_secs_f64() })
+            }
+            _ => None,
+        };
+        let mut running: Vec<RunReport> = self.pool.busy().filter_map(running_for).collect();
+        running.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        self.meters.sample(&self.scheduler, self.pool.len(), &running);
+        KindReport {
+            name: self.handle.env().name.to_string(),
+            kind: self.handle.env().primary().kind.kind.clone(),
+            state: match &self.parked {
+                Some(reason) => format!("parked: {reason}"),
+                None if self.catching_up => CATCHING_UP.into(),
+                None if self.is_active() => "running".into(),
+                None => "standby".into(),
+            },
+            objects: self.scheduler.slots().len(),
+            actors: self.pool.len(),
+            queued: self.scheduler.queued(Priority::Live) + self.scheduler.queued(Priority::Backlog),
+            runs: self.runs,
+            running,
+        }
+    }
+
+    fn explain(&self, namespace: Option<&str>, name: &str) -> Vec<ObjectReport> {
+        let slots = self.scheduler.slots().iter();
+        let named = slots
+            .filter(|(key, _)| key.name() == name && (namespace.is_none() || key.namespace() == namespace));
+        named
+            .map(|(key, slot)| ObjectReport::new(self.handle.env(), key, slot, self.pool.contains(key)))
+            .collect()
+    }
+}

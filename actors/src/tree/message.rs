@@ -1,0 +1,65 @@
+//! What kind actors and object actors are sent.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use ractor::{ActorId, ActorRef};
+use tokio::sync::oneshot;
+
+use super::report::{KindReport, ObjectReport};
+use crate::{
+    context::Environment,
+    controller::Router,
+    lease::Permit,
+    queue::{Policy, RunResult, Start},
+};
+
+pub(crate) struct Job {
+    pub(super) start: Start,
+    pub(super) permit: Permit,
+}
+
+pub(crate) enum Message {
+    /// There is something in the inbox.
+    Wake,
+    /// A timer is due.
+    Tick,
+    Finished {
+        actor: ActorId,
+        outcome: RunResult,
+        has_state: bool,
+    },
+    /// Also brings the controller's gauges up to date.
+    Report(oneshot::Sender<KindReport>),
+    Explain {
+        namespace: Option<String>,
+        name: String,
+        reply: oneshot::Sender<Vec<ObjectReport>>,
+    },
+}
+
+/// One controller, and the way to its kind actor across restarts.
+pub(crate) struct KindHandle {
+    pub(crate) router: Arc<Router>,
+    pub(super) policy: Policy,
+    pub(super) timeout: Duration,
+    pub(super) pool_size: usize,
+    pub(super) actor: Mutex<Option<ActorRef<Message>>>,
+}
+
+impl KindHandle {
+    pub(crate) fn new(router: Arc<Router>, policy: Policy, timeout: Duration, pool_size: usize) -> Arc<Self> {
+        Arc::new(Self { router, policy, timeout, pool_size, actor: Mutex::default() })
+    }
+
+    pub(crate) fn env(&self) -> &Environment {
+        &self.router.env
+    }
+
+    /// Asks the kind actor, unless it is being restarted.
+    pub(crate) async fn ask<T>(&self, question: impl FnOnce(oneshot::Sender<T>) -> Message) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.actor.lock().as_ref()?.cast(question(reply)).ok()?;
+        answer.await.ok()
+    }
+}
