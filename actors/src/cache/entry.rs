@@ -13,10 +13,8 @@ use crate::core::{ApiKind, Key, Version, json};
 /// A place in a store's index.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum IndexKey {
-    Declared {
-        index: &'static str,
-        value: Box<str>,
-    },
+    /// By a value of the author's index of this name.
+    Declared { index: &'static str, value: Box<str> },
     /// By the UID of the controlling owner.
     Owner(Box<str>),
     /// Objects whose values could not be worked out. Any lookup might have wanted them.

@@ -35,15 +35,8 @@ pub(crate) struct Projection {
 
 impl Projection {
     pub(crate) fn new(rust_type: TypeId, metadata_only: bool) -> Self {
-        Self {
-            rust_type,
-            metadata_only,
-            keep_decoded: false,
-            index_owners: false,
-            appliers: Vec::new(),
-            trim: None,
-            indexes: Vec::new(),
-        }
+        let (keep_decoded, index_owners, appliers, trim, indexes) = Default::default();
+        Self { rust_type, metadata_only, keep_decoded, index_owners, appliers, trim, indexes }
     }
 
     /// For an object that is read or written once and not cached.

@@ -154,13 +154,11 @@ impl Store {
     }
 
     pub(crate) fn indexed(&self, index_key: &IndexKey) -> Vec<Arc<Entry>> {
-        self.with_unconfirmed(
-            |entry| entry.index_keys.contains(index_key),
-            || {
-                let index = self.index.read();
-                index.get(index_key).into_iter().flatten().filter_map(|key| self.watched_entry(key)).collect()
-            },
-        )
+        let watched = || {
+            let index = self.index.read();
+            index.get(index_key).into_iter().flatten().filter_map(|key| self.watched_entry(key)).collect()
+        };
+        self.with_unconfirmed(|entry| entry.index_keys.contains(index_key), watched)
     }
 
     pub(crate) fn watched_entries(&self) -> Vec<Arc<Entry>> {
@@ -180,7 +178,7 @@ impl Store {
         let overlay = self.overlay.lock();
         let mut entries = watched();
         entries.retain(|entry| overlay.get(&entry.key).is_none());
-        entries.extend(overlay.entries().filter(|entry| wanted(entry)).cloned());
+        entries.extend(overlay.entries().cloned());
         entries.retain(|entry| wanted(entry));
         entries
     }
@@ -241,10 +239,8 @@ impl Store {
 
     pub(crate) fn record_delete(&self, key: &Key, uid: &str, last_version: &Version) {
         if let Some(version) = last_version.ordinal() {
-            self.record(
-                key,
-                Unconfirmed { entry: None, version, deleted_uid: Some(uid.into()), made: Instant::now() },
-            );
+            let deleted_uid = Some(uid.into());
+            self.record(key, Unconfirmed { entry: None, version, deleted_uid, made: Instant::now() });
         }
     }
 

@@ -14,7 +14,10 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use serde_json::json;
-use tokio::sync::{Mutex, mpsc};
+use tokio::{
+    sync::{Mutex, mpsc},
+    time::timeout,
+};
 
 use super::rest::{JSON, MERGE_PATCH, Rest};
 use crate::core::{ApiKind, Error, Key, Result, Task, digest};
@@ -154,14 +157,9 @@ impl Task for EventSender {
                         sent = self.send(&pending, object, &mut history) => sent,
                     }
                 };
-                if let Err(error) =
-                    tokio::time::timeout(SEND_TIMEOUT, send).await.unwrap_or_else(|late| Err(late.into()))
-                {
-                    tracing::warn!(
-                        controller = &*pending.controller,
-                        "Event {} was not recorded: {error}",
-                        pending.reason
-                    );
+                if let Err(error) = timeout(SEND_TIMEOUT, send).await.map_err(Error::from).flatten() {
+                    let (controller, reason) = (&*pending.controller, &pending.reason);
+                    tracing::warn!(controller, "Event {reason} was not recorded: {error}");
                     count_dropped();
                 }
             }
@@ -184,12 +182,9 @@ impl EventSender {
             }
         }
         // Not named after the object, whose name need not be a valid one for an Event.
-        let name =
-            format!("{}.{:016x}", pending.regarding.kind.as_deref().unwrap_or("event"), fastrand::u64(..));
-        let event = Key::namespaced(
-            pending.regarding.namespace.as_deref().unwrap_or("default"),
-            &name.to_lowercase(),
-        );
+        let prefix = pending.regarding.kind.as_deref().unwrap_or("event").to_lowercase();
+        let namespace = pending.regarding.namespace.as_deref().unwrap_or("default");
+        let event = Key::namespaced(namespace, &format!("{prefix}.{:016x}", fastrand::u64(..)));
         let body = json!({
             "apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": event.name()},
             "eventTime": now, "type": format!("{:?}", pending.type_), "action": "Reconcile",

@@ -43,12 +43,8 @@ impl Rest {
         config.default_retry = false;
         let mut url = config.cluster_url.into_parts();
         // A password in front of the host is never sent, but it would be logged.
-        let host = url
-            .authority
-            .as_ref()
-            .and_then(|it| it.as_str().rsplit('@').next())
-            .unwrap_or_default()
-            .to_owned();
+        let authority = url.authority.as_ref().map_or("", |it| it.as_str());
+        let host = authority.rsplit('@').next().unwrap_or_default().to_owned();
         url.authority = host.parse().ok();
         config.cluster_url = http::Uri::from_parts(url)?;
         let client =
@@ -102,17 +98,13 @@ impl Rest {
 
         let unreachable = |error| {
             let error = Error::from(error).context(format!("cannot reach {}", self.host));
-            self.lose_contact(format_args!(
-                "{error}; check that the API server runs there, and the kubeconfig"
-            ));
+            self.lose_contact(format!("{error}; check that the API server runs there, and the kubeconfig"));
             error
         };
         let (head, body) = response.map_err(unreachable)?.into_parts();
         if head.status == StatusCode::UNAUTHORIZED {
-            self.lose_contact(format_args!(
-                "{} refuses our credentials; renew the token or certificate",
-                self.host
-            ));
+            let host = &self.host;
+            self.lose_contact(format!("{host} refuses our credentials; renew the token or certificate"));
         } else if self.is_cut_off() && self.cut_off.swap(false, Ordering::Relaxed) {
             tracing::info!("{} answers again", self.host);
         }

@@ -114,9 +114,7 @@ impl Context {
             }
             let last_applied = self.last_applied(&sent);
             let looks_applied = || match last_applied {
-                Some(last_applied) => {
-                    last_applied.contents.is_some() && last_applied.contents == self.footprint(body, entry)
-                }
+                Some(last) => last.contents.is_some() && last.contents == self.footprint(body, entry),
                 None => compare::is_applied(body, &parse(entry), &self.applied_fields(body, entry)),
             };
             if last_applied.is_some_and(|last_applied| last_applied.version == base.digest())

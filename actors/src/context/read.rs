@@ -92,10 +92,8 @@ impl Context {
     pub fn lookup<K: Object>(&self, index: &Index<K>, value: &str) -> Listing<K> {
         self.gather(|source, store| {
             if !store.projection.has_index(index.name) {
-                return Err(misuse(format!(
-                    "index {:?} is not declared; add it with Cache::index",
-                    index.name
-                )));
+                let name = index.name;
+                return Err(misuse(format!("index {name:?} is not declared; add it with Cache::index")));
             }
             let index_keys =
                 [IndexKey::Declared { index: index.name, value: value.into() }, IndexKey::Unindexable];
@@ -185,10 +183,9 @@ impl Context {
         let (mut entries, mut unknown) = (Vec::new(), Vec::new());
         self.subscribe(Topic::Availability { source: index });
         for store in &source.stores {
-            match is_readable(source, store)
-                .and_then(|readable| readable.then(|| read(index, store)).transpose())
-            {
-                Ok(found) => entries.extend(found.into_iter().flatten().map(|entry| (store, entry))),
+            let found = |readable| if readable { read(index, store) } else { Ok(Vec::new()) };
+            match is_readable(source, store).and_then(found) {
+                Ok(found) => entries.extend(found.into_iter().map(|entry| (store, entry))),
                 Err(gap) => unknown.push(gap),
             }
         }

@@ -53,6 +53,7 @@ impl Context {
 
     /// A condition that has observed the current generation of this run's object. `reason` is one CamelCase word.
     pub fn condition(&self, type_: &str, holds: bool, reason: &str, message: impl Display) -> Condition {
+        let generation = |subject: &Entry| json::read(&subject.json, ["metadata", "generation"]);
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         Condition {
@@ -60,10 +61,7 @@ impl Context {
             status: if holds { "True" } else { "False" }.into(),
             reason: reason.into(),
             message,
-            observed_generation: self
-                .subject
-                .as_ref()
-                .and_then(|it| json::read(&it.json, ["metadata", "generation"])),
+            observed_generation: self.subject.as_deref().and_then(generation),
             last_transition_time: Time(Timestamp::now()),
         }
     }
@@ -84,14 +82,8 @@ impl Context {
             before.iter().position(is_replaced).unwrap_or(before.len()),
             serde_json::to_value(&condition)?,
         );
-        self.write_status(
-            target,
-            base,
-            json!({"conditions": before}),
-            stored,
-            json!({"conditions": conditions}),
-        )
-        .await
+        let (known, wanted) = (json!({"conditions": before}), json!({"conditions": conditions}));
+        self.write_status(target, base, known, stored, wanted).await
     }
 
     fn subject_status(&self) -> Result<(Target, Base, Value)> {
@@ -153,10 +145,6 @@ fn as_seen_by<S: Serialize + DeserializeOwned>(stored: &Value) -> Value {
 }
 
 fn conditions(status: &mut Value) -> impl Iterator<Item = &mut serde_json::Map<String, Value>> {
-    status
-        .get_mut("conditions")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object_mut)
+    let list = status.get_mut("conditions").and_then(Value::as_array_mut);
+    list.into_iter().flatten().filter_map(Value::as_object_mut)
 }

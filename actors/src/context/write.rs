@@ -123,10 +123,8 @@ impl Context {
         self.patch(object, JSON_PATCH, patch, |base, patch| {
             // `replace`, because a failed `test` is a 422 where a stale version is a conflict.
             let set = |path: &str, value: String| json!({"op": "replace", "path": path, "value": value});
-            let guards = [
-                set("/metadata/uid", base.uid.to_string()),
-                set("/metadata/resourceVersion", base.version.to_string()),
-            ];
+            let uid = set("/metadata/uid", base.uid.to_string());
+            let guards = [uid, set("/metadata/resourceVersion", base.version.to_string())];
             patch.as_array_mut().into_iter().for_each(|operations| operations.extend(guards.clone()));
         })
         .await
@@ -143,18 +141,17 @@ impl Context {
             "propagationPolicy": "Background",
             "preconditions": {"uid": base.uid, "resourceVersion": base.version.to_string()},
         });
+        let stores = self.stores_of(&kind, &key);
         self.permit.check()?;
         match self.env.rest.send(Method::DELETE, &kind.path(&key)?, JSON, &options).await {
             // Finalizers or a grace period keep it for now.
             Ok(answer) if json::find(&answer, ["metadata", "deletionTimestamp"]).is_some() => {
-                self.stores_of(&kind, &key).for_each(|store| store.record_write(&answer));
+                stores.for_each(|store| store.record_write(&answer));
             }
             Err(error) if !error.has_code(404) => {
                 return Err(error.context(format!("deleting {} {key}", kind.kind)));
             }
-            _ => self
-                .stores_of(&kind, &key)
-                .for_each(|store| store.record_delete(&key, &base.uid, &base.version)),
+            _ => stores.for_each(|store| store.record_delete(&key, &base.uid, &base.version)),
         }
         Ok(())
     }
@@ -205,10 +202,8 @@ impl Context {
     pub(super) fn aim_at<K: Object>(&self, object: &K) -> Result<(Target, Base, Option<Arc<Entry>>)> {
         let (kind, key, metadata) = (ApiKind::of::<K>(), Key::of(object), object.meta());
         let (Some(uid), Some(version)) = (&metadata.uid, &metadata.resource_version) else {
-            return Err(Error::terminal(format!(
-                "{} {key} has no UID or version; pass one that was read",
-                kind.kind
-            )));
+            let problem = format!("{} {key} has no UID or version; pass one that was read", kind.kind);
+            return Err(Error::terminal(problem));
         };
         Ok(self.aim(kind, key, Base { uid: uid.as_str().into(), version: Version::parse(version) }))
     }
@@ -226,12 +221,8 @@ impl Context {
 
     fn superseding(&self, kind: KindId, key: &Key, read: &Base) -> Option<Arc<Entry>> {
         let writes = self.own_writes.lock();
-        let found = writes.iter().find(|OwnWrite { kind: theirs, superseded, latest }| {
-            *theirs == kind
-                && latest.key == *key
-                && latest.uid == read.uid
-                && superseded.contains(&read.version)
-        });
+        let mut same = writes.iter().filter(|write| write.kind == kind && write.latest.key == *key);
+        let found = same.find(|it| it.latest.uid == read.uid && it.superseded.contains(&read.version));
         found.map(|write| Arc::clone(&write.latest))
     }
 
@@ -243,11 +234,8 @@ impl Context {
         body: &Value,
     ) -> Result<(Written, Arc<Entry>)> {
         let Target { kind, key, base } = target;
-        let path = if request.method == Method::POST {
-            kind.collection_path(key.namespace())
-        } else {
-            kind.path(key)?
-        };
+        let is_create = request.method == Method::POST;
+        let path = if is_create { kind.collection_path(key.namespace()) } else { kind.path(key)? };
         let force = if request.content_type == APPLY_PATCH { "&force=true" } else { "" };
         // By default the server parses the body a second time, for warnings that nobody here would read.
         let query = format!("fieldManager={}&fieldValidation=Ignore{force}", escape(&self.env.name));
@@ -274,29 +262,16 @@ impl Context {
         // An object that `gone` has just brought into being still needs its first run.
         let made_itself = base.is_none() && kind.id == self.env.primary().kind.id && stored.key == self.key;
         if let Some(version) = stored.version.ordinal().filter(|_| !made_itself) {
-            self.state.lock().expect_echo(ObservedVersion {
-                kind: kind.id,
-                key: stored.key.clone(),
-                version,
-                is_subject: false,
-            });
+            let echo = ObservedVersion { kind: kind.id, key: stored.key.clone(), version, is_subject: false };
+            self.state.lock().expect_echo(echo);
         }
         let Some(base) = base else { return };
         let mut writes = self.own_writes.lock();
-        let continued = |write: &&mut OwnWrite| write.kind == kind.id && Base::of(&write.latest) == *base;
-        match writes.iter_mut().find(continued) {
-            Some(write) => {
-                write.superseded.push(base.version.clone());
-                write.latest = Arc::clone(stored);
-            }
-            None => {
-                writes.push(OwnWrite {
-                    kind: kind.id,
-                    superseded: vec![base.version.clone()],
-                    latest: Arc::clone(stored),
-                });
-            }
-        }
+        let continued = |write: &mut OwnWrite| write.kind == kind.id && Base::of(&write.latest) == *base;
+        let earlier = writes.extract_if(.., continued).next();
+        let mut superseded = earlier.map(|write| write.superseded).unwrap_or_default();
+        superseded.push(base.version.clone());
+        writes.push(OwnWrite { kind: kind.id, superseded, latest: Arc::clone(stored) });
     }
 
     fn stores_of(&self, kind: &ApiKind, key: &Key) -> impl Iterator<Item = &Arc<Store>> {
@@ -308,9 +283,8 @@ impl Context {
     }
 
     pub(super) fn remember_applied(&self, sent: Sent, stored: &Entry, contents: Option<u64>) {
-        self.state
-            .lock()
-            .remember_applied(sent, LastApplied { version: Base::of(stored).digest(), contents });
+        let version = Base::of(stored).digest();
+        self.state.lock().remember_applied(sent, LastApplied { version, contents });
     }
 }
 

@@ -48,7 +48,7 @@ pub(crate) struct Spec {
     pub(crate) triggers: Vec<Trigger>,
     pub(crate) policy: Policy,
     pub(crate) timeout: Duration,
-    pub(crate) residents: usize,
+    pub(crate) pool_size: usize,
     pub(crate) lease: Option<String>,
     pub(crate) sharded: bool,
 }
@@ -78,7 +78,7 @@ impl<R: Reconciler> Controller<R> {
                 resync: Duration::from_hours(10),
             },
             timeout: Duration::from_mins(1),
-            residents: 2048,
+            pool_size: 2048,
             lease: Some(name.into()),
             sharded: false,
         };
@@ -174,8 +174,9 @@ impl<R: Reconciler> Controller<R> {
     /// The most object actors that are kept, and so the most objects with [private state](crate::Context::state).
     /// The default is 2,048. Past that, an idle actor serves another object: one with no state if there is any, or
     /// else the longest idle, which loses it. Actors with no state are reassigned long before a high limit is reached.
+    #[doc(alias = "pool")]
     pub fn residents(mut self, actors: usize) -> Self {
-        self.spec.residents = actors;
+        self.spec.pool_size = actors;
         self
     }
 

@@ -69,10 +69,8 @@ impl Rbac {
             verbs: verbs.iter().map(ToString::to_string).collect(),
             ..PolicyRule::default()
         };
-        self.scopes
-            .iter()
-            .map(|(scope, verbs)| (scope.as_deref(), verbs.iter().map(rule).collect()))
-            .collect()
+        let scopes = self.scopes.iter();
+        scopes.map(|(scope, verbs)| (scope.as_deref(), verbs.iter().map(rule).collect())).collect()
     }
 
     /// A `List` for `kubectl apply`: roles called `account`, bound to that service account in `namespace`.
@@ -138,12 +136,8 @@ impl Rbac {
         self.grant(namespace, &leases, ("", &["list", "watch", "create", "update", "delete"]));
     }
 
-    fn grant(
-        &mut self,
-        namespace: Option<&str>,
-        kind: &ApiKind,
-        (subresource, verbs): (&str, &[&'static str]),
-    ) {
+    fn grant(&mut self, namespace: Option<&str>, kind: &ApiKind, needs: (&str, &[&'static str])) {
+        let (subresource, verbs) = needs;
         let resource = (kind.group.clone(), format!("{}{subresource}", kind.plural));
         self.scopes.entry(namespace.map(Into::into)).or_default().entry(resource).or_default().extend(verbs);
     }

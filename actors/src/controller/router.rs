@@ -74,17 +74,9 @@ impl Router {
     }
 
     fn mapped(&self, index: usize, store: &Store, entry: &Entry) -> Vec<Key> {
-        let map = |mapper: &Mapper| {
-            contain(|| mapper(store, entry)).unwrap_or_else(|panic| {
-                tracing::error!(
-                    controller = &*self.env.name,
-                    "the mapper for {} {} {panic}",
-                    store.scope.kind.kind,
-                    entry.key
-                );
-                Vec::new()
-            })
-        };
+        let (controller, kind, key) = (&*self.env.name, &store.scope.kind.kind, &entry.key);
+        let log = |panic: &String| tracing::error!(controller, "the mapper for {kind} {key} {panic}");
+        let map = |mapper: &Mapper| contain(|| mapper(store, entry)).inspect_err(log).unwrap_or_default();
         self.callbacks[index].mappers.iter().flat_map(map).collect()
     }
 
@@ -107,17 +99,9 @@ impl Router {
             .new
             .filter(|_| change.via == Via::Watch && departed.is_none())
             .and_then(|new| new.version.ordinal());
-        let wake = |cause| {
-            let seen = |version| {
-                vec![ObservedVersion {
-                    kind: source.kind.id,
-                    key: change.key.clone(),
-                    version,
-                    is_subject: index == PRIMARY,
-                }]
-            };
-            Wake { observed: version.map(seen), ..Wake::new(cause, Priority::Live) }
-        };
+        let (kind, is_subject) = (source.kind.id, index == PRIMARY);
+        let seen = |version| vec![ObservedVersion { kind, key: change.key.clone(), version, is_subject }];
+        let wake = |cause| Wake { observed: version.map(seen), ..Wake::new(cause, Priority::Live) };
         let wake_others = |keys: HashSet<Key>, cause| {
             if !keys.is_empty() {
                 let mut wake = wake(cause);

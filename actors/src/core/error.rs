@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use kube::{client::AuthError, config::KubeconfigError, core::Status};
 
 use super::key::Key;
@@ -187,7 +188,13 @@ pub(crate) fn contain<T>(callback: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(callback)).map_err(|panic| panic_message(&*panic))
 }
 
-pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
+/// Like [`contain`], for a future.
+pub(crate) async fn contain_async<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let ended = AssertUnwindSafe(work).catch_unwind().await;
+    ended.unwrap_or_else(|panic| Err(Error::msg(panic_message(&*panic))))
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
     format!("panicked: {}", text.unwrap_or("no message"))
 }

@@ -9,7 +9,7 @@ mod traits;
 
 pub(crate) use self::{
     backoff::Backoff,
-    error::{Severity, contain, panic_message},
+    error::{Severity, contain, contain_async},
     key::{KeyHasher, KeyMap},
     object::{ApiKind, KindId, Version, digest, escape},
     traits::{Notify, Subscribers, Task},

@@ -20,8 +20,7 @@ use super::{
     group::Group,
     handover::Handover,
     plan::{Claim, Plan, Survey, plan},
-    record,
-    record::Role,
+    record::{self, Role},
     term::{Shards, StuckRun, Term},
 };
 use crate::{
@@ -76,10 +75,9 @@ impl Elector {
     pub(crate) async fn resign(&self) {
         self.resigning.cancel();
         let _turn = self.turn.lock().await;
-        let drains = self
-            .groups
-            .iter()
-            .flat_map(|group| (0..group.shards.count()).map(|shard| self.stop(group, shard)));
+        let shards =
+            self.groups.iter().flat_map(|group| std::iter::repeat(group).zip(0..group.shards.count()));
+        let drains = shards.map(|(group, shard)| self.stop(group, shard));
         if join_all(drains).await.iter().any(Result::is_err) {
             return tracing::warn!("a run is blocking its thread, so the Leases are left to expire");
         }
@@ -161,10 +159,9 @@ impl Elector {
         }
         survey.old_shards_stopped = {
             let mut since = group.waiting_since.lock();
-            let is_waiting = survey
-                .shards
-                .get(&0)
-                .is_some_and(|it| it.holder == self.election.identity && it.count.is_none());
+            let is_ours_unvouched =
+                |it: &Claim<'_>| it.holder == self.election.identity && it.count.is_none();
+            let is_waiting = survey.shards.get(&0).is_some_and(is_ours_unvouched);
             *since = is_waiting.then(|| since.unwrap_or_else(Instant::now));
             since.is_some_and(|since| since.elapsed() >= self.election.lease_duration)
         };
@@ -176,11 +173,9 @@ impl Elector {
 
         let lease_for = |role| {
             let name = record::name(&group.name, role, &self.election.identity);
-            leases.get(&name).cloned().unwrap_or_else(|| {
-                let mut lease = Lease::default();
-                lease.metadata.name = Some(name);
-                lease
-            })
+            let mut lease = leases.get(&name).cloned().unwrap_or_default();
+            lease.metadata.name = Some(name);
+            lease
         };
         let (plan, lease_for) = (&plan, &lease_for);
         let shards = join_all((0..count).map(|shard| async move {
@@ -205,11 +200,8 @@ impl Elector {
         };
         let (shards, member) = join(shards, members).await;
         // Losing a race for a Lease is how an election works.
-        shards
-            .into_iter()
-            .chain([member])
-            .filter(|result| !result.as_ref().is_err_and(Error::is_conflict))
-            .collect()
+        let results = shards.into_iter().chain([member]);
+        results.filter(|result| !result.as_ref().is_err_and(Error::is_conflict)).collect()
     }
 
     async fn hold(&self, group: &Group, shard: usize, lease: Lease, deadline: Instant) -> Result<()> {

@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use super::{
     handover::{Handover, Seen},
     plan::Plan,
-    record,
-    record::Role,
+    record::{self, Role},
     term::{Shards, Term},
 };
 
@@ -33,10 +32,7 @@ impl Group {
 
     pub(super) fn set(&self, shard: usize, term: Option<Arc<Term>>) {
         let name = record::name(&self.name, Role::Shard(shard), "");
-        tracing::info!(
-            "{} Lease {name}",
-            if term.is_some() { "now running under" } else { "no longer running under" }
-        );
+        tracing::info!("{} running under Lease {name}", if term.is_some() { "now" } else { "no longer" });
         self.shards.set(shard, term);
         self.publish();
     }

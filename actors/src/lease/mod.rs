@@ -87,21 +87,16 @@ impl Election {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        if !(1..=MAX_SHARDS).contains(&self.shards) {
-            return Err(Error::terminal(format!(
-                "the shard count must be 1 to {MAX_SHARDS}, not {}",
-                self.shards
-            )));
-        }
-        if self.lease_duration.is_zero() || self.identity.is_empty() || self.namespace.is_empty() {
-            return Err(Error::terminal(
-                "an election needs a namespace, an identity and a lease of at least 1 s",
-            ));
-        }
-        // Renewals wait while a shard is given up.
-        if self.handover_grace > self.lease_duration / 3 {
-            return Err(Error::terminal("the handover grace must be at most a third of the lease duration"));
-        }
-        Ok(())
+        let problem = if !(1..=MAX_SHARDS).contains(&self.shards) {
+            &format!("the shard count must be 1 to {MAX_SHARDS}, not {}", self.shards)
+        } else if self.lease_duration.is_zero() || self.identity.is_empty() || self.namespace.is_empty() {
+            "an election needs a namespace, an identity and a lease of at least 1 s"
+        } else if self.handover_grace > self.lease_duration / 3 {
+            // Renewals wait while a shard is given up.
+            "the handover grace must be at most a third of the lease duration"
+        } else {
+            return Ok(());
+        };
+        Err(Error::terminal(problem))
     }
 }

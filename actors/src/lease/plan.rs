@@ -21,16 +21,14 @@ pub(super) struct Survey<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Plan {
+    /// Run these shards, and free any others.
     Hold(BTreeSet<usize>),
     /// Stop at once: shard 0's holder has recorded no shard count, so it may be running every object.
     Yield,
     /// Hold shard 0's Lease but run nothing until every shard of the old count has surely stopped.
     AwaitOldShards,
     /// Hold nothing: this holder works with this other count.
-    Refused {
-        holder: String,
-        count: usize,
-    },
+    Refused { holder: String, count: usize },
 }
 
 pub(super) fn plan(survey: &Survey<'_>, me: &str, count: usize) -> Plan {

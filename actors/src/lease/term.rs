@@ -114,11 +114,8 @@ impl Permit {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.holds() {
-            Ok(())
-        } else {
-            Err(Error::new(Severity::Quiet, "this replica no longer holds the lease"))
-        }
+        let lost = || Error::new(Severity::Quiet, "this replica no longer holds the lease");
+        self.holds().then_some(()).ok_or_else(lost)
     }
 
     /// Runs `work` until the term ends. The deadline is checked before every poll, not by a timer, because a

@@ -57,17 +57,9 @@ pub(crate) fn build(
         let source = |(source, placement): (SourceSpec, Vec<usize>)| {
             let Declared { scope, projection, optional, filter, .. } = source.cache;
             let stores = placement.into_iter().map(|index| Arc::clone(&stores[index])).collect();
-            let callbacks = Callbacks { filter, mappers: source.mappers };
-            (
-                Source {
-                    rust_type: projection.rust_type,
-                    kind: scope.kind,
-                    stores,
-                    optional,
-                    owned: source.owned,
-                },
-                callbacks,
-            )
+            let Projection { rust_type, .. } = projection;
+            let cached = Source { rust_type, kind: scope.kind, stores, optional, owned: source.owned };
+            (cached, Callbacks { filter, mappers: source.mappers })
         };
         let (mut sources, callbacks): (Vec<_>, _) =
             spec.sources.into_iter().zip(placements).map(source).unzip();
@@ -84,7 +76,7 @@ pub(crate) fn build(
         let shards = Arc::clone(spec.lease.and_then(|lease| contested.get(&lease)).unwrap_or(&uncontested));
         let router = Router { env, runner, callbacks, shards, sharded: spec.sharded }.connect();
         spec.triggers.iter().for_each(|trigger| trigger.routers.add(&router));
-        KindHandle::new(router, spec.policy, spec.timeout, spec.residents)
+        KindHandle::new(router, spec.policy, spec.timeout, spec.pool_size)
     };
     let controllers = declared.into_iter().zip(placements).map(connect).collect();
     Ok(Parts { stores, controllers, contested, uncontested })
@@ -112,12 +104,8 @@ fn place(shared: &mut Vec<(Scope, Projection)>, source: &SourceSpec, spec: &Spec
 
 /// A controller's name goes into Events, and a Lease's gets suffixes, which limits both.
 fn check_name(what: &str, name: &str) -> Result<()> {
-    let is_edge = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
-    let is_label = |label: &str| {
-        label.starts_with(is_edge)
-            && label.ends_with(is_edge)
-            && label.chars().all(|it| is_edge(it) || it == '-')
-    };
+    let is_allowed = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
+    let is_label = |it: &str| !it.is_empty() && it.trim_matches('-') == it && it.chars().all(is_allowed);
     if name.len() <= 63 && name.split('.').all(is_label) {
         return Ok(());
     }

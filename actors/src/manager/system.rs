@@ -1,6 +1,6 @@
 //! A manager once it has started: the supervised tree, and the order in which it stops.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::{OptionFuture, join, join_all};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -62,6 +62,7 @@ impl System {
             None => Config::infer().await.map_err(no_cluster)?,
         };
         let rest = Rest::connect(config)?;
+        let stall_timeout = manager.stall_timeout.unwrap_or(Duration::from_secs(90));
         let (recorder, queue) = Recorder::new();
         let parts = build(manager.controllers, manager.election.as_ref(), &rest, &recorder)?;
 
@@ -71,46 +72,32 @@ impl System {
         };
         let mut webhooks = Vec::new();
         for webhook in &manager.webhooks {
-            webhooks.push(bind(
-                "webhook",
-                webhook.address,
-                webhook.routes(&rest.client)?,
-                Some(webhook.tls()?),
-            )?);
+            let (routes, tls) = (webhook.routes(&rest.client)?, webhook.tls()?);
+            webhooks.push(bind("webhook", webhook.address, routes, Some(tls))?);
         }
         let overview = Arc::new(Overview {
             stores: parts.stores.clone(),
             controllers: parts.controllers.clone(),
             children: supervisor.children(),
-            stall_timeout: manager.stall_timeout,
+            stall_timeout,
             readiness_checks: manager.readiness_checks,
             webhooks: webhooks.clone(),
         });
         let mut servers = Vec::new();
         if let (Some(address), Some(exporter)) = (manager.metrics_address, exporter.clone()) {
-            servers.push(bind(
-                "metrics",
-                address,
-                metrics_routes(&overview, exporter, manager.collectors),
-                None,
-            )?);
+            let routes = metrics_routes(&overview, exporter, manager.collectors);
+            servers.push(bind("metrics", address, routes, None)?);
         }
         if let Some(address) = manager.health_address {
             servers.push(bind("health", address, health_routes(&overview), None)?);
         }
         if let Some(port) = manager.debug_port {
-            servers.push(bind(
-                "debug",
-                SocketAddr::from(([127, 0, 0, 1], port)),
-                debug_routes(&overview),
-                None,
-            )?);
+            servers.push(bind("debug", ([127, 0, 0, 1], port).into(), debug_routes(&overview), None)?);
         }
         servers.extend(webhooks);
 
         let watch = |store: &Arc<Store>| {
-            let watch =
-                Watch { store: Arc::clone(store), rest: rest.clone(), stall_timeout: manager.stall_timeout };
+            let watch = Watch { store: Arc::clone(store), rest: rest.clone(), stall_timeout };
             supervisor.add_task(Role::Watch, &store.scope, Arc::new(watch));
         };
         let elector = manager.election.map(|election| {
@@ -133,14 +120,8 @@ impl System {
         for server in &servers {
             supervisor.add_task(Role::Server, server.name, server.clone());
         }
-        Ok(Some(Self {
-            supervisor,
-            parts,
-            elector,
-            shutdown_grace: manager.shutdown_grace,
-            overview,
-            servers,
-        }))
+        let shutdown_grace = manager.shutdown_grace.unwrap_or(Duration::from_secs(20));
+        Ok(Some(Self { supervisor, parts, elector, shutdown_grace, overview, servers }))
     }
 
     /// Runs end first, since they need the caches and backends that the rest of the tree provides.

@@ -1,4 +1,4 @@
-//! Decides which object runs next. A plain state machine: wake-ups, outcomes and the time go in, starts come out.
+//! Decides which object runs next. A plain state machine: wake-ups, results and the time go in, starts come out.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -50,21 +50,17 @@ pub(crate) enum RunResult {
     Failed(Error),
 }
 
+#[derive(Default)]
 pub(crate) enum Phase {
+    #[default]
     Idle,
     /// `ticket` tells this object's current queue entry from one that a promotion left behind.
-    Queued {
-        wake: Wake,
-        since: Instant,
-        ticket: u64,
-    },
-    Running {
-        since: Instant,
-        priority: Priority,
-        next: Option<Wake>,
-    },
+    Queued { wake: Wake, since: Instant, ticket: u64 },
+    /// `next` collects the wake-ups that arrive meanwhile.
+    Running { since: Instant, priority: Priority, next: Option<Wake> },
 }
 
+#[derive(Default)]
 pub(crate) struct Slot {
     pub(crate) phase: Phase,
     pub(crate) state: Arc<Mutex<ObjectState>>,
@@ -130,16 +126,7 @@ impl Scheduler {
     }
 
     pub(crate) fn wake(&mut self, key: Key, mut wake: Wake, now: Instant) {
-        let slot = self.slots.entry(key.clone()).or_insert_with(|| Slot {
-            phase: Phase::Idle,
-            state: Arc::default(),
-            timer: None,
-            failures: 0,
-            retries: 0,
-            last_start: None,
-            last_error: None,
-            hot_loops: 0,
-        });
+        let slot = self.slots.entry(key.clone()).or_default();
         let mut state = slot.state.lock();
         if !wake.retain_unknown(|seen| state.knows(&key, seen)) {
             return;
@@ -231,7 +218,7 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn finish(&mut self, key: &Key, outcome: &RunResult, now: Instant) -> Option<Finish> {
+    pub(crate) fn finish(&mut self, key: &Key, result: &RunResult, now: Instant) -> Option<Finish> {
         let slot = self.slots.get_mut(key)?;
         let Phase::Running { since, priority, next } = &mut slot.phase else { return None };
         let (ran_for, priority, next) = (now - *since, *priority, next.take());
@@ -242,12 +229,9 @@ impl Scheduler {
             let state = slot.state.lock();
             wake.retain_unknown(|seen| state.knows(key, seen)).then_some(Wake { observed: None, ..wake })
         });
-        slot.hot_loops = if next.as_ref().is_some_and(|wake| wake.causes.origin.is_none()) {
-            slot.hot_loops + 1
-        } else {
-            0
-        };
-        if let RunResult::Failed(error) = outcome {
+        let changed_itself = next.as_ref().is_some_and(|wake| wake.causes.origin.is_none());
+        slot.hot_loops = if changed_itself { slot.hot_loops + 1 } else { 0 };
+        if let RunResult::Failed(error) = result {
             slot.failures = slot.failures.saturating_add(1);
             slot.last_error = Some(error.to_string().into());
         } else {
@@ -257,7 +241,7 @@ impl Scheduler {
         }
         let mut finish = Finish { ran_for, hot_loops: slot.hot_loops, retired: None };
 
-        let (delay, cause, priority) = match (next, outcome) {
+        let (delay, cause, priority) = match (next, result) {
             (Some(wake), _) => {
                 self.wake(key.clone(), wake, now);
                 return Some(finish);
@@ -287,7 +271,7 @@ impl Scheduler {
         Some(finish)
     }
 
-    /// Forgets the objects that `is_lost`, except for running ones, whose outcome is still to come.
+    /// Forgets the objects that `is_lost`, except for running ones, whose result is still to come.
     pub(crate) fn forget(&mut self, is_lost: impl Fn(&Key) -> bool) -> Vec<(Key, ObjectState)> {
         let lost =
             self.slots.extract_if(|key, slot| !matches!(slot.phase, Phase::Running { .. }) && is_lost(key));

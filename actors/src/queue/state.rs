@@ -80,9 +80,7 @@ impl ObjectState {
     /// An apply changes which fields are ours, so what earlier writes to the object left proves nothing now.
     pub(crate) fn forget_applied(&mut self, (kind, key, _): &Sent) {
         if let Some(dependencies) = &mut self.dependencies {
-            dependencies
-                .last_applied
-                .retain(|(other_kind, other_key, _), _| (other_kind, other_key) != (kind, key));
+            dependencies.last_applied.retain(|other, _| (&other.0, &other.1) != (kind, key));
         }
     }
 
@@ -95,11 +93,8 @@ impl ObjectState {
     pub(crate) fn prune(&mut self, result: Result<(), &Error>) -> Vec<Topic> {
         let Some(dependencies) = &mut self.dependencies else { return Vec::new() };
         dependencies.last_applied.retain(|_, (_, run)| *run == self.run);
-        dependencies
-            .topics
-            .extract_if(|_, run| result.is_ok() && *run != self.run)
-            .map(|(topic, _)| topic)
-            .collect()
+        let unused = dependencies.topics.extract_if(|_, run| result.is_ok() && *run != self.run);
+        unused.map(|(topic, _)| topic).collect()
     }
 
     pub(crate) fn into_topics(self) -> impl Iterator<Item = Topic> {

@@ -16,25 +16,16 @@ use crate::{
 /// Something that a run read. `source` is the cache's place among the controller's sources.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
-    Object {
-        source: usize,
-        key: Key,
-    },
-    Indexed {
-        source: usize,
-        index_key: IndexKey,
-    },
-    Selected {
-        source: usize,
-        labels: Labels,
-    },
+    /// One object, which may be missing.
+    Object { source: usize, key: Key },
+    /// The objects at one place in an index.
+    Indexed { source: usize, index_key: IndexKey },
+    /// The objects that a selector matches.
+    Selected { source: usize, labels: Labels },
     /// Only whether the cache is available, which every other read of it subscribes to as well.
-    Availability {
-        source: usize,
-    },
-    Backend {
-        id: usize,
-    },
+    Availability { source: usize },
+    /// Whether a backend is up.
+    Backend { id: usize },
 }
 
 #[derive(Clone, PartialEq, Eq)]

@@ -86,12 +86,8 @@ pub(crate) struct Wake {
 
 impl Wake {
     pub(crate) fn new(cause: Cause, priority: Priority) -> Self {
-        Self {
-            causes: Causes { bits: 1 << cause as u16, origin: None },
-            priority,
-            observed: None,
-            departed: None,
-        }
+        let causes = Causes { bits: 1 << cause as u16, origin: None };
+        Self { causes, priority, observed: None, departed: None }
     }
 
     pub(crate) fn merge(&mut self, later: Self) {

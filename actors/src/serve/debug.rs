@@ -1,6 +1,9 @@
 //! `/debug/tree` and `/debug/why`.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+};
 
 use axum::{
     Json, Router,
@@ -15,19 +18,15 @@ use super::Overview;
 use crate::tree::{ChildBody, KindReport, Message, ObjectReport};
 
 pub(crate) fn debug_routes(overview: &Arc<Overview>) -> Router {
-    Router::new()
-        .route("/debug/tree", get(tree))
-        .route("/debug/why", get(why))
-        .with_state(Arc::clone(overview))
+    let routes = Router::new().route("/debug/tree", get(tree)).route("/debug/why", get(why));
+    routes.with_state(Arc::clone(overview))
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Question {
-    #[serde(default)]
     output: Output,
-    #[serde(default)]
     kind: String,
-    #[serde(default)]
     name: String,
     namespace: Option<String>,
 }
@@ -61,13 +60,8 @@ async fn tree(State(overview): State<Arc<Overview>>, Query(question): Query<Ques
             }
         };
         let restarts = child.restarts.load(Ordering::Relaxed);
-        branches.push(Branch {
-            role: child.role.as_str(),
-            name: child.name.clone(),
-            status,
-            restarts,
-            controller,
-        });
+        let (role, name) = (child.role.as_str(), child.name.clone());
+        branches.push(Branch { role, name, status, restarts, controller });
     }
     match question.output {
         Output::Json => Json(branches).into_response(),
@@ -98,26 +92,19 @@ fn draw_tree(branches: &[Branch]) -> String {
 
 async fn why(State(overview): State<Arc<Overview>>, Query(question): Query<Question>) -> Response {
     let Question { output, kind, name, namespace } = question;
-    let serving: Vec<_> = overview
-        .controllers
-        .iter()
-        .filter(|controller| controller.env().primary().kind.answers_to(&kind))
-        .collect();
+    let (serving, others): (Vec<_>, Vec<_>) =
+        overview.controllers.iter().partition(|it| it.env().primary().kind.answers_to(&kind));
     if serving.is_empty() {
-        let mut kinds: Vec<&str> =
-            overview.controllers.iter().map(|controller| &*controller.env().primary().kind.kind).collect();
-        kinds.sort_unstable();
-        kinds.dedup();
+        let kinds = BTreeSet::from_iter(others.iter().map(|it| &*it.env().primary().kind.kind));
+        let kinds = Vec::from_iter(kinds);
         let message = format!("no controller here serves {kind:?}; the kinds are {}\n", kinds.join(", "));
         return (StatusCode::NOT_FOUND, message).into_response();
     }
     let mut reports = Vec::new();
     for controller in serving {
-        let (namespace, name) =
-            (namespace.clone().filter(|_| controller.env().primary().kind.namespaced), name.clone());
-        reports.extend(
-            controller.ask(|reply| Message::Explain { namespace, name, reply }).await.into_iter().flatten(),
-        );
+        let namespace = namespace.clone().filter(|_| controller.env().primary().kind.namespaced);
+        let answer = controller.ask(|reply| Message::Explain(namespace, name.clone(), reply)).await;
+        reports.extend(answer.into_iter().flatten());
     }
     if reports.is_empty() {
         let message = format!(
@@ -141,10 +128,8 @@ fn describe(report: &ObjectReport) -> String {
     });
     let error =
         report.last_error.as_ref().map_or("none".into(), |error| format!("{error} ({failures} in a row)"));
-    let timer = report
-        .next_timer
-        .as_ref()
-        .map_or("none".into(), |it| format!("{} in {}", it.cause, span(it.in_seconds)));
+    let timer = report.next_timer.as_ref();
+    let timer = timer.map_or("none".into(), |it| format!("{} in {}", it.cause, span(it.in_seconds)));
     format!(
         "{kind} {object}, controller {controller}\n  state:       {state}, after {runs} run(s)\n  \
          last run:    {last_run}\n  last error:  {error}\n  next timer:  {timer}\n"

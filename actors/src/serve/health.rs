@@ -17,10 +17,8 @@ use crate::{
 const LIVENESS_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn health_routes(overview: &Arc<Overview>) -> Router {
-    Router::new()
-        .route("/healthz", get(healthz))
-        .route("/readyz", get(readyz))
-        .with_state(Arc::clone(overview))
+    let routes = Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz));
+    routes.with_state(Arc::clone(overview))
 }
 
 async fn healthz(State(overview): State<Arc<Overview>>) -> (StatusCode, &'static str) {
@@ -76,13 +74,8 @@ impl Overview {
                 _ => None,
             }
         });
-        let all_parked = || {
-            self.controllers
-                .iter()
-                .map(|controller| controller.env().parked())
-                .collect::<Option<Vec<_>>>()?
-                .pop()
-        };
-        unanswered.or_else(all_parked)
+        let parked = self.controllers.iter().map(|controller| controller.env().parked());
+        // Some controller must be able to run.
+        unanswered.or_else(|| parked.collect::<Option<Vec<_>>>()?.pop())
     }
 }

@@ -258,12 +258,8 @@ impl ApiServer {
     /// Like [`account`](Self::account), from [`Rbac::manifests`] that another process printed for `default`.
     pub async fn account_from(&self, name: &str, manifests: &Value) -> PathBuf {
         let (rest, path) = (self.rest(), format!("/api/v1/namespaces/default/serviceaccounts/{name}"));
-        apply(
-            &rest,
-            &path,
-            &json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}),
-        )
-        .await;
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}});
+        apply(&rest, &path, &account).await;
         for item in manifests["items"].as_array().into_iter().flatten() {
             let text = |pointer| item.pointer(pointer).and_then(Value::as_str);
             let scope = text("/metadata/namespace")
@@ -353,17 +349,12 @@ impl Process {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let mut candidates =
             assets.into_iter().chain(std::env::split_paths(&path)).map(|folder| folder.join(program));
-        let found = candidates
-            .find(|candidate| candidate.is_file())
-            .and_then(|found| std::path::absolute(found).ok());
+        let found = candidates.find(|it| it.is_file()).and_then(|it| std::path::absolute(it).ok());
         let found = found.unwrap_or_else(|| panic!("{program} is neither in KUBEBUILDER_ASSETS nor on PATH"));
         let log = File::create(folder.join(format!("{program}.log"))).expect("a writable temporary folder");
         let mut command = Command::new("sh");
-        command
-            .args(["-c", WATCHDOG, "sh"])
-            .arg(found)
-            .args(arguments.split_whitespace())
-            .current_dir(folder);
+        command.args(["-c", WATCHDOG, "sh"]).arg(found);
+        command.args(arguments.split_whitespace()).current_dir(folder);
         // etcd before 3.5 refuses to start on Arm without this.
         command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);

@@ -161,10 +161,8 @@ impl FakeServer {
             return self.objects.remove(&path);
         }
         let serial = self.writes.len() as u64;
-        let object = self
-            .objects
-            .entry(path)
-            .or_insert_with(|| json!({"metadata": {"uid": format!("made-{serial}")}}));
+        let made = json!({"metadata": {"uid": format!("made-{serial}")}});
+        let object = self.objects.entry(path).or_insert(made);
         if !is_json_patch {
             merge(object, &request.body);
         }

@@ -76,12 +76,8 @@ async fn is_current(store: &Store, rest: &Rest) -> bool {
     match (listing.await, store.availability()) {
         (Ok(_), Availability::Synced) => {
             let _routed = store.lock_ingest();
-            listed
-                == store
-                    .watched_entries()
-                    .iter()
-                    .map(|entry| (entry.key.clone(), entry.version.clone()))
-                    .collect()
+            let cached = store.watched_entries();
+            listed == cached.iter().map(|entry| (entry.key.clone(), entry.version.clone())).collect()
         }
         (Err(error), Availability::Missing) => error.has_code(404),
         (Err(error), Availability::Forbidden(_)) => error.has_code(403),

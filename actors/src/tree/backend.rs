@@ -5,12 +5,12 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use tokio::sync::{self, mpsc, oneshot, watch};
 
 use crate::{
     context::Context,
-    core::{Error, Result, Severity, Subscribers, Task, panic_message},
+    core::{Error, Result, Severity, Subscribers, Task, contain_async},
     lease::Permit,
     queue::Topic,
 };
@@ -51,7 +51,7 @@ pub trait Backend: Send + Sync + 'static {
     fn serve(&self, mailbox: Mailbox<Self::Message>) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// The messages for one life of a [`Backend`].
+/// The messages for a [`Backend`], from one start to the next.
 pub struct Mailbox<M> {
     receiver: mpsc::Receiver<Envelope<M>>,
     /// Published to callers on the first `recv`.
@@ -236,14 +236,10 @@ impl<B: Backend> Task for Supervised<B> {
             let (sender, receiver) = mpsc::channel(MAILBOX_SIZE);
             let mailbox = Mailbox { receiver, sender: Some(sender), link: Arc::clone(&self.link) };
             let killed = self.link.restart.notified();
-            let life =
-                std::panic::AssertUnwindSafe(async { self.backend.serve(mailbox).await }).catch_unwind();
             let why = tokio::select! {
-                end = life => match end {
-                    Ok(Ok(())) => "it returned".to_owned(),
-                    Ok(Err(error)) => error.to_string(),
-                    Err(panic) => panic_message(&*panic),
-                },
+                ended = contain_async(async { self.backend.serve(mailbox).await }) => {
+                    ended.map_or_else(|error| error.to_string(), |()| "it returned".to_owned())
+                }
                 () = killed => "it was killed".to_owned(),
             };
             up.set(0);

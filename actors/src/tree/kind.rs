@@ -1,22 +1,25 @@
 //! The kind actor: feeds the scheduler and supervises the object actors. It never awaits I/O.
+//!
+//! Each message changes the scheduler: `Wake` brings the inbox's wake-ups, `Finished` or an object actor's death a
+//! run's result, and `Tick` only the time. Then `dispatch` starts whatever can run.
 
 use std::{
     sync::{Arc, atomic::Ordering},
     time::Instant,
 };
 
-use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
+use ractor::{Actor, ActorRef, SupervisionEvent};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    message::{Job, KindHandle, Message},
+    message::{ActorResult, Job, Keeps, KindHandle, Message},
     meters::Meters,
     object::{ObjectActor, TimedOut},
     pool::Pool,
     report::{KindReport, ObjectReport, RunReport},
 };
 use crate::{
-    core::{Error, Key, Result, Severity},
+    core::{Error, Key, Severity},
     lease::Term,
     queue::{Batch, Cause, ObjectState, Phase, Priority, RunResult, Scheduler, Start, Wake},
 };
@@ -48,11 +51,7 @@ impl Actor for KindActor {
     type State = Kind;
     type Arguments = Arc<KindHandle>;
 
-    async fn pre_start(
-        &self,
-        myself: ActorRef<Message>,
-        handle: Arc<KindHandle>,
-    ) -> Result<Kind, ActorProcessingErr> {
+    async fn pre_start(&self, myself: ActorRef<Message>, handle: Arc<KindHandle>) -> ActorResult<Kind> {
         let (env, actor) = (handle.env(), myself.clone());
         *handle.actor.lock() = Some(myself.clone());
         env.inbox.reset(move || drop(actor.cast(Message::Wake)));
@@ -70,24 +69,17 @@ impl Actor for KindActor {
         })
     }
 
-    async fn handle(
-        &self,
-        _: ActorRef<Message>,
-        message: Message,
-        kind: &mut Kind,
-    ) -> Result<(), ActorProcessingErr> {
+    async fn handle(&self, _: ActorRef<Message>, message: Message, kind: &mut Kind) -> ActorResult {
         match message {
             Message::Wake => kind.take_inbox(),
             Message::Tick => kind.alarm = None,
-            Message::Finished { actor, outcome, has_state } => {
-                if let Some(key) = kind.pool.set_idle(actor, has_state) {
-                    kind.finish(&key, &outcome);
+            Message::Finished(actor, result, keeps) => {
+                if let Some(key) = kind.pool.set_idle(actor, keeps) {
+                    kind.finish(&key, &result);
                 }
             }
             Message::Report(reply) => drop(reply.send(kind.report())),
-            Message::Explain { namespace, name, reply } => {
-                drop(reply.send(kind.explain(namespace.as_deref(), &name)))
-            }
+            Message::Explain(namespace, name, reply) => drop(reply.send(kind.explain(namespace, &name))),
         }
         kind.dispatch().await
     }
@@ -97,7 +89,7 @@ impl Actor for KindActor {
         _: ActorRef<Message>,
         event: SupervisionEvent,
         kind: &mut Kind,
-    ) -> Result<(), ActorProcessingErr> {
+    ) -> ActorResult {
         let (actor, error) = match event {
             SupervisionEvent::ActorFailed(actor, error) if error.is::<TimedOut>() => {
                 kind.meters.timeouts.increment(1);
@@ -110,12 +102,16 @@ impl Actor for KindActor {
             SupervisionEvent::ActorTerminated(actor, ..) => (actor, Error::msg("its actor was stopped")),
             _ => return Ok(()),
         };
-        if let Some(key) = kind.pool.set_idle(actor.get_id(), false) {
+        if let Some(key) = kind.pool.set_idle(actor.get_id(), Keeps::Nothing) {
             kind.pool.remove(&key);
             kind.finish(&key, &RunResult::Failed(error));
         }
         kind.dispatch().await
     }
+}
+
+fn is_same(one: &Option<Arc<Term>>, other: &Option<Arc<Term>>) -> bool {
+    one.as_ref().map(Arc::as_ptr) == other.as_ref().map(Arc::as_ptr)
 }
 
 impl Kind {
@@ -158,20 +154,20 @@ impl Kind {
     /// Forgets the objects of shards that were lost, and wakes those of shards that were won.
     fn review_terms(&mut self) {
         let router = Arc::clone(&self.handle.router);
-        let mut terms = router.shards.terms();
-        terms.truncate(if router.sharded { usize::MAX } else { 1 });
-        self.terms.resize(terms.len(), None);
+        let mut held = router.shards.terms();
+        held.truncate(if router.sharded { usize::MAX } else { 1 });
+        self.terms.resize(held.len(), None);
         self.catching_up = false;
         let mut changed = Vec::new();
-        for (ours, mut term) in self.terms.iter_mut().zip(terms) {
-            let is_new = |term: Option<&Arc<Term>>| term.map(Arc::as_ptr) != ours.as_ref().map(Arc::as_ptr);
-            let handover = term.as_ref().filter(|it| is_new(Some(it))).and_then(|it| it.handover.as_ref());
+        for (old, mut new) in self.terms.iter_mut().zip(held) {
+            // A new term counts only once the caches have all that its last holder saw.
+            let handover = new.as_ref().filter(|_| !is_same(old, &new)).and_then(|it| it.handover.as_ref());
             if handover.is_some_and(|handover| !handover.demand(router.env.stores())) {
                 self.catching_up = true;
-                term = None;
+                new = None;
             }
-            changed.push(is_new(term.as_ref()));
-            *ours = term;
+            changed.push(!is_same(old, &new));
+            *old = new;
         }
         if !changed.contains(&true) {
             return;
@@ -194,7 +190,7 @@ impl Kind {
     }
 
     /// Starts as many runs as there is room for, and sets the alarm.
-    async fn dispatch(&mut self) -> Result<(), ActorProcessingErr> {
+    async fn dispatch(&mut self) -> ActorResult {
         let now = Instant::now();
         for (key, state) in self.scheduler.tick(now) {
             self.retire(&key, state);
@@ -217,7 +213,7 @@ impl Kind {
         Ok(())
     }
 
-    async fn launch(&mut self, start: Start) -> Result<(), ActorProcessingErr> {
+    async fn launch(&mut self, start: Start) -> ActorResult {
         let key = start.key.clone();
         let Some(permit) = self.term(&key).and_then(Term::permit) else {
             // The term is ending. Whoever holds it next starts with every object.
@@ -242,11 +238,11 @@ impl Kind {
         Ok(())
     }
 
-    fn finish(&mut self, key: &Key, outcome: &RunResult) {
-        let Some(finish) = self.scheduler.finish(key, outcome, Instant::now()) else { return };
-        self.meters.finished(outcome, finish.ran_for);
+    fn finish(&mut self, key: &Key, result: &RunResult) {
+        let Some(finish) = self.scheduler.finish(key, result, Instant::now()) else { return };
+        self.meters.finished(result, finish.ran_for);
         let controller = &*self.handle.env().name;
-        if let RunResult::Failed(error) = outcome {
+        if let RunResult::Failed(error) = result {
             match error.severity {
                 Severity::Quiet => tracing::debug!(controller, object = %key, "will run again: {error}"),
                 Severity::Retry => tracing::error!(controller, object = %key, "failed, will retry: {error}"),
@@ -266,6 +262,7 @@ impl Kind {
         }
     }
 
+    /// Drops the subscriptions and the actor of an object that the scheduler has forgotten.
     fn retire(&mut self, key: &Key, state: ObjectState) {
         self.handle.env().inbox.subscriptions.lock().remove(state.into_topics(), key);
         if let Some(actor) = self.pool.remove(key) {
@@ -301,10 +298,9 @@ impl Kind {
         }
     }
 
-    fn explain(&self, namespace: Option<&str>, name: &str) -> Vec<ObjectReport> {
-        let slots = self.scheduler.slots().iter();
-        let named = slots
-            .filter(|(key, _)| key.name() == name && (namespace.is_none() || key.namespace() == namespace));
+    fn explain(&self, namespace: Option<String>, name: &str) -> Vec<ObjectReport> {
+        let is_in = |key: &Key| namespace.is_none() || key.namespace() == namespace.as_deref();
+        let named = self.scheduler.slots().iter().filter(|(key, _)| key.name() == name && is_in(key));
         named
             .map(|(key, slot)| ObjectReport::new(self.handle.env(), key, slot, self.pool.contains(key)))
             .collect()

@@ -14,9 +14,18 @@ use crate::{
     queue::{Policy, RunResult, Start},
 };
 
+pub(super) type ActorResult<T = ()> = Result<T, ractor::ActorProcessingErr>;
+
 pub(crate) struct Job {
     pub(super) start: Start,
     pub(super) permit: Permit,
+}
+
+/// What an object actor would lose if it were given another object.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keeps {
+    Nothing,
+    PrivateState,
 }
 
 pub(crate) enum Message {
@@ -24,18 +33,12 @@ pub(crate) enum Message {
     Wake,
     /// A timer is due.
     Tick,
-    Finished {
-        actor: ActorId,
-        outcome: RunResult,
-        has_state: bool,
-    },
+    /// An object actor has finished its run.
+    Finished(ActorId, RunResult, Keeps),
     /// Also brings the controller's gauges up to date.
     Report(oneshot::Sender<KindReport>),
-    Explain {
-        namespace: Option<String>,
-        name: String,
-        reply: oneshot::Sender<Vec<ObjectReport>>,
-    },
+    /// Asks about the objects with this name, in one namespace or in any.
+    Explain(Option<String>, String, oneshot::Sender<Vec<ObjectReport>>),
 }
 
 /// One controller, and the way to its kind actor across restarts.

@@ -78,10 +78,10 @@ impl Meters {
         start.causes.indices().for_each(|cause| self.wakes[cause].increment(1));
     }
 
-    pub(super) fn finished(&self, outcome: &RunResult, ran_for: Duration) {
+    pub(super) fn finished(&self, result: &RunResult, ran_for: Duration) {
         self.reconcile_time.record(ran_for);
         self.work_duration.record(ran_for);
-        let counters: &[&Counter] = match outcome {
+        let counters: &[&Counter] = match result {
             RunResult::Done(Next::Idle) | RunResult::Dismissed => &[&self.success],
             RunResult::Done(Next::After(_)) => &[&self.requeue_after],
             RunResult::Done(Next::Again) => &[&self.requeue],

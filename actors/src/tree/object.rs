@@ -4,10 +4,10 @@ use std::sync::{Arc, Weak};
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use ractor::{Actor, ActorProcessingErr, ActorRef};
+use ractor::{Actor, ActorRef};
 use tracing::{Instrument, Level};
 
-use super::message::{Job, KindHandle, Message};
+use super::message::{ActorResult, Job, Keeps, KindHandle, Message};
 use crate::{
     context::{Context, PrivateState},
     core::Result,
@@ -35,26 +35,16 @@ impl Actor for ObjectActor {
     type State = WorkerState;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Job>, (): ()) -> Result<WorkerState, ActorProcessingErr> {
+    async fn pre_start(&self, _: ActorRef<Job>, (): ()) -> ActorResult<WorkerState> {
         Ok(WorkerState::default())
     }
 
     /// A panic or an error here ends this actor, and the kind actor hears of it as its supervisor.
-    async fn handle(
-        &self,
-        myself: ActorRef<Job>,
-        job: Job,
-        worker: &mut WorkerState,
-    ) -> Result<(), ActorProcessingErr> {
+    async fn handle(&self, myself: ActorRef<Job>, job: Job, worker: &mut WorkerState) -> ActorResult {
         // Boxed so that an idle actor does not carry room for a run.
-        let outcome = Box::pin(self.run(job, worker)).await?;
-        self.parent
-            .cast(Message::Finished {
-                actor: myself.get_id(),
-                outcome,
-                has_state: !worker.private.is_empty(),
-            })
-            .map_err(|_| "orphaned".into())
+        let result = Box::pin(self.run(job, worker)).await?;
+        let keeps = if worker.private.is_empty() { Keeps::Nothing } else { Keeps::PrivateState };
+        self.parent.cast(Message::Finished(myself.get_id(), result, keeps)).map_err(|_| "orphaned".into())
     }
 }
 
@@ -75,12 +65,12 @@ impl ObjectActor {
             logged.inspect(|(began, shard)| tracing::debug!(shard, %began, "running"));
             router.runner.run(&mut cx).await
         };
-        let outcome = tokio::select! {
+        let result = tokio::select! {
             biased;
-            outcome = permit.fence(run.instrument(span)) => outcome.unwrap_or(RunResult::Dismissed),
+            result = permit.fence(run.instrument(span)) => result.unwrap_or(RunResult::Dismissed),
             () = async { tokio::time::sleep(*timeout).await } => return Err(TimedOut(*timeout)),
         };
         worker.private = cx.into_state();
-        Ok(outcome)
+        Ok(result)
     }
 }

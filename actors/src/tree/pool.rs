@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use ractor::{ActorId, ActorRef};
 
-use super::message::Job;
+use super::message::{Job, Keeps};
 use crate::core::{Key, KeyHasher, KeyMap};
 
 /// From this many actors on, one that holds no private state is reassigned before another is started. It has nothing
@@ -53,10 +53,10 @@ impl Pool {
     ///
     /// Actors with no private state are reassigned first, the latest first, as its memory is still in the CPU's cache.
     /// Then come the others, the longest idle first.
-    pub(super) fn set_idle(&mut self, actor: ActorId, has_state: bool) -> Option<Key> {
+    pub(super) fn set_idle(&mut self, actor: ActorId, keeps: Keeps) -> Option<Key> {
         let key = self.busy.remove(&actor)?;
         self.ranks += 1;
-        let rank = if has_state { self.ranks } else { -self.ranks };
+        let rank = if keeps == Keeps::PrivateState { self.ranks } else { -self.ranks };
         self.by_key.get_mut(&key)?.idle_rank = Some(rank);
         self.idle.insert(rank, key.clone());
         Some(key)

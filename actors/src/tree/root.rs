@@ -11,9 +11,12 @@ use std::{
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
+use ractor::{Actor, ActorId, ActorRef, SupervisionEvent};
 
-use super::{kind::KindActor, message::KindHandle};
+use super::{
+    kind::KindActor,
+    message::{ActorResult, KindHandle},
+};
 use crate::core::{Backoff, Error, Result, Task};
 
 const RESTART: Backoff = Backoff { first: Duration::from_millis(50), limit: Duration::from_secs(5) };
@@ -130,7 +133,7 @@ impl Actor for Root {
     type State = Running;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<StartChild>, (): ()) -> Result<Running, ActorProcessingErr> {
+    async fn pre_start(&self, _: ActorRef<StartChild>, (): ()) -> ActorResult<Running> {
         Ok(Running::new())
     }
 
@@ -139,7 +142,7 @@ impl Actor for Root {
         myself: ActorRef<StartChild>,
         start: StartChild,
         running: &mut Running,
-    ) -> Result<(), ActorProcessingErr> {
+    ) -> ActorResult {
         let root = myself.get_cell();
         let actor = match &start.child.body {
             ChildBody::Kind(handle) => {
@@ -158,7 +161,7 @@ impl Actor for Root {
         myself: ActorRef<StartChild>,
         event: SupervisionEvent,
         running: &mut Running,
-    ) -> Result<(), ActorProcessingErr> {
+    ) -> ActorResult {
         let (actor, error) = match event {
             SupervisionEvent::ActorFailed(actor, error) => (actor, error.to_string()),
             SupervisionEvent::ActorTerminated(actor, ..) => (actor, "it stopped".to_owned()),
@@ -188,11 +191,11 @@ impl Actor for TaskActor {
     type State = ();
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<(), ActorProcessingErr> {
+    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> ActorResult {
         Ok(myself.cast(())?)
     }
 
-    async fn handle(&self, _: ActorRef<()>, (): (), (): &mut ()) -> Result<(), ActorProcessingErr> {
+    async fn handle(&self, _: ActorRef<()>, (): (), (): &mut ()) -> ActorResult {
         self.0.run().await?;
         Err("it returned".into())
     }

@@ -1,11 +1,9 @@
 //! Authors' own long-running work, under the supervisor.
 
-use std::panic::AssertUnwindSafe;
-
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::core::{Error, Result, Task, panic_message};
+use crate::core::{Result, Task, contain_async};
 
 pub(crate) struct AuthorTask {
     start: Box<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>,
@@ -19,21 +17,15 @@ impl AuthorTask {
     {
         Self { start: Box::new(move || Box::pin(start())), status: Mutex::new("starting".into()) }
     }
-
-    async fn run_once(&self) -> Result<()> {
-        *self.status.lock() = "running".into();
-        let ended = AssertUnwindSafe(async { (self.start)().await }).catch_unwind().await;
-        let result = ended.unwrap_or_else(|panic| Err(Error::msg(panic_message(&*panic))));
-        *self.status.lock() =
-            result.as_ref().map_or_else(|error| format!("down: {error}"), |()| "done".into());
-        result
-    }
 }
 
 impl Task for AuthorTask {
     fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
-            self.run_once().await?;
+            *self.status.lock() = "running".into();
+            let result = contain_async(async { (self.start)().await }).await;
+            result.inspect_err(|error| *self.status.lock() = format!("down: {error}"))?;
+            *self.status.lock() = "done".into();
             std::future::pending().await
         })
     }

@@ -43,10 +43,8 @@ impl Certificate {
     /// `tls.crt` and `tls.key` in `directory`, as a mounted TLS Secret has them. They are read again for a new
     /// connection, at most once a second. While they are missing or do not match, the last good pair is used.
     pub fn from_directory(directory: impl Into<PathBuf>) -> Self {
-        Self(Arc::new(Resolver {
-            current: Mutex::default(),
-            directory: Some((directory.into(), Mutex::default())),
-        }))
+        let directory = Some((directory.into(), Mutex::default()));
+        Self(Arc::new(Resolver { current: Mutex::default(), directory }))
     }
 
     /// Serves this PEM chain and private key from now on. If they are unusable, the last good pair stays.
@@ -56,10 +54,8 @@ impl Certificate {
 
     pub(super) fn server_config(&self) -> Result<ServerConfig> {
         let builder = ServerConfig::builder_with_provider(Arc::new(provider()));
-        Ok(builder
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(self.0.clone()))
+        let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+        Ok(builder.with_cert_resolver(self.0.clone()))
     }
 }
 
@@ -74,10 +70,8 @@ fn provider() -> CryptoProvider {
 impl Resolver {
     fn set(&self, chain: &[u8], key: &[u8]) -> Result<()> {
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
-        let chain = chain
-            .ok()
-            .filter(|chain| !chain.is_empty())
-            .ok_or_else(|| Error::msg("the certificate is not PEM"))?;
+        let chain = chain.ok().filter(|chain| !chain.is_empty());
+        let chain = chain.ok_or_else(|| Error::msg("the certificate is not PEM"))?;
         // The parser's own error can quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| Error::msg("the private key is not PEM"))?;
         *self.current.lock() = Some(Arc::new(CertifiedKey::from_der(chain, key, &provider())?));

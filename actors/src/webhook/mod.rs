@@ -4,17 +4,17 @@ mod certificate;
 mod intake;
 mod verdict;
 
-use std::{net::SocketAddr, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+use std::{net::SocketAddr, sync::Arc, time::Instant};
 
 use axum::{Json, Router, body::Body, routing::post};
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use http::StatusCode;
 use kube::Client;
 use serde_json::{Value, json};
 
 use self::intake::{Intake, Refusal};
 pub use self::{certificate::Certificate, verdict::Verdict};
-use crate::core::{Error, Object, Result, json, panic_message};
+use crate::core::{Error, Object, Result, contain_async, json};
 
 /// Takes the `request` of an AdmissionReview.
 type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;
@@ -98,13 +98,10 @@ impl Webhook {
         let (mut routes, intake) = (Router::new(), Arc::new(Intake::new()));
         for (index, (path, validator)) in self.validators.iter().enumerate() {
             let is_plain = path.chars().all(|it| it.is_ascii_alphanumeric() || "/-._".contains(it));
-            if !path.starts_with('/')
-                || !is_plain
-                || self.validators[..index].iter().any(|(other, _)| other == path)
-            {
-                return Err(Error::terminal(format!(
-                    "webhook path {path:?} must be a plain absolute path, used once"
-                )));
+            let is_repeated = self.validators[..index].iter().any(|(other, _)| other == path);
+            if !path.starts_with('/') || !is_plain || is_repeated {
+                let problem = format!("webhook path {path:?} must be a plain absolute path, used once");
+                return Err(Error::terminal(problem));
             }
             let (label, validator, client) = (path.clone(), Arc::clone(validator), client.clone());
             let intake = Arc::clone(&intake);
@@ -125,8 +122,7 @@ async fn answer(body: Body, intake: Arc<Intake>, validator: Validator, client: C
     if uid.is_empty() {
         return Err((StatusCode::BAD_REQUEST, "expected an AdmissionReview with a request\n"));
     }
-    let verdict = AssertUnwindSafe(async { validator(request, client).await }).catch_unwind().await;
-    let mut response = match verdict.unwrap_or_else(|panic| Err(Error::msg(panic_message(&*panic)))) {
+    let mut response = match contain_async(async { validator(request, client).await }).await {
         Ok(verdict) => {
             verdict.into_response(&text(&["kind", "group"]), &text(&["kind", "kind"]), &text(&["name"]))
         }

@@ -45,11 +45,8 @@ impl Verdict {
     }
 
     fn refuse(mut self, reason: &str, field: impl Display, message: impl Display) -> Self {
-        self.problems.push(StatusCause {
-            reason: reason.into(),
-            field: field.to_string(),
-            message: message.to_string(),
-        });
+        let (field, message) = (field.to_string(), message.to_string());
+        self.problems.push(StatusCause { reason: reason.into(), field, message });
         self
     }
 

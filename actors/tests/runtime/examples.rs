@@ -52,14 +52,14 @@ async fn the_website_operator_works_under_its_own_role() {
 
 #[tokio::test]
 async fn the_announcer_says_everything_again_after_a_reconnect() {
-    const PATIENCE: Duration = Duration::from_secs(90);
+    const TIMEOUT: Duration = Duration::from_secs(90);
     let world = World::new("announcer").await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let _started = start("announcer", announcer::manager(&listener.local_addr().unwrap().to_string())).await;
     let accept =
-        async || BufReader::new(timeout(PATIENCE, listener.accept()).await.unwrap().unwrap().0).lines();
+        async || BufReader::new(timeout(TIMEOUT, listener.accept()).await.unwrap().unwrap().0).lines();
     let hears = async |lines: &mut Lines<BufReader<TcpStream>>, wanted: &str| {
-        while timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap() != wanted {}
+        while timeout(TIMEOUT, lines.next_line()).await.unwrap().unwrap().unwrap() != wanted {}
     };
 
     world.put::<Service>("db", json!({"spec": {"clusterIP": "None"}})).await;

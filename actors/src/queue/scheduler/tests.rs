@@ -139,7 +139,7 @@ impl World {
         if self.running.remove(key).is_none() {
             return;
         }
-        let (outcome, owes) = match end {
+        let (result, owes) = match end {
             End::Idle => (RunResult::Done(Next::Idle), false),
             End::Again => (RunResult::Done(Next::Again), true),
             End::After => (RunResult::Done(Next::After(30 * SECOND)), true),
@@ -147,7 +147,7 @@ impl World {
             End::Death => (RunResult::Failed(Error::msg("no")), true),
         };
         self.owed.extend(owes.then(|| key.clone()));
-        assert!(self.scheduler.finish(key, &outcome, self.now).is_some());
+        assert!(self.scheduler.finish(key, &result, self.now).is_some());
     }
 }
 
@@ -215,9 +215,9 @@ fn backoff_doubles_survives_an_echo_and_ends_with_a_success() {
     scheduler.wake(key.clone(), event(&key, 1), now);
     for (version, most) in [(2, 1), (3, 2), (4, 4), (5, 0), (6, 1)] {
         scheduler.start(now).unwrap().state.lock().expect_echo(observed_at(&key, version));
-        let outcome =
+        let result =
             if most == 0 { RunResult::Done(Next::Again) } else { RunResult::Failed(Error::msg("no")) };
-        scheduler.finish(&key, &outcome, now);
+        scheduler.finish(&key, &result, now);
         scheduler.wake(key.clone(), event(&key, version), now);
         assert!(scheduler.start(now).is_none());
         let delay = scheduler.next_timer().unwrap() - now;
@@ -249,8 +249,8 @@ fn resyncs_are_spread_out_and_a_dismissed_object_leaves_nothing() {
     let (mut scheduler, now) = (scheduler(100, 0), Instant::now());
     (0..50).for_each(|id| scheduler.wake(key(id), Wake::new(Cause::Startup, Priority::Backlog), now));
     while let Some(Start { key, .. }) = scheduler.start(now) {
-        let outcome = if key.name() == "0" { RunResult::Dismissed } else { RunResult::Done(Next::Idle) };
-        scheduler.finish(&key, &outcome, now);
+        let result = if key.name() == "0" { RunResult::Dismissed } else { RunResult::Done(Next::Idle) };
+        scheduler.finish(&key, &result, now);
     }
     let hours: Vec<f64> =
         scheduler.timers.iter().map(|(due, _)| (*due - now).as_secs_f64() / 3600.0).collect();
