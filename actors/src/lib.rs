@@ -37,8 +37,10 @@
 //! | read, write and report from a run | [`Context`] |
 //! | narrow, trim, index or filter a cache | [`Cache`] |
 //! | talk to a system outside Kubernetes | [`Backend`], [`Trigger`] |
+//! | do work that belongs to no object | [`Singleton`], [`Manager::task`], [`Manager::leader_task`] |
+//! | read a cache outside a run | [`Reader`] |
 //! | run several replicas | [`Election`] |
-//! | validate objects on admission | [`Webhook`] |
+//! | validate objects on admission | [`Webhook`], and `Issuer` behind the feature `issuer` |
 //! | test on a real API server, or on none | `testing`, behind the feature of that name |
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
@@ -60,10 +62,12 @@ mod webhook;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub use crate::cache::invariants;
+#[cfg(feature = "issuer")]
+pub use crate::webhook::Issuer;
 pub use crate::{
-    cache::{Cache, Index},
-    context::{Context, Listing, Written},
-    controller::{Cleanup, Controller, Rbac, Reconciler, Trigger, Verb},
+    cache::{Cache, Index, Listing, Reader},
+    context::{Context, Written},
+    controller::{Cleanup, Controller, NoObject, Rbac, Reconciler, Single, Singleton, Trigger, Verb},
     core::{Error, Key, Object, Result, Unknown},
     lease::Election,
     manager::Manager,

@@ -8,6 +8,7 @@ pub mod invariants;
 mod listing;
 mod overlay;
 mod projection;
+mod reader;
 mod scope;
 mod source;
 mod store;
@@ -22,12 +23,14 @@ pub(crate) use self::listing::list;
 pub(crate) use self::{
     entry::{Entry, IndexKey},
     projection::Projection,
+    reader::SharedReader,
     scope::Scope,
     source::Source,
     store::{Availability, Change, Listener, Need, Store, Via},
     watch::Watch,
 };
-use crate::core::{ApiKind, Object, Result};
+pub use self::{reader::Reader, source::Listing};
+use crate::core::{ApiKind, Object, Result, Unknown};
 
 /// Says whether an update, from the first entry to the second, is worth a run.
 pub(crate) type Filter = Box<dyn Fn(&Store, &Entry, &Entry) -> bool + Send + Sync>;
@@ -66,12 +69,15 @@ pub(crate) struct Declared {
     pub(crate) projection: Projection,
     pub(crate) optional: bool,
     pub(crate) filter: Option<Filter>,
+    /// Stands for the kind that a singleton does not have. Nothing is listed.
+    pub(crate) is_placeholder: bool,
 }
 
 impl Declared {
     pub(crate) fn scopes(&self) -> Vec<Scope> {
         let within = |namespace: &String| Scope { namespace: Some(namespace.clone()), ..self.scope.clone() };
         match &self.namespaces {
+            _ if self.is_placeholder => Vec::new(),
             Some(namespaces) if self.scope.kind.namespaced => namespaces.iter().map(within).collect(),
             _ => vec![self.scope.clone()],
         }
@@ -87,6 +93,7 @@ impl<K: Object> Cache<K> {
             projection: Projection::new(TypeId::of::<K>(), K::metadata_api()),
             optional: false,
             filter: None,
+            is_placeholder: false,
         };
         Self { declared, kind: PhantomData }
     }
@@ -177,5 +184,16 @@ impl<K> Index<K> {
     /// taken to be the same index.
     pub const fn new(name: &'static str, values: fn(&K) -> Vec<String>) -> Self {
         Self { name, values }
+    }
+
+    /// The places in the index of `store` that a lookup of `value` reads.
+    pub(crate) fn keys(&self, store: &Store, value: &str) -> Result<[IndexKey; 2], Unknown> {
+        let index = self.name;
+        if !store.projection.has_index(index) {
+            return Err(Unknown::misuse(format!(
+                "index {index:?} is not declared; add it with Cache::index"
+            )));
+        }
+        Ok([IndexKey::Declared { index, value: value.into() }, IndexKey::Unindexable])
     }
 }

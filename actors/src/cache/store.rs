@@ -8,6 +8,7 @@ use std::{
 };
 
 use dashmap::DashMap;
+use kube::core::{Selector, SelectorExt};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::watch;
 
@@ -151,6 +152,12 @@ impl Store {
 
     pub(crate) fn all(&self) -> Vec<Arc<Entry>> {
         self.with_unconfirmed(|_| true, || self.watched_entries())
+    }
+
+    pub(crate) fn selected(&self, selector: &Selector) -> Vec<Arc<Entry>> {
+        let mut entries = self.all();
+        entries.retain(|entry| selector.selects_all() || selector.matches(&entry.labels()));
+        entries
     }
 
     pub(crate) fn indexed(&self, index_key: &IndexKey) -> Vec<Arc<Entry>> {

@@ -26,6 +26,16 @@ impl Environment {
         &self.sources[PRIMARY]
     }
 
+    /// The one key of a controller that has no kind of its own.
+    pub(crate) fn singleton(&self) -> Option<Key> {
+        self.primary().stores.is_empty().then(|| Key::new(&self.name))
+    }
+
+    /// Whether `key` can name one of this controller's objects.
+    pub(crate) fn covers(&self, key: &Key) -> bool {
+        self.primary().store_for(key).is_some() || self.singleton().as_ref() == Some(key)
+    }
+
     pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
         self.sources.iter().flat_map(|source| &source.stores)
     }

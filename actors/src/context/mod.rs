@@ -12,20 +12,21 @@ use std::{
     collections::HashMap,
     fmt::Display,
     sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 
 pub(crate) use self::environment::{Environment, PRIMARY};
-pub use self::{read::Listing, write::Written};
-use self::{read::covering, write::OwnWrite};
+use self::write::OwnWrite;
+pub use self::write::Written;
 use crate::{
     cache::{Entry, Store},
     client::{EventType, PendingEvent},
     core::{ApiKind, Error, Key, Object, Result, Unknown},
     lease::Permit,
-    queue::{ObjectState, Topic},
+    queue::{LONGEST_DELAY, ObjectState, Topic},
 };
 
 pub(crate) type PrivateState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
@@ -43,7 +44,7 @@ pub struct Context {
     key: Key,
     /// The object that this run is for, unless it is gone.
     subject: Option<Arc<Entry>>,
-    state: Arc<Mutex<ObjectState>>,
+    pub(crate) state: Arc<Mutex<ObjectState>>,
     pub(crate) permit: Permit,
     private: PrivateState,
     /// The latest version of each object that this run has written.
@@ -65,23 +66,31 @@ impl Context {
         state.downcast_mut().expect("state is filed under its own type")
     }
 
+    /// For `period` from now, changes to other objects, triggers and backends do not run this object. If any come,
+    /// it runs once when the period is over. Its own changes, timers and retries are not held back.
+    ///
+    /// Use it when a run is costly and what it reads changes often. The period can grow with the cost.
+    pub fn debounce(&self, period: Duration) {
+        self.state.lock().debounced_until = Some(Instant::now() + period.min(LONGEST_DELAY));
+    }
+
     /// Records a Warning Event on this run's object. `reason` is one CamelCase word.
     ///
     /// Events are sent in the background, and repeats become one series. An object gets 25 at once and then one
     /// a minute; the rest are dropped.
     pub fn warn(&self, reason: &str, note: impl Display) {
-        self.record(self.subject_reference(), EventType::Warning, reason, note);
+        self.emit_on_subject(EventType::Warning, reason, note);
     }
 
     /// Like [`warn`](Self::warn), for a Normal Event.
     pub fn inform(&self, reason: &str, note: impl Display) {
-        self.record(self.subject_reference(), EventType::Normal, reason, note);
+        self.emit_on_subject(EventType::Normal, reason, note);
     }
 
     /// Like [`warn`](Self::warn), on another object.
     pub fn warn_on<K: Object>(&self, object: &K, reason: &str, note: impl Display) {
         let reference = ApiKind::of::<K>().reference(&Key::of(object), object.meta().uid.as_deref());
-        self.record(reference, EventType::Warning, reason, note);
+        self.emit(reference, EventType::Warning, reason, note);
     }
 
     /// The client, for what the context cannot do. Requests made with it are not guarded, do not show in reads
@@ -90,27 +99,30 @@ impl Context {
         &self.env.rest.client
     }
 
-    fn subject_reference(&self) -> ObjectReference {
-        self.env.primary().kind.reference(&self.key, self.subject.as_ref().map(|entry| &*entry.uid))
+    fn emit_on_subject(&self, type_: EventType, reason: &str, note: impl Display) {
+        let uid = self.subject.as_ref().map(|entry| &*entry.uid);
+        match (self.env.singleton(), type_) {
+            (None, _) => self.emit(self.env.primary().kind.reference(&self.key, uid), type_, reason, note),
+            (Some(_), EventType::Normal) => tracing::info!("{reason}: {note}"),
+            (Some(_), EventType::Warning) => tracing::warn!("{reason}: {note}"),
+        }
     }
 
-    fn record(&self, regarding: ObjectReference, type_: EventType, reason: &str, note: impl Display) {
+    fn emit(&self, regarding: ObjectReference, type_: EventType, reason: &str, note: impl Display) {
         let pending = PendingEvent::new(&self.env.name, regarding, type_, reason, &note.to_string());
         self.env.recorder.record(pending, self.permit.until_lost());
     }
 
     /// Must come before the read itself, so that no change can fall between the two.
     pub(crate) fn subscribe(&self, topic: Topic) {
-        if self.state.lock().subscribe(topic.clone()) {
-            self.env.inbox.subscriptions.lock().add(topic, self.key.clone());
-        }
+        self.env.inbox.subscribe(&self.key, &self.state, topic);
     }
 
     fn decode<K: Object>(&self, store: &Store, entry: &Entry) -> Result<Arc<K>, Unknown> {
         store.decode(entry).inspect_err(|unknown| {
             // Announced from a run, because a standby must not write.
             if !entry.defect_announced.swap(true, Ordering::Relaxed) {
-                self.record(entry.reference(&store.scope.kind), EventType::Warning, "Undecodable", unknown);
+                self.emit(entry.reference(&store.scope.kind), EventType::Warning, "Undecodable", unknown);
             }
         })
     }
@@ -168,7 +180,7 @@ impl Context {
             state.departed.take_if(|departed| departed.uid != entry.uid);
         }
         self.subject = Some(Arc::clone(entry));
-        self.decode(covering(primary, &self.key)?, entry)
+        self.decode(primary.covering(&self.key)?, entry)
     }
 
     pub(crate) fn finish(&self, result: Result<(), &Error>) {

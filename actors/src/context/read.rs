@@ -6,58 +6,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use kube::core::{Selector, SelectorExt};
+use kube::core::Selector;
 
 use super::Context;
 use crate::{
-    cache::{Availability, Entry, Index, IndexKey, Source, Store},
+    cache::{Entry, Index, IndexKey, Listing, Source, Store},
     core::{ApiKind, Error, Key, Object, Result, Unknown, json},
     queue::{Labels, Topic},
 };
-
-/// The answer to a read of many objects, in order of key. It may have gaps, so say whether they matter.
-#[must_use]
-pub struct Listing<K> {
-    known: Vec<Arc<K>>,
-    unknown: Vec<Unknown>,
-}
-
-impl<K> Listing<K> {
-    /// The objects, provided that no others might belong among them. Use this before acting on an absence.
-    pub fn complete(self) -> Result<Vec<Arc<K>>, Unknown> {
-        self.unknown.into_iter().next().map_or(Ok(self.known), Err)
-    }
-
-    /// The objects that could be read, and the gaps.
-    pub fn partial(self) -> (Vec<Arc<K>>, Vec<Unknown>) {
-        (self.known, self.unknown)
-    }
-}
-
-fn unknown(reason: String) -> Unknown {
-    Unknown { key: None, reason }
-}
-
-/// A mistake in the controller, which would otherwise hide among the quiet retries.
-fn misuse(reason: String) -> Unknown {
-    tracing::error!("{reason}");
-    unknown(reason)
-}
-
-pub(super) fn covering<'a>(source: &'a Source, key: &Key) -> Result<&'a Arc<Store>, Unknown> {
-    source
-        .store_for(key)
-        .ok_or_else(|| unknown(format!("{} {key} is outside the cached namespaces", source.kind.kind)))
-}
-
-/// Whether the store's contents count. Those of an optional kind that is not served read as empty.
-fn is_readable(source: &Source, store: &Store) -> Result<bool, Unknown> {
-    match store.availability() {
-        Availability::Synced => Ok(true),
-        Availability::Missing if source.optional => Ok(false),
-        unavailable => Err(unknown(format!("{}: {unavailable}", store.scope))),
-    }
-}
 
 impl Context {
     /// The cached object called `name`. A namespaced kind is looked up in this run's object's namespace, or, if
@@ -82,22 +38,18 @@ impl Context {
     pub fn select<K: Object>(&self, selector: &Selector) -> Listing<K> {
         self.gather(|source, store| {
             self.subscribe(Topic::Selected { source, labels: Labels(Arc::new(selector.clone())) });
-            let mut entries = store.all();
-            entries.retain(|entry| selector.selects_all() || selector.matches(&entry.labels()));
-            Ok(entries)
+            Ok(store.selected(selector))
         })
     }
 
     /// The cached objects that `index` files under `value`.
     pub fn lookup<K: Object>(&self, index: &Index<K>, value: &str) -> Listing<K> {
         self.gather(|source, store| {
-            if !store.projection.has_index(index.name) {
-                let name = index.name;
-                return Err(misuse(format!("index {name:?} is not declared; add it with Cache::index")));
-            }
-            let index_keys =
-                [IndexKey::Declared { index: index.name, value: value.into() }, IndexKey::Unindexable];
-            Ok(index_keys.into_iter().flat_map(|index_key| self.indexed(source, store, index_key)).collect())
+            Ok(index
+                .keys(store, value)?
+                .into_iter()
+                .flat_map(|index_key| self.indexed(source, store, index_key))
+                .collect())
         })
     }
 
@@ -106,7 +58,10 @@ impl Context {
     pub fn owned<K: Object>(&self) -> Listing<K> {
         self.gather(|source, store| {
             if !self.env.sources[source].owned {
-                return Err(misuse(format!("{} is not declared with Controller::owns", type_name::<K>())));
+                return Err(Unknown::misuse(format!(
+                    "{} is not declared with Controller::owns",
+                    type_name::<K>()
+                )));
             }
             let owner = self.subject.as_ref().map(|subject| IndexKey::Owner(subject.uid.clone()));
             Ok(owner.map(|owner| store.indexed(&owner)).unwrap_or_default())
@@ -117,7 +72,7 @@ impl Context {
     pub fn is_served<K: Object>(&self) -> Result<bool, Unknown> {
         let (index, source) = self.source::<K>()?;
         self.subscribe(Topic::Availability { source: index });
-        source.stores.iter().try_fold(true, |served, store| Ok(served && is_readable(source, store)?))
+        source.stores.iter().try_fold(true, |served, store| Ok(served && source.is_readable(store)?))
     }
 
     /// Reads one object from the API server. This needs no cache and subscribes to nothing.
@@ -148,7 +103,8 @@ impl Context {
             _ => None,
         };
         let namespace = namespace.or(self.key.namespace()).or_else(only_cached);
-        let namespace = namespace.ok_or_else(|| misuse(format!("{} {name} needs a namespace", kind.kind)))?;
+        let namespace =
+            namespace.ok_or_else(|| Unknown::misuse(format!("{} {name} needs a namespace", kind.kind)))?;
         Ok(Key::namespaced(namespace, name))
     }
 
@@ -156,14 +112,14 @@ impl Context {
         let found =
             self.env.sources.iter().enumerate().find(|(_, source)| source.rust_type == TypeId::of::<K>());
         found.ok_or_else(|| {
-            misuse(format!("{} is not cached; declare it with Controller::reads", type_name::<K>()))
+            Unknown::misuse(format!("{} is not cached; declare it with Controller::reads", type_name::<K>()))
         })
     }
 
     fn get_key<K: Object>(&self, index: usize, source: &Source, key: Key) -> Result<Option<Arc<K>>, Unknown> {
-        let store = covering(source, &key)?;
+        let store = source.covering(&key)?;
         self.subscribe(Topic::Object { source: index, key: key.clone() });
-        let entry = if is_readable(source, store)? { store.get(&key) } else { None };
+        let entry = if source.is_readable(store)? { store.get(&key) } else { None };
         entry.map(|entry| self.decode(store, &entry)).transpose()
     }
 
@@ -176,25 +132,9 @@ impl Context {
         &self,
         read: impl Fn(usize, &Store) -> Result<Vec<Arc<Entry>>, Unknown>,
     ) -> Listing<K> {
-        let (index, source) = match self.source::<K>() {
-            Ok(found) => found,
-            Err(undeclared) => return Listing { known: Vec::new(), unknown: vec![undeclared] },
-        };
-        let (mut entries, mut unknown) = (Vec::new(), Vec::new());
-        self.subscribe(Topic::Availability { source: index });
-        for store in &source.stores {
-            let found = |readable| if readable { read(index, store) } else { Ok(Vec::new()) };
-            match is_readable(source, store).and_then(found) {
-                Ok(found) => entries.extend(found.into_iter().map(|entry| (store, entry))),
-                Err(gap) => unknown.push(gap),
-            }
-        }
-        entries.sort_unstable_by(|(_, a), (_, b)| {
-            (a.key.namespace(), a.key.name()).cmp(&(b.key.namespace(), b.key.name()))
-        });
-        let decode = |(store, entry): (&Arc<Store>, Arc<Entry>)| {
-            self.decode(store, &entry).map_err(|gap| unknown.push(gap)).ok()
-        };
-        Listing { known: entries.into_iter().filter_map(decode).collect(), unknown }
+        self.source::<K>().map_or_else(Listing::unknown, |(index, source)| {
+            self.subscribe(Topic::Availability { source: index });
+            source.gather(|store| read(index, store), |store, entry| self.decode(store, entry))
+        })
     }
 }

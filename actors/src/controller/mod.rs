@@ -4,6 +4,7 @@ mod rbac;
 mod reconciler;
 mod router;
 mod runner;
+mod singleton;
 mod trigger;
 
 use std::{any::TypeId, collections::HashSet, sync::Arc, time::Duration};
@@ -12,6 +13,7 @@ pub(crate) use self::router::{Callbacks, Router};
 pub use self::{
     rbac::{Rbac, Verb},
     reconciler::{Cleanup, Reconciler},
+    singleton::{NoObject, Single, Singleton},
     trigger::Trigger,
 };
 use self::{
@@ -76,6 +78,7 @@ impl<R: Reconciler> Controller<R> {
                 concurrency: 16,
                 backoff: Backoff { first: Duration::from_millis(50), limit: Duration::from_mins(5) },
                 resync: Duration::from_hours(10),
+                debounce: Duration::ZERO,
             },
             timeout: Duration::from_mins(1),
             pool_size: 2048,
@@ -168,6 +171,14 @@ impl<R: Reconciler> Controller<R> {
     /// How long an idle object goes without a run, give or take a tenth. The default is ten hours.
     pub fn resync(mut self, period: Duration) -> Self {
         self.spec.policy.resync = period;
+        self
+    }
+
+    /// How long a change or a trigger waits before its run, so that a burst of them costs one run. Later ones do not
+    /// prolong the wait. Start-up, timers and retries do not wait. The default is zero. See also
+    /// [`Context::debounce`](crate::Context::debounce).
+    pub fn debounce(mut self, period: Duration) -> Self {
+        self.spec.policy.debounce = period;
         self
     }
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::{coordination::v1::Lease, events::v1::Event, rbac::v1::Pol
 use serde_json::{Value, json};
 
 use super::Spec;
-use crate::{core::ApiKind, lease::Election};
+use crate::{cache::Declared, core::ApiKind, lease::Election};
 
 /// Something that a controller does to a kind, for [`Controller::permits`](crate::Controller::permits).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,8 @@ impl Verb {
         }
     }
 }
+
+const WATCH: (&str, &[&str]) = ("", &["list", "watch"]);
 
 /// By API group and resource.
 type Verbs = BTreeMap<(String, String), BTreeSet<&'static str>>;
@@ -96,7 +98,7 @@ impl Rbac {
         for (index, source) in spec.sources.iter().enumerate() {
             for scope in source.cache.scopes() {
                 let (kind, namespace) = (&scope.kind, scope.namespace.as_deref());
-                self.grant(namespace, kind, ("", &["list", "watch"]));
+                self.grant(namespace, kind, WATCH);
                 if source.owned {
                     self.grant(namespace, kind, Verb::Apply.needs());
                     self.grant(namespace, kind, Verb::Delete.needs());
@@ -129,6 +131,10 @@ impl Rbac {
         if spec.sources.iter().any(|source| source.owned) {
             self.grant(namespace, kind, ("/finalizers", &["update"]));
         }
+    }
+
+    pub(crate) fn add_reader(&mut self, cache: &Declared) {
+        cache.scopes().iter().for_each(|scope| self.grant(scope.namespace.as_deref(), &scope.kind, WATCH));
     }
 
     pub(crate) fn add_election(&mut self, election: &Election) {

@@ -47,6 +47,11 @@ impl Router {
         if self.sharded { self.shards.of(key) } else { 0 }
     }
 
+    /// Whether this replica is to run `key`, now or once its caches are ready.
+    pub(crate) fn has_lease_for(&self, key: &Key) -> bool {
+        self.env.covers(key) && self.shards.term(self.shard_of(key)).is_some()
+    }
+
     /// Every key that could have work: the objects, the expected keys, and what children and mappers point at.
     pub(crate) fn all_keys(&self, wanted: impl Fn(&Key) -> bool) -> HashSet<Key> {
         let mut keys = self.env.expected.clone();
@@ -149,7 +154,9 @@ impl Notify<Triggered> for Router {
     fn notify(&self, triggered: &Triggered) {
         let inbox = &self.env.inbox;
         match triggered {
-            Triggered::One(key) => inbox.wake([key.clone()], Wake::new(Cause::Trigger, Priority::Live)),
+            Triggered::One(key) => {
+                inbox.wake_even_if_closed([key.clone()], Wake::new(Cause::Trigger, Priority::Live))
+            }
             Triggered::All => {
                 inbox.wake(self.all_keys(|_| true), Wake::new(Cause::Trigger, Priority::Backlog))
             }

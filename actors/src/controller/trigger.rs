@@ -7,8 +7,9 @@ use crate::core::{Key, Subscribers};
 /// Wakes objects on news that no watch brings. Attach it with
 /// [`Controller::triggered_by`](crate::Controller::triggered_by) and keep a clone.
 ///
-/// Calls never block, and they collapse like any other change. A replica that is not running an object ignores
-/// them: whoever takes the object over starts with a run anyway.
+/// Calls never block, and they collapse like any other change. A replica that lacks an object's Lease ignores
+/// them: whoever takes the object over starts with a run anyway. One that has the Lease and is still loading its
+/// caches keeps them.
 #[derive(Clone, Default)]
 pub struct Trigger {
     pub(crate) routers: Arc<Subscribers<Triggered>>,

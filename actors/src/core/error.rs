@@ -177,6 +177,16 @@ pub struct Unknown {
 }
 
 impl Unknown {
+    pub(crate) fn new(reason: String) -> Self {
+        Self { key: None, reason }
+    }
+
+    /// For a mistake in the controller, which would otherwise hide among the quiet retries.
+    pub(crate) fn misuse(reason: String) -> Self {
+        tracing::error!("{reason}");
+        Self::new(reason)
+    }
+
     /// The quarantined object, or `None` if a whole cache is unknown.
     pub fn key(&self) -> Option<&Key> {
         self.key.as_ref()

@@ -31,6 +31,8 @@ pub(crate) struct Term {
     pub(crate) handover: Option<Arc<Handover>>,
     deadline: Mutex<Option<Instant>>,
     ended: CancellationToken,
+    /// Cancelled when a drain begins, or the term ends.
+    closing: CancellationToken,
     /// Closed when no more runs may start.
     runs: TaskTracker,
     /// Events that are being sent. A drain waits for them during its grace, but not after it.
@@ -47,10 +49,12 @@ impl Term {
     }
 
     fn new(deadline: Option<Instant>, handover: Option<Arc<Handover>>) -> Arc<Self> {
+        let ended = CancellationToken::new();
         Arc::new(Self {
             handover,
             deadline: Mutex::new(deadline),
-            ended: CancellationToken::new(),
+            closing: ended.child_token(),
+            ended,
             runs: TaskTracker::new(),
             tasks: TaskTracker::new(),
         })
@@ -80,9 +84,15 @@ impl Term {
         (!self.runs.is_closed() && self.holds()).then(|| Permit { term: Arc::clone(self), _token: token })
     }
 
+    /// Runs `work` until the term ends or begins to drain. Such work has no end to wait for, so it gets no grace.
+    pub(crate) async fn while_open<T>(self: &Arc<Self>, work: impl Future<Output = T>) -> Option<T> {
+        self.closing.run_until_cancelled(self.permit()?.fence(work)).await.flatten()
+    }
+
     /// Lets current runs finish within `grace` and drops the rest.
     pub(crate) async fn drain(&self, grace: Duration) -> Result<(), StuckRun> {
         self.runs.close();
+        self.closing.cancel();
         self.tasks.close();
         // Even if this is cut off, the term must end: it can start no more runs.
         let end = self.ended.drop_guard_ref();
@@ -165,6 +175,10 @@ impl Shards {
 
     pub(crate) fn terms(&self) -> Vec<Option<Arc<Term>>> {
         self.terms.lock().clone()
+    }
+
+    pub(crate) fn term(&self, shard: usize) -> Option<Arc<Term>> {
+        self.terms.lock()[shard].clone()
     }
 
     pub(super) fn set(&self, shard: usize, term: Option<Arc<Term>>) {

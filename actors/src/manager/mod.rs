@@ -10,10 +10,12 @@ use kube::Config;
 use parking_lot::Mutex;
 
 #[cfg(feature = "testing")]
-pub(crate) use self::{builder::build, system::System};
+pub(crate) use self::builder::build;
+pub(crate) use self::system::System;
 use crate::{
+    cache::{Reader, SharedReader},
     controller::{Controller, Erased, Rbac, Reconciler},
-    core::{Result, Task},
+    core::{Object, Result, Task},
     lease::Election,
     serve::{Collector, ReadinessCheck, TakenPort},
     tree::{AuthorTask, Handle},
@@ -31,6 +33,9 @@ pub struct Manager {
     pub(crate) controllers: Vec<Erased>,
     pub(crate) backends: Vec<(String, Arc<dyn Task>)>,
     pub(crate) tasks: Vec<(String, AuthorTask)>,
+    /// With the name of each one's Lease.
+    pub(crate) leader_tasks: Vec<(String, String, AuthorTask)>,
+    pub(crate) readers: Vec<Arc<SharedReader>>,
     pub(crate) readiness_checks: Vec<(String, ReadinessCheck)>,
     pub(crate) taken_port: TakenPort,
     pub(crate) webhooks: Vec<Webhook>,
@@ -96,6 +101,30 @@ impl Manager {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         self.tasks.push((name.to_owned(), AuthorTask::new(start)));
+        self
+    }
+
+    /// Like [`task`](Self::task), but only while this replica holds the Lease called `lease`, which controllers can
+    /// [share](Controller::lease). It starts afresh each time that the Lease is won. It is dropped before the Lease
+    /// is freed, and not polled after the replica's deadline. Without an [`Election`] it simply runs.
+    #[doc(alias = "LeaderElectionRunnable")]
+    pub fn leader_task<F>(
+        mut self,
+        name: &str,
+        lease: &str,
+        start: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.leader_tasks.push((name.to_owned(), lease.to_owned(), AuthorTask::new(start)));
+        self
+    }
+
+    /// Fills the cache behind `reader`. The manager is not ready until it is listed, unless it is
+    /// [optional](crate::Cache::optional).
+    pub fn reader<K: Object>(mut self, reader: &Reader<K>) -> Self {
+        self.readers.push(Arc::clone(&reader.shared));
         self
     }
 
@@ -181,6 +210,7 @@ impl Manager {
     pub fn rbac(&self) -> Rbac {
         let mut rbac = Rbac::default();
         self.controllers.iter().for_each(|(spec, _)| rbac.add_controller(spec));
+        self.readers.iter().for_each(|reader| rbac.add_reader(&reader.declared));
         self.election.iter().for_each(|election| rbac.add_election(election));
         rbac
     }

@@ -16,7 +16,7 @@ use crate::{
     core::{Error, Result},
     lease::Elector,
     serve::{Overview, Sampler, Server, debug_routes, health_routes, install_exporter, metrics_routes},
-    tree::{ChildBody, Role, Supervisor},
+    tree::{ChildBody, LeaderTask, Role, Supervisor},
 };
 
 pub(crate) struct System {
@@ -28,6 +28,8 @@ pub(crate) struct System {
     pub(crate) overview: Arc<Overview>,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
     pub(crate) servers: Vec<Arc<Server>>,
+    #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
+    pub(crate) rest: Rest,
 }
 
 impl System {
@@ -36,7 +38,7 @@ impl System {
         // First, so that no metric is registered before there is a recorder to keep it.
         let exporter = manager.metrics_address.map(|_| install_exporter()).transpose()?;
         let supervisor = Supervisor::start().await?;
-        let mut start_local_work = || {
+        let start_local_work = |manager: &mut Manager| {
             for (name, backend) in manager.backends.drain(..) {
                 supervisor.add_task(Role::Backend, name, backend);
             }
@@ -44,8 +46,8 @@ impl System {
                 supervisor.add_task(Role::Task, name, Arc::new(task));
             }
         };
-        if let Some(gate) = manager.gate {
-            start_local_work();
+        if let Some(gate) = manager.gate.take() {
+            start_local_work(&mut manager);
             tokio::select! {
                 () = gate.into_inner() => {}
                 () = stop => {
@@ -57,14 +59,14 @@ impl System {
 
         let no_cluster =
             |error| Error::from(error).context("no cluster to talk to; set KUBECONFIG or run in a pod");
-        let config = match manager.config {
+        let config = match &manager.config {
             Some(load) => load().await?,
             None => Config::infer().await.map_err(no_cluster)?,
         };
         let rest = Rest::connect(config)?;
         let stall_timeout = manager.stall_timeout.unwrap_or(Duration::from_secs(90));
         let (recorder, queue) = Recorder::new();
-        let parts = build(manager.controllers, manager.election.as_ref(), &rest, &recorder)?;
+        let parts = build(&mut manager, &rest, &recorder)?;
 
         // Every port is bound before anything runs, so that a start which fails has had no effect.
         let bind = |name, address, routes, tls| {
@@ -80,12 +82,13 @@ impl System {
             controllers: parts.controllers.clone(),
             children: supervisor.children(),
             stall_timeout,
-            readiness_checks: manager.readiness_checks,
+            readers: parts.readers.clone(),
+            readiness_checks: std::mem::take(&mut manager.readiness_checks),
             webhooks: webhooks.clone(),
         });
         let mut servers = Vec::new();
         if let (Some(address), Some(exporter)) = (manager.metrics_address, exporter.clone()) {
-            let routes = metrics_routes(&overview, exporter, manager.collectors);
+            let routes = metrics_routes(&overview, exporter, std::mem::take(&mut manager.collectors));
             servers.push(bind("metrics", address, routes, None)?);
         }
         if let Some(address) = manager.health_address {
@@ -100,7 +103,7 @@ impl System {
             let watch = Watch { store: Arc::clone(store), rest: rest.clone(), stall_timeout };
             supervisor.add_task(Role::Watch, &store.scope, Arc::new(watch));
         };
-        let elector = manager.election.map(|election| {
+        let elector = manager.election.take().map(|election| {
             let leases = Cache::<Lease>::new().namespaces([&election.namespace]).declared;
             let leases = Arc::new(Store::new(leases.scopes().remove(0), leases.projection));
             let identity = election.identity.clone();
@@ -113,15 +116,23 @@ impl System {
         for controller in &parts.controllers {
             supervisor.add(Role::Controller, &controller.env().name, ChildBody::Kind(Arc::clone(controller)));
         }
-        start_local_work();
-        supervisor.add_task(Role::Runtime, "events", Arc::new(EventSender { rest, queue: queue.into() }));
+        start_local_work(&mut manager);
+        for (name, lease, task) in manager.leader_tasks {
+            let shards = parts.contested.get(&lease).unwrap_or(&parts.uncontested);
+            supervisor.add_task(Role::Task, name, LeaderTask::new(task, shards));
+        }
+        supervisor.add_task(
+            Role::Runtime,
+            "events",
+            Arc::new(EventSender { rest: rest.clone(), queue: queue.into() }),
+        );
         let sampler = Sampler { overview: Arc::clone(&overview), exporter };
         supervisor.add_task(Role::Runtime, "gauges", Arc::new(sampler));
         for server in &servers {
             supervisor.add_task(Role::Server, server.name, server.clone());
         }
         let shutdown_grace = manager.shutdown_grace.unwrap_or(Duration::from_secs(20));
-        Ok(Some(Self { supervisor, parts, elector, shutdown_grace, overview, servers }))
+        Ok(Some(Self { supervisor, parts, elector, shutdown_grace, overview, servers, rest }))
     }
 
     /// Runs end first, since they need the caches and backends that the rest of the tree provides.

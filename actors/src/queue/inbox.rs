@@ -8,6 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
+    state::ObjectState,
     subscriptions::{Subscriptions, Topic},
     wake::{Cause, Priority, Wake},
 };
@@ -51,8 +52,11 @@ impl Inbox {
     /// Starts afresh for a new kind actor, which rebuilds everything from the caches.
     pub(crate) fn reset(&self, signal: impl Fn() + Send + 'static) {
         *self.subscriptions.lock() = Subscriptions::default();
-        *self.pending.lock() = Pending { signal: Some(Box::new(signal)), ..Pending::default() };
-        self.request_review();
+        let mut pending = self.pending.lock();
+        pending.signal = Some(Box::new(signal));
+        pending.is_signalled = false;
+        pending.batch.needs_review = true;
+        pending.signal();
     }
 
     pub(crate) fn take(&self) -> Batch {
@@ -61,9 +65,23 @@ impl Inbox {
         std::mem::take(&mut pending.batch)
     }
 
+    /// Subscribes the object at `key`, whose state is `state`.
+    pub(crate) fn subscribe(&self, key: &Key, state: &Mutex<ObjectState>, topic: Topic) {
+        if state.lock().subscribe(topic.clone()) {
+            self.subscriptions.lock().add(topic, key.clone());
+        }
+    }
+
     pub(crate) fn wake(&self, keys: impl IntoIterator<Item = Key>, wake: Wake) {
+        if self.is_open.load(Ordering::SeqCst) {
+            self.wake_even_if_closed(keys, wake);
+        }
+    }
+
+    /// For keys that no cache would name when the inbox opens.
+    pub(crate) fn wake_even_if_closed(&self, keys: impl IntoIterator<Item = Key>, wake: Wake) {
         let mut keys = keys.into_iter().peekable();
-        if keys.peek().is_none() || !self.is_open.load(Ordering::SeqCst) {
+        if keys.peek().is_none() {
             return;
         }
         let mut pending = self.pending.lock();

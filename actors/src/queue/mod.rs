@@ -9,7 +9,7 @@ mod wake;
 pub use self::scheduler::Next;
 pub(crate) use self::{
     inbox::{Batch, Inbox},
-    scheduler::{Phase, Policy, RunResult, Scheduler, Slot, Start},
+    scheduler::{Action, LONGEST_DELAY, Phase, Policy, RunResult, Scheduler, Slot, Start},
     state::{LastApplied, ObjectState, Sent},
     subscriptions::{Labels, Topic},
     wake::{Cause, ObservedVersion, Priority, Wake},

@@ -19,7 +19,7 @@ const BACKLOG_SHARE: u32 = 4;
 /// With this concurrency or more, backlog work never takes the last worker, so a live change starts at once.
 const SPARE_SLOT_FROM: usize = 8;
 /// Longer delays are cut to this, so that adding one to the clock cannot overflow.
-const LONGEST_DELAY: Duration = Duration::from_hours(24 * 365);
+pub(crate) const LONGEST_DELAY: Duration = Duration::from_hours(24 * 365);
 
 /// How long a dismissed object is remembered if its last run wrote, so that the echoes do not bring it back.
 const ECHO_WAIT: Duration = Duration::from_mins(1);
@@ -29,6 +29,21 @@ pub(crate) struct Policy {
     pub(crate) concurrency: usize,
     pub(crate) backoff: Backoff,
     pub(crate) resync: Duration,
+    pub(crate) debounce: Duration,
+}
+
+impl Policy {
+    /// When a wake-up that first came at `since` may be queued.
+    fn debounced(&self, causes: &Causes, since: Instant, state: &ObjectState) -> Instant {
+        let earliest = since + self.debounce.min(LONGEST_DELAY);
+        if causes.has_any(&[Cause::Startup, Cause::Requeue, Cause::Retry, Cause::Resync]) {
+            since
+        } else if causes.has_any(&[Cause::Changed, Cause::Deleted]) {
+            earliest
+        } else {
+            state.debounced_until.map_or(earliest, |until| until.max(earliest))
+        }
+    }
 }
 
 /// When to run again if nothing changes. Each run's answer replaces the one before.
@@ -54,6 +69,8 @@ pub(crate) enum RunResult {
 pub(crate) enum Phase {
     #[default]
     Idle,
+    /// The wake-up waits for the object's timer, and collects later ones.
+    Debouncing { wake: Wake, since: Instant },
     /// `ticket` tells this object's current queue entry from one that a promotion left behind.
     Queued { wake: Wake, since: Instant, ticket: u64 },
     /// `next` collects the wake-ups that arrive meanwhile.
@@ -78,9 +95,16 @@ pub(crate) struct Slot {
 #[derive(Clone, Copy)]
 pub(crate) struct Timer {
     pub(crate) due: Instant,
-    /// `None` forgets the object.
-    pub(crate) cause: Option<Cause>,
+    pub(crate) action: Action,
     priority: Priority,
+}
+
+/// What a timer does when it is due.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    Wake(Cause),
+    EndDebounce,
+    Forget,
 }
 
 pub(crate) struct Start {
@@ -107,6 +131,7 @@ pub(crate) struct Scheduler {
     timers: BTreeSet<(Instant, Key)>,
     tickets: u64,
     running: usize,
+    debouncing: usize,
     starts_since_backlog: u32,
 }
 
@@ -121,6 +146,7 @@ impl Scheduler {
             timers: BTreeSet::new(),
             tickets: 0,
             running: 0,
+            debouncing: 0,
             starts_since_backlog: 0,
         }
     }
@@ -151,8 +177,23 @@ impl Scheduler {
                 queued.merge(wake);
                 (queued.clone(), *since)
             }
+            Phase::Debouncing { wake: held, since } => {
+                self.debouncing -= 1;
+                held.merge(wake);
+                (held.clone(), *since)
+            }
             Phase::Idle => (wake, now),
         };
+        let due = self.policy.debounced(&wake.causes, since, &state);
+        if due > now && !matches!(slot.phase, Phase::Queued { .. }) {
+            if slot.timer.is_none_or(|timer| due < timer.due) {
+                slot.timer.inspect(|later| _ = self.timers.remove(&(later.due, key.clone())));
+                slot.timer = Some(Timer { due, action: Action::EndDebounce, priority: wake.priority });
+                self.timers.insert((due, key));
+            }
+            self.debouncing += 1;
+            return slot.phase = Phase::Debouncing { wake, since };
+        }
         if let Some(timer) = slot.timer.take() {
             self.timers.remove(&(timer.due, key.clone()));
         }
@@ -168,9 +209,14 @@ impl Scheduler {
         while self.next_timer().is_some_and(|due| due <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
-            match self.slots.get_mut(&key).and_then(Slot::expire_timer) {
-                Some(Timer { cause: Some(cause), priority, .. }) => {
+            let Some(slot) = self.slots.get_mut(&key) else { continue };
+            match (slot.expire_timer(), &slot.phase) {
+                (Some(Timer { action: Action::Wake(cause), priority, .. }), _) => {
                     self.wake(key, Wake::new(cause, priority), now)
+                }
+                (_, Phase::Debouncing { wake, .. }) => {
+                    let wake = Wake { observed: None, ..wake.clone() };
+                    self.wake(key, wake, now);
                 }
                 _ => forgotten.extend(self.slots.remove(&key).map(|slot| (key, slot.into_state()))),
             }
@@ -241,33 +287,35 @@ impl Scheduler {
         }
         let mut finish = Finish { ran_for, hot_loops: slot.hot_loops, retired: None };
 
-        let (delay, cause, priority) = match (next, result) {
-            (Some(wake), _) => {
-                self.wake(key.clone(), wake, now);
-                return Some(finish);
+        let timer = match result {
+            RunResult::Dismissed if next.is_some() => None,
+            RunResult::Dismissed if slot.state.lock().has_just_written() => {
+                Some((ECHO_WAIT, Action::Forget, priority))
             }
-            (None, RunResult::Dismissed) if slot.state.lock().has_just_written() => {
-                (ECHO_WAIT, None, priority)
-            }
-            (None, RunResult::Dismissed) => {
+            RunResult::Dismissed => {
                 finish.retired = self.slots.remove(key).map(Slot::into_state);
                 return Some(finish);
             }
-            (None, RunResult::Done(Next::Again)) => (Duration::ZERO, Some(Cause::Requeue), priority),
-            (None, RunResult::Done(Next::After(delay))) => (*delay, Some(Cause::Requeue), priority),
-            (None, RunResult::Failed(error)) if !error.is_terminal() => {
-                let delay = self.policy.backoff.delay(u32::from(slot.retries) + 1, &mut self.random);
-                (delay.max(error.retry_after()), Some(Cause::Retry), priority)
+            RunResult::Done(Next::Again) => Some((Duration::ZERO, Action::Wake(Cause::Requeue), priority)),
+            RunResult::Done(Next::After(delay)) => Some((*delay, Action::Wake(Cause::Requeue), priority)),
+            RunResult::Done(Next::Idle) => {
+                let resync = self.policy.resync.min(LONGEST_DELAY).mul_f64(0.9 + self.random.f64() / 5.0);
+                Some((resync, Action::Wake(Cause::Resync), Priority::Backlog))
             }
-            (None, RunResult::Failed(_)) => return Some(finish),
-            (None, RunResult::Done(Next::Idle)) => {
-                let resync = self.policy.resync.min(LONGEST_DELAY);
-                (resync.mul_f64(0.9 + self.random.f64() / 5.0), Some(Cause::Resync), Priority::Backlog)
+            RunResult::Failed(error) if error.is_terminal() => None,
+            RunResult::Failed(error) => {
+                let delay = self.policy.backoff.delay(u32::from(slot.retries) + 1, &mut self.random);
+                Some((delay.max(error.retry_after()), Action::Wake(Cause::Retry), priority))
             }
         };
-        let due = now + delay.min(LONGEST_DELAY);
-        slot.timer = Some(Timer { due, cause, priority });
-        self.timers.insert((due, key.clone()));
+        if let Some((delay, action, priority)) = timer {
+            let due = now + delay.min(LONGEST_DELAY);
+            slot.timer = Some(Timer { due, action, priority });
+            self.timers.insert((due, key.clone()));
+        }
+        if let Some(wake) = next {
+            self.wake(key.clone(), wake, now);
+        }
         Some(finish)
     }
 
@@ -276,8 +324,10 @@ impl Scheduler {
         let lost =
             self.slots.extract_if(|key, slot| !matches!(slot.phase, Phase::Running { .. }) && is_lost(key));
         lost.map(|(key, slot)| {
-            if let Phase::Queued { wake, .. } = &slot.phase {
-                self.queued[wake.priority as usize] -= 1;
+            match &slot.phase {
+                Phase::Queued { wake, .. } => self.queued[wake.priority as usize] -= 1,
+                Phase::Debouncing { .. } => self.debouncing -= 1,
+                Phase::Idle | Phase::Running { .. } => {}
             }
             if let Some(timer) = slot.timer {
                 self.timers.remove(&(timer.due, key.clone()));
@@ -295,6 +345,11 @@ impl Scheduler {
         self.queued[priority as usize]
     }
 
+    /// How many objects have a run ahead of them, whatever it waits for.
+    pub(crate) fn waiting(&self) -> usize {
+        self.queued.iter().sum::<usize>() + self.debouncing
+    }
+
     pub(crate) fn running(&self) -> usize {
         self.running
     }
@@ -309,7 +364,7 @@ impl Slot {
     /// Takes the timer, which has run out.
     fn expire_timer(&mut self) -> Option<Timer> {
         let timer = self.timer.take()?;
-        self.retries = self.retries.saturating_add(u8::from(timer.cause == Some(Cause::Retry)));
+        self.retries = self.retries.saturating_add(u8::from(timer.action == Action::Wake(Cause::Retry)));
         Some(timer)
     }
 

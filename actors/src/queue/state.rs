@@ -1,7 +1,7 @@
 //! What is remembered about an object between runs. It lives outside the object's actor, so a panic, a timeout
 //! or an eviction loses none of it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use super::{subscriptions::Topic, wake::ObservedVersion};
 use crate::{
@@ -28,6 +28,8 @@ pub(crate) struct ObjectState {
     pub(crate) read_at: Option<u64>,
     /// Kept until `gone` has succeeded.
     pub(crate) departed: Option<Arc<Entry>>,
+    /// Until when changes to anything but the object itself wait.
+    pub(crate) debounced_until: Option<Instant>,
     /// Boxed because most objects never read or write anything else.
     dependencies: Option<Box<Dependencies>>,
 }
@@ -71,6 +73,13 @@ impl ObjectState {
         self.dependencies.get_or_insert_default().topics.insert(topic, self.run).is_none()
     }
 
+    /// Drops and returns the subscriptions that `is_stale` among those that only earlier runs made.
+    pub(crate) fn unsubscribe_earlier(&mut self, is_stale: impl Fn(&Topic) -> bool) -> Vec<Topic> {
+        let Some(dependencies) = &mut self.dependencies else { return Vec::new() };
+        let stale = dependencies.topics.extract_if(|topic, run| *run != self.run && is_stale(topic));
+        stale.map(|(topic, _)| topic).collect()
+    }
+
     pub(crate) fn last_applied(&mut self, sent: &Sent) -> Option<LastApplied> {
         let (last_applied, run) = self.dependencies.as_mut()?.last_applied.get_mut(sent)?;
         *run = self.run;
@@ -93,8 +102,7 @@ impl ObjectState {
     pub(crate) fn prune(&mut self, result: Result<(), &Error>) -> Vec<Topic> {
         let Some(dependencies) = &mut self.dependencies else { return Vec::new() };
         dependencies.last_applied.retain(|_, (_, run)| *run == self.run);
-        let unused = dependencies.topics.extract_if(|_, run| result.is_ok() && *run != self.run);
-        unused.map(|(topic, _)| topic).collect()
+        self.unsubscribe_earlier(|_| result.is_ok())
     }
 
     pub(crate) fn into_topics(self) -> impl Iterator<Item = Topic> {

@@ -26,6 +26,8 @@ pub(crate) enum Topic {
     Availability { source: usize },
     /// Whether a backend is up.
     Backend { id: usize },
+    /// Something in a backend, by the digest of its author's name for it.
+    InBackend { id: usize, digest: u64 },
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -44,7 +46,7 @@ impl Topic {
             | Self::Indexed { source, .. }
             | Self::Selected { source, .. }
             | Self::Availability { source } => Some(*source),
-            Self::Backend { .. } => None,
+            Self::Backend { .. } | Self::InBackend { .. } => None,
         }
     }
 }

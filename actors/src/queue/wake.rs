@@ -38,6 +38,10 @@ pub(crate) struct Causes {
 }
 
 impl Causes {
+    pub(crate) fn has_any(&self, causes: &[Cause]) -> bool {
+        causes.iter().any(|cause| self.bits & (1 << *cause as u16) != 0)
+    }
+
     pub(crate) fn indices(&self) -> impl Iterator<Item = usize> {
         (0..Cause::NAMES.len()).filter(|index| self.bits & (1 << index) != 0)
     }

@@ -61,7 +61,10 @@ impl Overview {
 
     fn unready_cache(&self) -> Option<String> {
         let sources = self.controllers.iter().flat_map(|controller| &controller.env().sources);
-        let stores = sources.flat_map(|source| source.stores.iter().map(|store| (store, source.optional)));
+        let readers = || self.readers.iter().map(|source| &**source);
+        let stores = sources
+            .chain(readers())
+            .flat_map(|source| source.stores.iter().map(|store| (store, source.optional)));
         let unanswered = stores.into_iter().find_map(|(store, optional)| {
             let health = store.health();
             match (health.availability, health.failure) {
@@ -74,8 +77,11 @@ impl Overview {
                 _ => None,
             }
         });
+        let unreadable = readers().filter(|source| !source.optional).find_map(|source| {
+            source.stores.iter().find_map(|store| Some(source.is_readable(store).err()?.to_string()))
+        });
         let parked = self.controllers.iter().map(|controller| controller.env().parked());
         // Some controller must be able to run.
-        unanswered.or_else(|| parked.collect::<Option<Vec<_>>>()?.pop())
+        unanswered.or(unreadable).or_else(|| parked.collect::<Option<Vec<_>>>()?.pop())
     }
 }

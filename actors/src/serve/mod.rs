@@ -19,7 +19,7 @@ pub(crate) use self::{
     server::{Server, TakenPort},
 };
 use crate::{
-    cache::Store,
+    cache::{Source, Store},
     core::Result,
     tree::{Child, Children, KindHandle},
 };
@@ -30,6 +30,7 @@ pub(crate) type ReadinessCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
 pub(crate) struct Overview {
     pub(crate) stores: Vec<Arc<Store>>,
     pub(crate) controllers: Vec<Arc<KindHandle>>,
+    pub(crate) readers: Vec<Arc<Source>>,
     pub(crate) children: Weak<Children>,
     pub(crate) readiness_checks: Vec<(String, ReadinessCheck)>,
     pub(crate) webhooks: Vec<Arc<Server>>,

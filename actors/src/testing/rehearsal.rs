@@ -15,7 +15,7 @@ use crate::{
     controller::{Controller, Erased, Reconciler},
     core::{ApiKind, Key, Object, Result, Version},
     lease::Term,
-    manager::build,
+    manager::{Manager, build},
     queue::{Next, RunResult},
 };
 
@@ -100,7 +100,8 @@ impl Rehearsal {
         }));
         let rest = Rest::over(client(Arc::clone(&server)), "rehearsal");
         let (recorder, mut queue) = Recorder::new();
-        let parts = build(vec![self.controller], None, &rest, &recorder).expect("a valid controller");
+        let mut manager = Manager { controllers: vec![self.controller], ..Manager::new() };
+        let parts = build(&mut manager, &rest, &recorder).expect("a valid controller");
         for store in &parts.stores {
             let mut listed = HashSet::new();
             for (kind, key, object) in &self.objects {

@@ -27,11 +27,9 @@ impl Running {
     pub async fn idle(&self) {
         until("the controllers are idle", async || {
             let Some(before) = self.runs_if_quiet().await else { return false };
-            for controller in self.0.overview.controllers.iter().take(1) {
-                for store in &self.0.overview.stores {
-                    if !is_current(store, &controller.env().rest).await {
-                        return false;
-                    }
+            for store in &self.0.overview.stores {
+                if !is_current(store, &self.0.rest).await {
+                    return false;
                 }
             }
             self.runs_if_quiet().await == Some(before)

@@ -1,18 +1,16 @@
 //! Supervised connections to things outside Kubernetes.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{hash::Hash, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::{self, mpsc, oneshot, watch};
 
 use crate::{
     context::Context,
-    core::{Error, Result, Severity, Subscribers, Task, contain_async},
+    core::{Error, Key, Result, Severity, Subscribers, Task, contain_async, digest},
     lease::Permit,
-    queue::Topic,
+    queue::{Inbox, ObjectState, Topic},
 };
 
 const MAILBOX_SIZE: usize = 1024;
@@ -64,18 +62,54 @@ struct Envelope<M> {
     caller: Caller,
 }
 
-/// Alive while the call is awaited. A run's call also carries its permit.
+/// Whoever awaits a call. It is `None` once they have stopped waiting.
 #[derive(Clone)]
-struct Caller(Weak<Option<Permit>>);
+struct Caller(Arc<Mutex<Option<Origin>>>);
+
+enum Origin {
+    Outside,
+    Run(CallingRun),
+}
+
+struct CallingRun {
+    permit: Permit,
+    inbox: Arc<Inbox>,
+    key: Key,
+    state: Arc<Mutex<ObjectState>>,
+    backend: usize,
+}
 
 impl Caller {
     /// After a freeze the backend may wake before the run does, so it has to look at the lease itself.
     fn still_waits(&self) -> bool {
-        self.0.upgrade().is_some_and(|permit| (*permit).as_ref().is_none_or(Permit::holds))
+        match &*self.0.lock() {
+            Some(Origin::Run(run)) => run.permit.holds(),
+            origin => origin.is_some(),
+        }
+    }
+}
+
+/// Held by the caller for as long as it waits.
+struct Waiting(Caller);
+
+impl Waiting {
+    fn new(origin: Origin) -> Self {
+        Self(Caller(Arc::new(Mutex::new(Some(origin)))))
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.0.lock().take();
     }
 }
 
 impl<M> Mailbox<M> {
+    /// Wakes the objects that are [subscribed](Reply::subscribe) to `topic`.
+    pub fn notify(&self, topic: &(impl Hash + ?Sized)) {
+        self.link.callers.notify(&Topic::InBackend { id: self.link.id(), digest: digest(topic) });
+    }
+
     /// The next message whose caller still waits, so that a run which timed out or lost its lease has no late
     /// effect. Safe to use in `select!`.
     pub async fn recv(&mut self) -> M {
@@ -99,6 +133,22 @@ impl<T> Reply<T> {
     /// Answers the call, if the caller still waits.
     pub fn send(self, answer: T) {
         let _ = self.0.send(answer);
+    }
+
+    /// Says that the answer depends on `topic`, so that [`Mailbox::notify`] with an equal one wakes the calling
+    /// object. Call it in the same step that reads the state, or a change can fall between the two.
+    ///
+    /// The subscription lasts until a later run of the object calls this backend, or succeeds without calling it. So
+    /// a change that a call itself makes does not wake its caller. For a call from outside a run, this does nothing.
+    pub fn subscribe(&self, topic: &(impl Hash + ?Sized)) {
+        // The lock keeps the run from ending meanwhile, which would leave the subscription behind.
+        if let Some(Origin::Run(run)) = &*self.1.0.lock() {
+            run.inbox.subscribe(
+                &run.key,
+                &run.state,
+                Topic::InBackend { id: run.backend, digest: digest(topic) },
+            );
+        }
     }
 
     /// Whether the caller has stopped waiting or lost its lease. Check it before sending on a call that was held back.
@@ -129,15 +179,15 @@ struct Link<M> {
 }
 
 impl<M> Link<M> {
-    fn topic(&self) -> Topic {
-        Topic::Backend { id: std::ptr::from_ref(self).addr() }
+    fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 
     fn come_up(&self, sender: mpsc::Sender<Envelope<M>>) {
         metrics::gauge!("kubecast_backend_up", "backend" => self.name.clone()).set(1);
         if let Condition::Down(_) = self.condition.send_replace(Condition::Up(sender)) {
             tracing::info!("backend {} is up again", self.name);
-            self.callers.notify(&self.topic());
+            self.callers.notify(&Topic::Backend { id: self.id() });
         }
     }
 }
@@ -165,14 +215,14 @@ impl<M: Send + 'static> Handle<M> {
     /// Sends the message that `message` builds around a [`Reply`], and waits for the answer. Fails at once while
     /// the backend is down. From a run, use [`Context::call`](crate::Context::call).
     pub async fn call<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
-        self.call_under(None, message).await
+        self.call_from(Origin::Outside, message).await
     }
 
-    async fn call_under<T>(&self, permit: Option<Permit>, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
+    async fn call_from<T>(&self, origin: Origin, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
         let name = &self.link.name;
         let (reply, answer) = oneshot::channel();
-        let waiting = Arc::new(permit);
-        let caller = Caller(Arc::downgrade(&waiting));
+        let waiting = Waiting::new(origin);
+        let caller = waiting.0.clone();
         let envelope = Envelope { message: message(Reply(reply, caller.clone())), caller };
         let exchange = async {
             let mut condition = self.link.condition.subscribe();
@@ -211,16 +261,28 @@ impl<M> Clone for Handle<M> {
 
 impl Context {
     /// Calls a backend like [`Handle::call`], and runs this object again whenever the backend comes back from
-    /// a failure.
+    /// a failure, or notifies a topic that its answer [subscribed](Reply::subscribe) to.
     pub async fn call<M: Send + 'static, T>(
         &self,
         backend: &Handle<M>,
         message: impl FnOnce(Reply<T>) -> M,
     ) -> Result<T> {
         self.permit.check()?;
-        backend.link.callers.add(&self.env.inbox);
-        self.subscribe(backend.link.topic());
-        backend.call_under(Some(self.permit.clone()), message).await
+        let (id, inbox) = (backend.link.id(), &self.env.inbox);
+        backend.link.callers.add(inbox);
+        self.subscribe(Topic::Backend { id });
+        let is_in_backend =
+            |topic: &Topic| matches!(topic, Topic::InBackend { id: other, .. } if *other == id);
+        let stale = self.state.lock().unsubscribe_earlier(is_in_backend);
+        inbox.subscriptions.lock().remove(stale, self.key());
+        let run = CallingRun {
+            permit: self.permit.clone(),
+            inbox: Arc::clone(inbox),
+            key: self.key().clone(),
+            state: Arc::clone(&self.state),
+            backend: id,
+        };
+        backend.call_from(Origin::Run(run), message).await
     }
 }
 
@@ -265,8 +327,10 @@ mod tests {
     #[test]
     fn a_waiting_call_lapses_with_its_lease() {
         let term = Term::uncontested();
-        let waiting = Arc::new(term.permit());
-        let caller = Caller(Arc::downgrade(&waiting));
+        let (permit, (inbox, state)) = (term.permit().unwrap(), Default::default());
+        let waiting =
+            Waiting::new(Origin::Run(CallingRun { permit, inbox, key: Key::new("a"), state, backend: 0 }));
+        let caller = &waiting.0;
         assert!(caller.still_waits());
         term.end();
         assert!(!caller.still_waits());

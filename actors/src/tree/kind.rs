@@ -19,7 +19,7 @@ use super::{
     report::{KindReport, ObjectReport, RunReport},
 };
 use crate::{
-    core::{Error, Key, Severity},
+    core::{Error, Key, KeyMap, Severity},
     lease::Term,
     queue::{Batch, Cause, ObjectState, Phase, Priority, RunResult, Scheduler, Start, Wake},
 };
@@ -40,6 +40,8 @@ pub(crate) struct Kind {
     /// Whether a Lease has been won, and its runs wait for the caches to catch up.
     catching_up: bool,
     parked: Option<String>,
+    /// Triggers that came between winning a Lease and the first run under it.
+    early: KeyMap<Wake>,
     /// Sends a `Tick` when the scheduler's next timer is due.
     alarm: Option<(Instant, AbortOnDropHandle<()>)>,
     meters: Meters,
@@ -61,6 +63,7 @@ impl Actor for KindActor {
             terms: Vec::new(),
             catching_up: false,
             parked: env.parked(),
+            early: KeyMap::default(),
             alarm: None,
             meters: Meters::new(&env.name, handle.policy.concurrency),
             runs: 0,
@@ -123,10 +126,14 @@ impl Kind {
                 self.review_terms();
             }
         }
-        let now = Instant::now();
-        for (key, wake) in wakes {
+        let early = if needs_review { std::mem::take(&mut self.early) } else { KeyMap::default() };
+        let (now, singleton) = (Instant::now(), self.handle.env().singleton());
+        for (key, wake) in early.into_iter().chain(wakes) {
+            let key = singleton.clone().unwrap_or(key);
             if self.is_ours(&key) {
                 self.scheduler.wake(key, wake, now);
+            } else if wake.causes.has_any(&[Cause::Trigger]) && self.handle.router.has_lease_for(&key) {
+                self.early.insert(key, wake);
             }
         }
     }
@@ -136,7 +143,7 @@ impl Kind {
     }
 
     fn is_ours(&self, key: &Key) -> bool {
-        self.term(key).is_some() && self.handle.env().primary().store_for(key).is_some()
+        self.term(key).is_some() && self.handle.env().covers(key)
     }
 
     /// Parks the controller while a cache that it needs is unavailable.
@@ -292,7 +299,7 @@ impl Kind {
             },
             objects: self.scheduler.slots().len(),
             actors: self.pool.len(),
-            queued: self.scheduler.queued(Priority::Live) + self.scheduler.queued(Priority::Backlog),
+            queued: self.scheduler.waiting(),
             runs: self.runs,
             running,
         }

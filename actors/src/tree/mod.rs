@@ -17,5 +17,5 @@ pub(crate) use self::{
     message::{KindHandle, Message},
     report::{KindReport, ObjectReport},
     root::{Child, ChildBody, Children, Role, Supervisor},
-    task::AuthorTask,
+    task::{AuthorTask, LeaderTask},
 };

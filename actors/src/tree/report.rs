@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     context::Environment,
     core::Key,
-    queue::{Cause, Phase, Slot},
+    queue::{Action, Cause, Phase, Slot},
 };
 
 #[derive(Serialize)]
@@ -71,6 +71,7 @@ impl ObjectReport {
             object: key.to_string(),
             state: match slot.phase {
                 Phase::Idle => "idle",
+                Phase::Debouncing { .. } => "debouncing",
                 Phase::Queued { .. } => "queued",
                 Phase::Running { .. } => "running",
             },
@@ -85,7 +86,11 @@ impl ObjectReport {
             last_error: slot.last_error.as_deref().map(Into::into),
             next_timer: slot.timer.map(|timer| NextTimer {
                 in_seconds: (timer.due - now).as_secs_f64(),
-                cause: timer.cause.map_or("forget", |cause| Cause::NAMES[cause as usize]),
+                cause: match timer.action {
+                    Action::Wake(cause) => Cause::NAMES[cause as usize],
+                    Action::EndDebounce => "debounce",
+                    Action::Forget => "forget",
+                },
             }),
         }
     }

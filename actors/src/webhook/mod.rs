@@ -2,6 +2,10 @@
 
 mod certificate;
 mod intake;
+#[cfg(feature = "issuer")]
+mod issuer;
+#[cfg(feature = "issuer")]
+mod keyring;
 mod verdict;
 
 use std::{net::SocketAddr, sync::Arc, time::Instant};
@@ -13,6 +17,8 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use self::intake::{Intake, Refusal};
+#[cfg(feature = "issuer")]
+pub use self::issuer::Issuer;
 pub use self::{certificate::Certificate, verdict::Verdict};
 use crate::core::{Error, Object, Result, contain_async, json};
 
@@ -48,7 +54,7 @@ pub struct Review<K> {
     pub old: Option<K>,
     /// Whether this is a deletion.
     pub is_deletion: bool,
-    /// For live reads. Caches can lag behind the request before this one.
+    /// For live reads. A [`Reader`](crate::Reader) is cheaper, but can lag behind the request before this one.
     pub client: Client,
 }
 

@@ -1,6 +1,7 @@
 //! Supervised backends.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -13,6 +14,7 @@ use kubecast_actors::{
     Backend, Context, Controller, Error, Handle, Mailbox, Next, Reconciler, Reply, Result,
     testing::{Running, until},
 };
+use serde_json::json;
 
 use crate::fixture::*;
 
@@ -101,4 +103,79 @@ async fn a_call_that_missed_its_deadline_is_never_carried_out() {
     assert_eq!(tokio::join!(handle.call(|reply| (0, reply)), late).1, "slow did not answer within 20ms");
     assert_eq!(handle.call(|reply| (2, reply)).await.unwrap(), 4);
     assert_eq!(world.probe.notes(), ["got 0", "got 2"]);
+}
+
+/// A table of numbers by name, whose readers subscribe to their row.
+struct Table;
+
+enum Request {
+    Read(String, Reply<u32>),
+    /// Adds one to the row, and answers as a read would.
+    Bump(String, Reply<u32>),
+}
+
+impl Backend for Table {
+    type Message = Request;
+
+    async fn serve(&self, mut mailbox: Mailbox<Request>) -> Result<()> {
+        let mut rows = HashMap::<String, u32>::new();
+        loop {
+            let (row, reply) = match mailbox.recv().await {
+                Request::Read(row, reply) => (row, reply),
+                Request::Bump(row, reply) => {
+                    *rows.entry(row.clone()).or_default() += 1;
+                    mailbox.notify(&row);
+                    (row, reply)
+                }
+            };
+            reply.subscribe(&row);
+            reply.send(rows.get(&row).copied().unwrap_or(0));
+        }
+    }
+}
+
+/// Reads the row that a widget wants, or bumps it if the widget has a size.
+struct RowUser(Handle<Request>, Arc<Probe>);
+
+impl Reconciler for RowUser {
+    type Resource = Widget;
+
+    async fn reconcile(&self, widget: &Widget, cx: &mut Context) -> Result<Next> {
+        let request = if widget.spec.size == 0 { Request::Read } else { Request::Bump };
+        let value = cx.call(&self.0, |reply| request(widget.spec.wants.clone(), reply)).await?;
+        self.1.note(format!("{} {}{value}", widget.name_any(), widget.spec.wants));
+        Ok(Next::Idle)
+    }
+}
+
+async fn start_table(world: &World) -> (Running, Handle<Request>) {
+    let table = Handle::new("table", Table);
+    let controller = Controller::new(world.name, RowUser(table.clone(), world.probe.clone()));
+    let manager = world.manager().backend(&table).controller(controller.cache(world.here::<Widget>()));
+    (Running::start(manager).await, table)
+}
+
+#[tokio::test]
+async fn a_topic_wakes_only_those_whose_last_call_subscribed_to_it() {
+    let world = World::new("topics").await;
+    let (running, table) = start_table(&world).await;
+    for (name, row) in [("reader", "x"), ("moved", "x"), ("moved", "y")] {
+        world.put::<Widget>(name, json!({"spec": {"wants": row}})).await;
+        running.idle().await;
+    }
+    world.probe.take();
+    table.call(|reply| Request::Bump("x".into(), reply)).await.unwrap();
+    running.idle().await;
+    assert_eq!(world.probe.take(), ["reader x1"]);
+}
+
+#[tokio::test]
+async fn a_change_that_a_call_makes_does_not_wake_its_caller() {
+    let world = World::new("own-topic").await;
+    let (running, _) = start_table(&world).await;
+    for size in [0, 1, 2] {
+        world.put::<Widget>("a", json!({"spec": {"wants": "x", "size": size}})).await;
+        running.idle().await;
+    }
+    assert_eq!(world.probe.notes(), ["a x0", "a x1", "a x2"]);
 }

@@ -4,13 +4,16 @@
 mod accounts;
 mod backends;
 mod caches;
+mod debounce;
 mod examples;
 mod failures;
 mod fixture;
 mod leases;
 mod lifecycle;
+mod readers;
 mod reads;
 mod rehearsal;
+mod singletons;
 mod startup;
 mod tasks;
 mod webhook;

@@ -7,10 +7,8 @@
 //! | `firewall-config` | the Config | the agents' DaemonSet |
 //! | `firewall-certificate` | the webhook's configuration | its CA bundle, and the Secret |
 
-mod certificate;
 mod config;
 mod daemon_set;
-mod keyring;
 mod node_states;
 mod pace;
 mod policy_status;
@@ -26,13 +24,14 @@ use k8s_openapi::{
     api::{core::v1::PodTemplateSpec, discovery::v1::EndpointSlice},
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use kubecast_actors::{Certificate, Manager, Verb, Webhook};
+use kubecast_actors::{Certificate, Issuer, Manager, Verb, Webhook};
 
-use self::{certificate::Issuer, config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
+use self::{config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
 use crate::bind_address::{BindAddress, bind_address};
 
 /// Upstream's Lease, so that its operator and ours never both write.
 const LEASE: &str = "d902e78d.ingress-nodefw";
+const WEBHOOK_SECRET: &str = "kubecast-webhook-tls";
 
 /// The flags of the firewall's controllers.
 #[derive(Clone, Debug, clap::Args)]
@@ -65,7 +64,7 @@ pub struct Options {
         long,
         value_name = "SECONDS",
         default_value_t = 30 * 86_400,
-        value_parser = value_parser!(u64).range(1..=keyring::MAX_PERIOD.as_secs()),
+        value_parser = value_parser!(u64).range(1..=Issuer::MAX_ROTATION.as_secs()),
     )]
     webhook_cert_rotation: u64,
     /// Serve tls.crt and tls.key from this folder, and issue no certificate
@@ -98,12 +97,14 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         .webhook_bind_address
         .resolve()
         .context("--enable-webhook needs a --webhook-bind-address other than 0")?;
+    let issuer = Issuer::new(namespace, WEBHOOK_SECRET)
+        .only(webhook::NAME)
+        .rotation(Duration::from_secs(options.webhook_cert_rotation));
     let certificate =
-        options.webhook_cert_dir.as_ref().map_or_else(Certificate::new, Certificate::from_directory);
+        options.webhook_cert_dir.as_ref().map_or_else(|| issuer.certificate(), Certificate::from_directory);
     if options.webhook_cert_dir.is_none() {
-        let period = Duration::from_secs(options.webhook_cert_rotation);
-        let issuer = Issuer { namespace: namespace.to_owned(), period, served: certificate.clone() };
-        manager = manager.controller(issuer.controller(&options.webhook_configuration));
+        manager =
+            manager.controller(issuer.controller("firewall-certificate", &options.webhook_configuration));
     }
     Ok(manager.webhook(Webhook::new(address, certificate).validate(webhook::PATH, webhook::validate)))
 }

@@ -10,7 +10,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn scheduler(concurrency: usize, seed: u64) -> Scheduler {
     let backoff = Backoff { first: SECOND, limit: 60 * SECOND };
     Scheduler::new(
-        Policy { concurrency, backoff, resync: Duration::from_hours(10) },
+        Policy { concurrency, backoff, resync: Duration::from_hours(10), debounce: Duration::ZERO },
         fastrand::Rng::with_seed(seed),
     )
 }
@@ -37,6 +37,8 @@ enum Step {
     Start,
     /// A running object writes itself, if nobody has changed it since it was read.
     Write(u8),
+    /// A running object asks that other objects' changes wait.
+    Debounce(u8),
     End(u8, End),
     Pass(u8),
 }
@@ -59,6 +61,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         3 => Just(Step::Deliver),
         4 => Just(Step::Start),
         2 => (0..5_u8).prop_map(Step::Write),
+        1 => (0..5_u8).prop_map(Step::Debounce),
         5 => (0..5_u8, end).prop_map(|(id, end)| Step::End(id, end)),
         1 => (0..90_u8).prop_map(Step::Pass),
     ]
@@ -110,6 +113,11 @@ impl World {
                     *read = version;
                 }
             }
+            Step::Debounce(id) => {
+                if let Some((state, _)) = self.running.get(&key(id)) {
+                    state.lock().debounced_until = Some(self.now + 40 * SECOND);
+                }
+            }
             Step::End(id, end) => self.end(&key(id), end),
             Step::Pass(seconds) => {
                 self.now += u32::from(seconds) * SECOND;
@@ -158,6 +166,7 @@ proptest! {
     fn runs_never_overlap_and_no_wake_up_is_lost(
         steps in prop::collection::vec(any_step(), 0..150),
         concurrency in 1..4_usize,
+        debounce in prop::sample::select(vec![Duration::ZERO, 20 * SECOND]),
         seed: u64,
     ) {
         let mut world = World {
@@ -169,6 +178,7 @@ proptest! {
             running: BTreeMap::new(),
             owed: BTreeSet::new(),
         };
+        world.scheduler.policy.debounce = debounce;
         steps.into_iter().for_each(|step| world.step(step));
 
         // Trouble stops. This is minutes, so no resync can cover for a lost wake-up.
@@ -180,6 +190,7 @@ proptest! {
             [Step::Pass(61), Step::Start].into_iter().for_each(|step| world.step(step));
         }
         prop_assert_eq!(world.owed, BTreeSet::new());
+        prop_assert_eq!(world.scheduler.waiting(), 0);
         prop_assert!(world.running.is_empty(), "runs go on with nothing to cause them");
     }
 }
@@ -196,6 +207,22 @@ fn live_changes_go_first_and_the_backlog_gets_every_fourth_start() {
     let order: Vec<_> =
         std::iter::from_fn(|| scheduler.start(now)).map(|start| start.key.to_string()).collect();
     assert_eq!(order, ["l0", "l1", "l2", "b0", "l3", "l4", "b4", "b1", "b2", "b3"]);
+}
+
+#[test]
+fn a_burst_costs_one_run_and_cannot_put_it_off() {
+    let (mut scheduler, began, key) = (scheduler(1, 0), Instant::now(), key("a"));
+    scheduler.policy.debounce = 3 * SECOND;
+    let mut started_at = Vec::new();
+    for second in 0..8 {
+        let now = began + second * SECOND;
+        scheduler.wake(key.clone(), Wake::new(Cause::Changed, Priority::Live), now);
+        if scheduler.start(now).is_some() {
+            scheduler.finish(&key, &RunResult::Done(Next::Idle), now);
+            started_at.push(second);
+        }
+    }
+    assert_eq!(started_at, [3, 7]);
 }
 
 #[test]

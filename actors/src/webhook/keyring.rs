@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The longest time between rotations.
-pub const MAX_PERIOD: Duration = DAY.saturating_mul(90);
+pub(super) const MAX_PERIOD: Duration = DAY.saturating_mul(90);
 
 /// A certificate waits as the next one for at most two periods, and is served for one more.
 const LIFETIME: Duration = DAY.saturating_mul(365);
@@ -31,9 +31,9 @@ const STATE_KEY: &str = "state.json";
 
 /// A certificate and its private key, in PEM.
 #[derive(Clone, PartialEq)]
-pub struct Pair {
-    pub certificate: String,
-    pub key: String,
+pub(super) struct Pair {
+    pub(super) certificate: String,
+    pub(super) key: String,
 }
 
 impl Pair {
@@ -71,16 +71,16 @@ struct State {
 
 /// The three certificates.
 #[derive(Clone, PartialEq)]
-pub struct Keyring {
+pub(super) struct Keyring {
     previous: String,
-    pub current: Pair,
+    pub(super) current: Pair,
     next: Pair,
     state: State,
 }
 
 impl Keyring {
     /// Issues certificates for `hosts`. Replicas may still be serving the current one of `replaced`.
-    pub fn issue(
+    pub(super) fn issue(
         hosts: &BTreeSet<String>,
         replaced: Option<&Self>,
         now: SystemTime,
@@ -89,7 +89,7 @@ impl Keyring {
     }
 
     /// Makes the next certificate the current one.
-    pub fn rotate(&self, now: SystemTime) -> Result<Self, rcgen::Error> {
+    pub(super) fn rotate(&self, now: SystemTime) -> Result<Self, rcgen::Error> {
         Self::starting_with(self.next.clone(), &self.state.hosts, Some(self), now)
     }
 
@@ -113,18 +113,18 @@ impl Keyring {
     }
 
     /// The time since the last rotation.
-    pub fn age(&self, now: SystemTime) -> Duration {
+    pub(super) fn age(&self, now: SystemTime) -> Duration {
         let rotated = SystemTime::UNIX_EPOCH + Duration::from_secs(self.state.rotated_at.into());
         now.duration_since(rotated).unwrap_or_default()
     }
 
     /// Whether these certificates are for `hosts`, and will last through another period.
-    pub fn suits(&self, hosts: &BTreeSet<String>, now: SystemTime) -> bool {
+    pub(super) fn suits(&self, hosts: &BTreeSet<String>, now: SystemTime) -> bool {
         self.state.hosts == *hosts && self.age(now) < 2 * MAX_PERIOD
     }
 
     /// What the API server must trust.
-    pub fn bundle(&self) -> ByteString {
+    pub(super) fn bundle(&self) -> ByteString {
         ByteString(
             [&self.previous, &self.current.certificate, &self.next.certificate]
                 .map(String::as_bytes)
@@ -133,7 +133,7 @@ impl Keyring {
     }
 
     /// Reads a Secret. One that is damaged gives nothing.
-    pub fn from_secret(secret: &Secret) -> Option<Self> {
+    pub(super) fn from_secret(secret: &Secret) -> Option<Self> {
         let text = |key: &str| String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok();
         let pair = |name: &str| {
             Some(Pair { certificate: text(&format!("{name}.crt"))?, key: text(&format!("{name}.key"))? })
@@ -150,7 +150,7 @@ impl Keyring {
     }
 
     /// The data of the Secret.
-    pub fn to_data(&self) -> BTreeMap<String, ByteString> {
+    pub(super) fn to_data(&self) -> BTreeMap<String, ByteString> {
         let state = serde_json::json!(self.state).to_string();
         let data = [
             ("previous.crt", &self.previous),
