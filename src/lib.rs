@@ -4,15 +4,11 @@
 #![doc(hidden)]
 
 pub mod bgp;
-mod bind_address;
 pub mod cli;
 pub mod firewall;
-mod kubeconfig;
-mod names;
 pub mod ovn;
-mod pem;
-mod quote;
 pub mod rmd;
+mod support;
 pub mod upf;
 
 /// Compiles the code in the manual.

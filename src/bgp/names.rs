@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 
 use super::api::{BgpPeerDiscovery, RACK_LABEL};
-use crate::{
+use crate::support::{
     names::{is_label_value, is_object_name},
     quote::quoted,
 };

@@ -7,7 +7,7 @@ use clap::value_parser;
 use kubecast_actors::Cache;
 
 use super::{api::LabelDiscovery, probe::Survey};
-use crate::{
+use crate::support::{
     names::{MAX_INTERFACE_BYTES, is_label_key, is_object_name},
     quote::quoted,
 };

@@ -8,7 +8,7 @@ use super::{
     names::Rack,
     options::Settings,
 };
-use crate::quote::quoted;
+use crate::support::quote::quoted;
 
 /// As many as one probe can find.
 const MAX_ENTRIES: usize = 256;

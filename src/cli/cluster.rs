@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use kube::{Client, Config};
 
-use crate::{kubeconfig, names::namespace};
+use crate::support::{kubeconfig, names::namespace};
 
 #[derive(Args, Clone)]
 #[group(skip)]

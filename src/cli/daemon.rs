@@ -6,8 +6,8 @@ use kubecast_actors::{Election, Error, Manager};
 
 use super::{cluster::Cluster, controllers, logging, print};
 use crate::{
-    bind_address::{BindAddress, bind_address},
     firewall::agent,
+    support::bind_address::{BindAddress, bind_address},
 };
 
 pub(super) const OPERATOR_DEBUG_PORT: u16 = 39202;

@@ -192,7 +192,7 @@ impl Target {
                 }
                 // A role that was created with this pod may take a moment to count, so even a 403 is retried.
                 Err(kube::Error::Api(status)) => status.message,
-                Err(error) => crate::kubeconfig::failure(error).to_string(),
+                Err(error) => crate::support::kubeconfig::failure(error).to_string(),
             };
             if reason != last {
                 eprintln!("{reason}");

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::quote::quoted;
+use crate::support::quote::quoted;
 
 /// A field and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

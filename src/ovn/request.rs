@@ -118,7 +118,7 @@ const PLAIN_ADDRESS: &str = "an IPv4 address without a prefix length";
 
 /// Whether Linux would take `name` for a link, and the plugin would take it literally.
 pub(super) fn is_interface_name(name: &str) -> bool {
-    (1..=crate::names::MAX_INTERFACE_BYTES).contains(&name.len())
+    (1..=crate::support::names::MAX_INTERFACE_BYTES).contains(&name.len())
         && ![".", "..", DEFAULT_INTERFACE].contains(&name)
         && name.bytes().all(|byte| byte.is_ascii_graphic() && !b"/:".contains(&byte))
 }

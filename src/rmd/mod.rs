@@ -27,7 +27,7 @@ use self::{
     daemon::{Credentials, Dialer, Scheme},
     locate::Locator,
 };
-use crate::names::namespace;
+use crate::support::names::namespace;
 
 const LEASE: &str = "intel-rmd-operator-lock";
 

@@ -68,7 +68,7 @@ fn invalid(field: impl Display, problem: impl Display) -> Invalid {
 }
 
 fn is_not(field: impl Display, wanted: &str, text: &str) -> Invalid {
-    invalid(field, format_args!("must be {wanted}, not {}", crate::quote::quoted(text)))
+    invalid(field, format_args!("must be {wanted}, not {}", crate::support::quote::quoted(text)))
 }
 
 impl Upf {

@@ -10,7 +10,7 @@ use anyhow::Context;
 
 pub use self::survey::Survey;
 use super::names::Rack;
-use crate::names::namespace;
+use crate::support::names::namespace;
 
 #[derive(clap::Args)]
 pub struct Discover {
@@ -35,7 +35,7 @@ impl Discover {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { node_topology_value: rack, namespace, kubeconfig, survey, .. } = self;
         survey.check()?;
-        let client = crate::kubeconfig::client(kubeconfig.as_deref()).await?;
+        let client = crate::support::kubeconfig::client(kubeconfig.as_deref()).await?;
         let routers = tokio::task::spawn_blocking(move || survey.find_routers()).await??;
         let routers: Vec<_> = routers.iter().map(ToString::to_string).collect();
         let (found, object) = (routers.join(", "), format!("BgpPeerDiscovery {namespace}/{}", rack.stem()));

@@ -35,7 +35,7 @@ pub async fn record(
             Ok(Err(kube::Error::Api(refusal))) if matches!(refusal.code, 400 | 401 | 403 | 422) => {
                 anyhow::bail!("{}", refusal.message)
             }
-            Ok(Err(error)) => crate::kubeconfig::failure(error),
+            Ok(Err(error)) => crate::support::kubeconfig::failure(error),
             Err(_) => anyhow::anyhow!("the API server was silent for {ATTEMPT_TIMEOUT:?}"),
         };
         sleep(pauses.next().ok_or(error)?).await;

@@ -16,7 +16,7 @@ use ring::rand::{SystemRandom, generate};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::icmp::Echo;
-use crate::{bgp::routers::peerable, quote::quoted};
+use crate::{bgp::routers::peerable, support::quote::quoted};
 
 const MAX_PROBES: u16 = 256;
 /// Routers limit how fast they answer, so probes do not leave in one burst.

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use crate::{
     firewall::kernel::{Device, Medium},
-    names::MAX_INTERFACE_BYTES,
+    support::names::MAX_INTERFACE_BYTES,
 };
 
 /// The kernel answers at once, unless another process holds its network lock.

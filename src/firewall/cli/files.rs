@@ -14,7 +14,7 @@ use crate::firewall::{
     api::{Config, Firewall, GROUP, NodeState},
     model::{FieldError, Labels},
 };
-use crate::names::is_object_name;
+use crate::support::names::is_object_name;
 
 /// Each policy is compared with every other.
 const MAX_POLICIES: usize = 1_000;

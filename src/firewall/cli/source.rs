@@ -11,7 +11,7 @@ use crate::firewall::{
     merge::merge,
     model::{Labels, NodeRules, Policy},
 };
-use crate::{
+use crate::support::{
     kubeconfig::{self, failure},
     names::is_object_name,
 };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 use super::FieldError;
-use crate::names::{is_label_key, is_label_value};
+use crate::support::names::{is_label_key, is_label_value};
 
 /// The labels of a node.
 pub type Labels = BTreeMap<String, String>;

@@ -27,7 +27,7 @@ use k8s_openapi::{
 use kubecast_actors::{Certificate, Issuer, Manager, Verb, Webhook};
 
 use self::{config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
-use crate::bind_address::{BindAddress, bind_address};
+use crate::support::bind_address::{BindAddress, bind_address};
 
 /// Upstream's Lease, so that its operator and ours never both write.
 const LEASE: &str = "d902e78d.ingress-nodefw";

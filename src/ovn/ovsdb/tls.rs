@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::Error;
-use crate::pem::{self, Unusable};
+use crate::support::pem::{self, Unusable};
 
 /// PEM files. They are read for each connection, so a renewed certificate needs no restart.
 #[derive(Clone, Debug, PartialEq, Eq)]

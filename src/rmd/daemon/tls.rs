@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::Error;
-use crate::pem::{self, Unusable};
+use crate::support::pem::{self, Unusable};
 
 /// Every daemon's certificate has this name, whatever its pod's address.
 const SERVER_NAME: &str = "rmd-nameserver";

@@ -1,0 +1,7 @@
+//! What several controllers share. Nothing here imports a controller.
+
+pub mod bind_address;
+pub mod kubeconfig;
+pub mod names;
+pub mod pem;
+pub mod quote;
