@@ -3,12 +3,14 @@
 mod commands;
 mod daemon;
 pub mod netns;
+mod shared;
 
 use std::path::PathBuf;
 
 pub use self::{
     commands::{KUBECAST, Kubectl, Output, kubecast, run},
     daemon::{Daemon, http_get},
+    shared::Shared,
 };
 
 /// A path inside the upstream projects' CRDs and samples, or `None`, with the skip printed, if they are not here.
