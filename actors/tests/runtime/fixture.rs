@@ -245,7 +245,10 @@ impl World {
         let lines = text.lines().filter(|line| {
             line.starts_with(&format!("{name}{{")) && line.contains(&ours) && line.contains(label)
         });
-        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+        lines
+            .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
+            .reduce(|sum, value| sum + value)
+            .unwrap_or_else(|| panic!("no series {name} has {ours} and {label:?}"))
     }
 }
 

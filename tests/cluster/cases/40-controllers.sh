@@ -43,7 +43,10 @@ eventually "the daemon is polled" prints Successful \
 in_test exec rmd -- sh -c 'echo [] >/tmp/v1/workloads'
 in_test delete --timeout "${PATIENCE}s" pod/wired network.k8s.plugin.opnfv.org/front nfdeployment/edge rmdworkload/database
 
+scraped=0
 for pod in $(pods "$OPERATORS") $(pods "$AGENTS"); do
   metrics=$(scrape "$pod" 2>/dev/null) || continue # It was stopping.
   lacks "the requests of $pod" '^rest_client_requests_total.*code="403"' echo "$metrics"
+  [[ $metrics != *rest_client_requests_total* ]] || scraped=$((scraped + 1))
 done
+((scraped > 0)) || fail "no pod has counted its requests"

@@ -15,11 +15,13 @@ use std::{str::FromStr, time::Duration};
 use self::{fault::Kind, trial::Trial};
 
 const SEED: &str = "KUBECAST_FAULT_SEED";
+/// So that the short test fails for a change of the code, and not for the luck of the draw.
+const SHORT_TEST_SEED: u64 = 1;
 const FAULTS_A_MINUTE: usize = 10;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_world_is_right_after_each_kind_of_fault() {
-    let Some(mut trial) = Trial::start(seed()).await else { return };
+    let Some(mut trial) = Trial::start(setting(SEED).unwrap_or(SHORT_TEST_SEED)).await else { return };
     while trial.faults() < Kind::COMMON.len() {
         trial.round().await;
     }
@@ -30,7 +32,8 @@ async fn the_world_is_right_after_each_kind_of_fault() {
 #[ignore = "takes 20 minutes; run `make soak`"]
 async fn soak() {
     let minutes: usize = setting("KUBECAST_SOAK_MINUTES").unwrap_or(20);
-    let Some(mut trial) = Trial::start(seed()).await else { return };
+    let seed = setting(SEED).unwrap_or_else(|| fastrand::u64(..1_000_000));
+    let Some(mut trial) = Trial::start(seed).await else { return };
     let mut usage = usage::History::default();
     while trial.elapsed() < Duration::from_mins(minutes as u64) || trial.faults() < minutes * FAULTS_A_MINUTE
     {
@@ -39,10 +42,6 @@ async fn soak() {
     }
     trial.finish();
     usage.assert_flat();
-}
-
-fn seed() -> u64 {
-    setting(SEED).unwrap_or_else(|| fastrand::u64(..1_000_000))
 }
 
 fn setting<T: FromStr>(name: &str) -> Option<T> {

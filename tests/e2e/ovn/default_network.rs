@@ -80,9 +80,9 @@ async fn every_pod_joins_the_default_network_through_its_node() {
 
     let work = async || {
         let runs = standby.metric("controller_runtime_reconcile_total", &[]).await;
-        [runs, standby.metric("kubecast_ovn_transactions_total", &[]).await]
+        (runs, standby.metric_if_present("kubecast_ovn_transactions_total", &[]).await)
     };
-    assert_eq!(work().await, [0.0; 2]);
+    assert_eq!(work().await, (0.0, None));
 
     // The leader is stopped before it can see a pod go.
     leader.signal(rustix::process::Signal::STOP);
@@ -90,7 +90,7 @@ async fn every_pod_joins_the_default_network_through_its_node() {
     drop(leader);
     world.kubectl("delete lease/ovn").await;
     world.ports_match_replies().await;
-    until("the standby's work is counted", async || work().await.iter().all(|count| *count > 0.0)).await;
+    until("the standby's work is counted", async || matches!(work().await, (1.0.., Some(1.0..)))).await;
     let note = world.warning("kube-system", "NetworkInUse").await;
     assert!(note.starts_with("the subnet cannot change from 10.64.0.0/18 to 10.64.0.0/19"), "{note}");
     assert!(config().unwrap().ends_with("subnet=10.64.0.0/18"));

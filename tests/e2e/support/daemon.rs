@@ -82,13 +82,20 @@ impl Daemon {
     }
 
     /// The sum of the series called `name` whose labels include all of `labels`, such as `result="error"`.
+    /// It waits for the first of them, so a misspelt name or label fails the test.
     pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let what = format!("there is a series {name} with {labels:?}");
+        eventually(&what, async || self.metric_if_present(name, labels).await).await
+    }
+
+    /// The same for a counter that appears with its first count.
+    pub async fn metric_if_present(&self, name: &str, labels: &[&str]) -> Option<f64> {
         let value = |line: &str| {
             let (series, value) =
                 line.strip_prefix(name).filter(|rest| rest.starts_with(['{', ' ']))?.rsplit_once(' ')?;
             labels.iter().all(|label| series.contains(label)).then(|| value.parse::<f64>().unwrap())
         };
-        self.metrics().await.lines().filter_map(value).sum()
+        self.metrics().await.lines().filter_map(value).reduce(|sum, value| sum + value)
     }
 
     pub fn pid(&self) -> u32 {
