@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::{WatchEvent, WatchParams};
-use kubecast::ovn::names::{DEFAULT_SWITCH, node_port};
+use kubecast::ovn::api::names::{DEFAULT_SWITCH, node_port};
 use serde_json::json;
 
 use crate::central::Central;

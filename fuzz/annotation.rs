@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubecast::ovn::{
+use kubecast::ovn::api::{
     reply,
     request::{self, Attachment, MAX_INTERFACES, Mode},
     subnet::{Subnet, is_host},

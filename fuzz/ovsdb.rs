@@ -4,8 +4,11 @@ use std::io::Cursor;
 
 use futures::FutureExt;
 use kubecast::ovn::{
-    northbound::{Replica, Row, Table},
     ovsdb::{Connection, Framer, Incoming, Rejection},
+    plan::{
+        replica::{Replica, Table},
+        rows::Row,
+    },
 };
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};

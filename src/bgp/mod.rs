@@ -7,46 +7,23 @@
 //! ```
 
 mod api;
-mod calico;
-mod endpoints;
-mod job;
-mod names;
+mod backend;
 mod options;
-mod peers;
-mod probe;
-mod problems;
-mod racks;
-mod routers;
+mod plan;
+mod reconcile;
 
-use std::{sync::Arc, time::Duration};
-
-use kubecast_actors::{Controller, Manager, Reconciler};
+use kubecast_actors::Manager;
 
 pub use self::{api::crds, options::Options};
 
-/// cni-nanny's, so that the two never run at once.
-const LEASE: &str = "operator.cninanny.sap.cc";
-
 pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow::Result<Manager> {
-    let settings = Arc::new(options.settings(namespace)?);
-    let manager = manager
-        .controller(scheduled(racks::controller(&settings)))
-        .controller(scheduled(peers::controller(&settings)));
-    Ok(match &settings.host_endpoint_interface {
-        Some(interface) => manager.controller(scheduled(endpoints::controller(interface))),
-        None => manager,
-    })
-}
-
-/// Nothing announces that Calico takes writes again, and a rack is offline until then, so retries stay short.
-fn scheduled<R: Reconciler>(controller: Controller<R>) -> Controller<R> {
-    controller.lease(LEASE).backoff(Duration::from_millis(100), Duration::from_secs(30))
+    Ok(reconcile::register(manager, &options.settings(namespace)?.into()))
 }
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find this node's first-hop routers and record them for its rack (the discovery Job)
-    Discover(probe::Discover),
+    Discover(backend::Discover),
 }
 
 impl Command {

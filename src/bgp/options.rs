@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::value_parser;
-use kubecast_actors::Cache;
 
-use super::{api::LabelDiscovery, probe::Survey};
+use super::{backend::Traceroute, plan::Settings};
 use crate::support::{
     names::{MAX_INTERFACE_BYTES, is_label_key, is_object_name},
     quote::quoted,
@@ -53,26 +52,12 @@ pub struct Options {
     #[arg(long, visible_alias = "host-endpoint-interface", value_name = "NAME", value_parser = interface)]
     bgp_host_endpoint_interface: Option<String>,
     #[command(flatten)]
-    survey: Survey,
-}
-
-/// The flags, checked.
-pub(super) struct Settings {
-    pub namespace: String,
-    pub discovery_name: String,
-    pub topology_label: String,
-    pub remote_as: u32,
-    pub filters: Vec<String>,
-    pub image: String,
-    pub service_account: String,
-    pub requeue_interval: Duration,
-    pub host_endpoint_interface: Option<String>,
-    pub survey: Survey,
+    traceroute: Traceroute,
 }
 
 impl Options {
     pub(super) fn settings(&self, namespace: &str) -> anyhow::Result<Settings> {
-        self.survey.check()?;
+        self.traceroute.check()?;
         let filters = self.bgp_filters.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
         let filters: Result<Vec<_>, _> = filters.map(object_name).collect();
         let filters = filters.map_err(|why| anyhow::anyhow!("--bgp-filters: {why}"))?;
@@ -87,22 +72,8 @@ impl Options {
             service_account: self.bgp_service_account_name.clone(),
             requeue_interval: Duration::from_mins(self.bgp_requeue_interval.into()),
             host_endpoint_interface: self.bgp_host_endpoint_interface.clone().filter(|name| !name.is_empty()),
-            survey: self.survey.clone(),
+            probe_arguments: self.traceroute.arguments(),
         })
-    }
-}
-
-impl Settings {
-    /// A cache of our one LabelDiscovery. No other can start a Job.
-    pub fn discovery_cache(&self) -> Cache<LabelDiscovery> {
-        Cache::new().namespaces([&self.namespace]).field("metadata.name", &self.discovery_name)
-    }
-
-    #[cfg(test)]
-    pub fn parse(flags: &[&str]) -> anyhow::Result<Self> {
-        use clap::{Args, FromArgMatches};
-        let command = Options::augment_args(clap::Command::new("operator").no_binary_name(true));
-        Options::from_arg_matches(&command.try_get_matches_from(flags)?)?.settings("racks")
     }
 }
 
@@ -137,23 +108,30 @@ fn interface(text: &str) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
+    use clap::{Args, FromArgMatches};
+
     use super::*;
+
+    fn parse(flags: &[&str]) -> anyhow::Result<Settings> {
+        let command = Options::augment_args(clap::Command::new("operator").no_binary_name(true));
+        Options::from_arg_matches(&command.try_get_matches_from(flags)?)?.settings("racks")
+    }
 
     #[test]
     fn the_as_is_any_32_bit_number_but_zero() {
         for number in [1, u32::MAX] {
-            assert_eq!(Settings::parse(&["--bgp-remote-as", &number.to_string()]).unwrap().remote_as, number);
+            assert_eq!(parse(&["--bgp-remote-as", &number.to_string()]).unwrap().remote_as, number);
         }
         for number in ["0", "-1", "4294967296"] {
-            let error = Settings::parse(&["--bgp-remote-as", number]).err().unwrap().to_string();
+            let error = parse(&["--bgp-remote-as", number]).err().unwrap().to_string();
             assert!(error.contains("is not in 1..=4294967295"), "{error}");
         }
     }
 
     #[test]
     fn filters_are_trimmed_and_keep_their_order() {
-        assert_eq!(Settings::parse(&["--bgp-filters=b, a ,,"]).unwrap().filters, ["b", "a"]);
-        assert!(Settings::parse(&["--bgp-filters="]).unwrap().filters.is_empty());
+        assert_eq!(parse(&["--bgp-filters=b, a ,,"]).unwrap().filters, ["b", "a"]);
+        assert!(parse(&["--bgp-filters="]).unwrap().filters.is_empty());
     }
 
     #[test]
@@ -168,13 +146,13 @@ mod tests {
             ("--traceroute-count=257", "257 is not in 1..=256"),
             ("--bgp-neighbor-count=11", "10 probes cannot find 11 routers"),
         ] {
-            let error = Settings::parse(&[flag]).err().unwrap().to_string();
+            let error = parse(&[flag]).err().unwrap().to_string();
             assert!(error.contains(cause), "{flag}: {error}");
         }
     }
 
     #[test]
     fn an_empty_interface_means_no_host_endpoints() {
-        assert_eq!(Settings::parse(&["--host-endpoint-interface="]).unwrap().host_endpoint_interface, None);
+        assert_eq!(parse(&["--host-endpoint-interface="]).unwrap().host_endpoint_interface, None);
     }
 }

@@ -4,28 +4,19 @@
 //! the northbound database, commits the difference, and wakes the object when rows that the plan read change.
 
 pub mod api;
-mod backend;
-mod invalid;
-mod mac;
-pub mod names;
-pub mod northbound;
+pub mod backend;
 mod options;
 pub mod ovsdb;
 pub mod plan;
-mod pod;
 mod reconcile;
-pub mod reply;
-pub mod request;
-pub mod subnet;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use kubecast_actors::Manager;
 
-use self::api::{Network, ProviderNetwork};
+use self::api::{Network, ProviderNetwork, request::Mode};
 use self::backend::Northbound;
 pub use self::options::Options;
-use self::request::Mode;
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![Network::crd(), ProviderNetwork::crd()]

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::invalid::Invalid;
-use super::northbound::Servers;
+use super::api::{invalid::Invalid, subnet::Subnet};
+use super::backend::Servers;
 use super::ovsdb::{Endpoint, TlsFiles};
-use super::subnet::Subnet;
 
 const PORT: u16 = 6641;
 const LOCAL_SOCKET: &str = "/var/run/ovn/ovnnb_db.sock";

@@ -1,22 +1,9 @@
 //! Intel Resource Management Daemon (RMD): cache and memory bandwidth for groups of cores.
-//!
-//! Three controllers share one way to find and call a node's daemon. `config` keeps an `RmdNodeState` per node,
-//! `node_state` polls each daemon into it, and `workload` places `RmdWorkload`s. A poll that finds a change wakes
-//! the workloads on that node, which is how they return to a daemon that restarted empty.
 
 mod api;
-mod change;
-mod claim;
-mod config;
-mod cpus;
-mod daemon;
-mod locate;
-mod node_state;
-mod report;
-mod round;
-mod visit;
-mod wanted;
-mod workload;
+mod backend;
+mod plan;
+mod reconcile;
 
 use std::path::PathBuf;
 
@@ -24,10 +11,10 @@ use kubecast_actors::Manager;
 
 pub use self::api::crds;
 use self::{
-    daemon::{Credentials, Dialer, Scheme},
-    locate::Locator,
+    backend::client::{Client, Scheme},
+    reconcile::{config, locate::Locator, node_state, workload},
 };
-use crate::support::names::namespace;
+use crate::support::{names::namespace, pem::TlsFiles};
 
 const LEASE: &str = "intel-rmd-operator-lock";
 
@@ -64,15 +51,15 @@ pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow
         namespace(name).map_err(|rule| anyhow::anyhow!("--rmd-watch-namespace {name:?}: {rule}"))?;
     }
 
-    let credentials = Credentials {
-        ca: options.rmd_ca_cert.clone(),
+    let credentials = TlsFiles {
+        ca_certificate: options.rmd_ca_cert.clone(),
         certificate: options.rmd_certificate.clone(),
-        key: options.rmd_private_key.clone(),
+        private_key: options.rmd_private_key.clone(),
     };
-    let dialer = Dialer::new(options.rmd_scheme, credentials);
+    let client = Client::new(options.rmd_scheme, credentials);
     let locator = Locator { namespace: options.rmd_namespace.clone() };
     Ok(manager
         .controller(config::controller(&options.rmd_namespace).lease(LEASE))
-        .controller(node_state::controller(&locator, &dialer).lease(LEASE).sharded())
-        .controller(workload::controller(&locator, &dialer, &watched).lease(LEASE)))
+        .controller(node_state::controller(&locator, &client).lease(LEASE).sharded())
+        .controller(workload::controller(&locator, &client, &watched).lease(LEASE)))
 }

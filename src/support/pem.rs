@@ -3,13 +3,17 @@
 use std::{
     fmt::Display,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use rustls::{
-    RootCertStore,
+    ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
+    client::WantsClientCert,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::{fs::File, io::AsyncReadExt};
+use tokio_rustls::TlsConnector;
 
 /// As much as a Secret holds.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -22,18 +26,50 @@ pub struct Unusable {
 }
 
 impl Unusable {
-    pub fn new(file: &Path, cause: impl Display) -> Self {
+    fn new(file: &Path, cause: impl Display) -> Self {
         Self { file: file.into(), cause: cause.to_string() }
     }
 }
 
-pub async fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Unusable> {
+/// Our key and certificate, and the CA that signed the peer's. They are read for each connection, so a renewal needs
+/// no restart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsFiles {
+    pub private_key: PathBuf,
+    pub certificate: PathBuf,
+    pub ca_certificate: PathBuf,
+}
+
+impl TlsFiles {
+    /// For TLS 1.2 and 1.3. `verify` is given the CA, and says how the server's certificate is checked.
+    pub async fn client(
+        &self,
+        verify: impl FnOnce(
+            ConfigBuilder<ClientConfig, WantsVerifier>,
+            RootCertStore,
+        ) -> ConfigBuilder<ClientConfig, WantsClientCert>,
+    ) -> Result<TlsConnector, Unusable> {
+        let roots = roots(&self.ca_certificate).await?;
+        let (chain, key) = (certificates(&self.certificate).await?, private_key(&self.private_key).await?);
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| verify(builder, roots).with_client_auth_cert(chain, key));
+        Ok(Arc::new(config.map_err(|error| Unusable::new(&self.private_key, error))?).into())
+    }
+}
+
+pub fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "it lacks post-quantum key exchange, and so do our peers")]
+    rustls::crypto::ring::default_provider().into()
+}
+
+async fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Unusable> {
     let found = CertificateDer::pem_slice_iter(&read(file).await?).collect::<Result<Vec<_>, _>>();
     let found = found.ok().filter(|found| !found.is_empty());
     found.ok_or_else(|| Unusable::new(file, "it holds no PEM certificate, or a damaged one"))
 }
 
-pub async fn roots(file: &Path) -> Result<RootCertStore, Unusable> {
+async fn roots(file: &Path) -> Result<RootCertStore, Unusable> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(file).await? {
         roots.add(certificate).map_err(|error| Unusable::new(file, error))?;
@@ -41,7 +77,7 @@ pub async fn roots(file: &Path) -> Result<RootCertStore, Unusable> {
     Ok(roots)
 }
 
-pub async fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>, Unusable> {
+async fn private_key(file: &Path) -> Result<PrivateKeyDer<'static>, Unusable> {
     PrivateKeyDer::from_pem_slice(&read(file).await?)
         .map_err(|_| Unusable::new(file, "it holds no unencrypted PEM private key"))
 }

@@ -2,15 +2,8 @@
 //! `NFDeployment` whose provider is free5GC's UPF.
 
 mod api;
-mod config;
-mod config_map;
-mod deployment;
-mod ownership;
-mod quantity;
-mod reconciler;
-mod script;
-mod spec;
-mod status;
+mod plan;
+mod reconcile;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kubecast_actors::Manager;
@@ -41,9 +34,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 
 /// Adds a controller for each kind. One whose CRD is absent stays parked until it is installed.
 pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow::Result<Manager> {
-    let functions = reconciler::controller::<NfDeployment>(&options.upf_image)
+    let functions = reconcile::controller::<NfDeployment>(&options.upf_image)
         .only(|function| function.spec.provider.as_deref() == Some(PROVIDER));
-    Ok(manager.controller(reconciler::controller::<UpfDeployment>(&options.upf_image)).controller(functions))
+    Ok(manager.controller(reconcile::controller::<UpfDeployment>(&options.upf_image)).controller(functions))
 }
 
 #[cfg(test)]

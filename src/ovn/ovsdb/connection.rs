@@ -94,12 +94,14 @@ impl Connection {
                     if read? == 0 {
                         return Err(Error::Closed);
                     }
-                    (self.deadline, self.is_probing) = (Instant::now() + PROBE_AFTER, false);
+                    self.deadline = Instant::now() + PROBE_AFTER;
+                    self.is_probing = false;
                 }
                 Err(_) if self.is_probing => return Err(Error::Silent),
                 Err(_) => {
                     self.queue(PROBE_ID.into(), [("method", "echo".into()), ("params", json!([]))]);
-                    (self.deadline, self.is_probing) = (Instant::now() + PROBE_TIMEOUT, true);
+                    self.deadline = Instant::now() + PROBE_TIMEOUT;
+                    self.is_probing = true;
                 }
             }
         }

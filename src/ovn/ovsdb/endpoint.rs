@@ -36,7 +36,7 @@ impl Endpoint {
             Self::Tcp { host, port } => Box::new(tcp(host, *port).await?),
             Self::Ssl { host, port } => {
                 let tls = tls.ok_or_else(|| Error::Tls("no certificate is configured".into()))?;
-                Box::new(tls.handshake(host, tcp(host, *port).await?).await?)
+                Box::new(super::tls::handshake(tls, host, tcp(host, *port).await?).await?)
             }
         })
     }

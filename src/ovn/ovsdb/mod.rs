@@ -11,8 +11,9 @@ pub use connection::{Connection, Incoming};
 pub use datum::{Column, Map, Uuid, map, set};
 pub use endpoint::Endpoint;
 pub use framing::Framer;
-pub use tls::TlsFiles;
 pub use transaction::{Rejection, Transaction};
+
+pub use crate::support::pem::TlsFiles;
 
 /// Why a connection cannot be made or used any longer.
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,6 @@
 //! Checks that a fixed address is free.
 //!
-//! The server checks nothing here. It accepts two ports with one address, and ovn-northd settles a clash with a
+//! The server checks nothing here. It accepts two ports with one address, and ovn-northd resolves a clash with a
 //! dynamic port by renumbering that port under its running pod.
 
 use std::fmt::Display;
@@ -8,14 +8,14 @@ use std::net::Ipv4Addr;
 
 use serde_json::json;
 
-use super::{Outcome, Planned, Reason, View};
-use crate::ovn::mac::Mac;
-use crate::ovn::northbound::{Port, Row, Switch};
+use super::rows::{Port, Row, Switch};
+use super::{Planned, Progress, Reason, View};
+use crate::ovn::api::mac::Mac;
+use crate::ovn::api::subnet::address_part;
 use crate::ovn::ovsdb::{Transaction, map, set};
-use crate::ovn::subnet::address_part;
 
 /// Commit only if the switch has the ports and settings that the plan saw.
-pub(super) fn freeze(transaction: &mut Transaction, switch: &Switch) {
+pub(super) fn expect_unchanged(transaction: &mut Transaction, switch: &Switch) {
     let values = json!({
         "ports": set(&switch.ports),
         "other_config": map(&switch.other_config),
@@ -50,6 +50,6 @@ pub(super) fn check_mac<'a>(view: &View<'a>, switch: &'a Switch, claimant: &str,
     view.ports_with(mac).find(clashes).map_or(Ok(()), |port| Err(taken(view, mac, port)))
 }
 
-fn taken<'a>(view: &View<'a>, address: impl Display, holder: &'a Port) -> Outcome {
+fn taken<'a>(view: &View<'a>, address: impl Display, holder: &'a Port) -> Progress {
     Reason::AddressConflict.because(format!("{address} is in use by port {}", view.depend_on(holder)))
 }

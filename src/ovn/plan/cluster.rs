@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::link::{Parent, RouterLink};
-use super::{Outcome, Planned, Reason, Step, View, network};
-use crate::ovn::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, ROUTER, Subject};
-use crate::ovn::northbound::{OWNER_KEY, Port, Router, Row, Switch};
+use super::rows::{OWNER_KEY, Port, Router, Row, Switch};
+use super::{Planned, Progress, Reason, Step, View, network};
+use crate::ovn::api::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, ROUTER, Subject};
+use crate::ovn::api::subnet::Subnet;
 use crate::ovn::ovsdb::{Transaction, map};
-use crate::ovn::subnet::Subnet;
 
 const ROUTER_MARK: [(&str, &str); 1] = [("ovn4nfv-cluster-router", "yes")];
 const JOIN: RouterLink = RouterLink {
@@ -48,7 +48,7 @@ pub(super) fn converge(view: &View, default_subnet: Option<&Subnet>) -> Planned<
 pub(super) fn node_port(view: &View, node: &str) -> Planned<Step> {
     let name = names::node_port(node);
     let switch = view.switch(DEFAULT_SWITCH)?;
-    let switch = switch.ok_or_else(|| Outcome::Pending("the default network does not exist yet".into()))?;
+    let switch = switch.ok_or_else(|| Progress::Pending("the default network does not exist yet".into()))?;
     let (mark, mut transaction) = (Subject::Node(node.to_owned()).to_string(), Transaction::default());
     let ids = [(OWNER_KEY, mark.as_str())];
     match port_of_node(view, node)? {

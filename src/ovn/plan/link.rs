@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::rows::{Port, Router, RouterPort, Row, Switch};
 use super::{Planned, Reason, View};
-use crate::ovn::northbound::{Port, Router, RouterPort, Row, Switch};
 use crate::ovn::ovsdb::{Transaction, map};
 
 /// A switch or a router: one that exists, or one that the transaction being built inserts.

@@ -3,19 +3,25 @@
 mod claim;
 mod cluster;
 mod link;
+pub mod need;
 mod network;
 mod pod;
+pub mod replica;
+pub mod rows;
 mod view;
 
 pub use network::Kind;
 pub use pod::Ports;
 pub use view::View;
 
-use super::invalid::Invalid;
-use super::names::{Name, Subject};
+use super::api::{
+    invalid::Invalid,
+    names::{Name, Subject},
+    reply::{self, Interface},
+    request,
+    subnet::Subnet,
+};
 use super::ovsdb::Transaction;
-use super::reply::Interface;
-use super::subnet::Subnet;
 
 /// What should be true of the northbound database for one object.
 #[derive(Clone, Debug)]
@@ -54,21 +60,21 @@ pub enum Step {
     Commit(Transaction),
     /// Likewise, but its guards would trip over our own transactions in flight, so let those finish first.
     CommitAlone(Transaction),
-    Report(Outcome),
+    Report(Progress),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Progress {
     /// The rows are as wanted. For a pod's request, these are the interfaces to reply with.
     Reached(Vec<Interface>),
     /// Something is expected to happen by itself in a moment.
     Pending(String),
-    Blocked(Obstacle),
+    Blocked(Blocker),
 }
 
 /// Something that a person has to deal with, as the reason and note of an Event.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Obstacle {
+pub struct Blocker {
     pub reason: Reason,
     pub note: String,
 }
@@ -100,26 +106,26 @@ impl Reason {
     }
 
     /// The outcome of a goal that is blocked for this reason.
-    fn because(self, note: String) -> Outcome {
-        Outcome::Blocked(Obstacle { reason: self, note })
+    fn because(self, note: String) -> Progress {
+        Progress::Blocked(Blocker { reason: self, note })
     }
 }
 
-impl Obstacle {
+impl Blocker {
     pub fn bad_request(invalid: &Invalid) -> Self {
-        Self { reason: Reason::InvalidRequest, note: format!("{}: {invalid}", super::request::ANNOTATION) }
+        Self { reason: Reason::InvalidRequest, note: format!("{}: {invalid}", request::ANNOTATION) }
     }
 
     pub fn bad_reply(invalid: &Invalid) -> Self {
-        Self { reason: Reason::InvalidReply, note: format!("{}: {invalid}", super::reply::ANNOTATION) }
+        Self { reason: Reason::InvalidReply, note: format!("{}: {invalid}", reply::ANNOTATION) }
     }
 }
 
 /// `Err` cuts planning short with the outcome to report.
-type Planned<T> = Result<T, Outcome>;
+type Planned<T> = Result<T, Progress>;
 
 impl Step {
-    const REACHED: Self = Self::Report(Outcome::Reached(Vec::new()));
+    const REACHED: Self = Self::Report(Progress::Reached(Vec::new()));
 
     /// Commits a change to the topology, if there is anything to change.
     fn alone_if_any(transaction: Transaction) -> Self {

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use super::claim::freeze;
+use super::claim::expect_unchanged;
 use super::link::{Parent, RouterLink, Uplink};
-use super::{Outcome, Planned, Reason, Step, View};
-use crate::ovn::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, Name, ROUTER, Subject};
-use crate::ovn::northbound::{OWNER_KEY, Port, Router, Row, Switch};
+use super::rows::{OWNER_KEY, Port, Router, Row, Switch};
+use super::{Planned, Progress, Reason, Step, View};
+use crate::ovn::api::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, Name, ROUTER, Subject};
+use crate::ovn::api::subnet::{Pool, Subnet};
 use crate::ovn::ovsdb::{Transaction, map};
-use crate::ovn::subnet::{Pool, Subnet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -38,7 +38,7 @@ pub(super) fn converge(view: &View, kind: Kind, object: &Name, subnet: &Subnet) 
         Kind::Routed => {
             let router = view.router(ROUTER)?;
             let router =
-                router.ok_or_else(|| Outcome::Pending(format!("router {ROUTER} does not exist yet")))?;
+                router.ok_or_else(|| Progress::Pending(format!("router {ROUTER} does not exist yet")))?;
             let link = RouterLink {
                 router_port: &names::router_to_switch(name),
                 switch_port: &names::switch_to_router(name),
@@ -67,7 +67,7 @@ pub(super) fn adopt(view: &View, kind: Kind, object: &Name) -> Planned<Step> {
         check_owner(view, switch, &owner)?;
         let ids = [(OWNER_KEY, &*owner.to_string())];
         transaction.set_keys(Switch::TABLE, switch.uuid, "external_ids", &switch.external_ids, &ids);
-        freeze(&mut transaction, switch);
+        expect_unchanged(&mut transaction, switch);
     }
     Ok(Step::alone_if_any(transaction))
 }
@@ -82,11 +82,11 @@ pub(super) fn remove(view: &View, kind: Kind, object: &Name, subnet: Option<&Sub
         {
             return Ok(Step::REACHED);
         }
-        if let Some(port) = tenants(view, switch).next() {
+        if let Some(port) = attached_ports(view, switch).next() {
             let note = format!("deletion waits for port {} to leave the network", view.depend_on(port));
             return Err(Reason::NetworkInUse.because(note));
         }
-        freeze(&mut transaction, switch);
+        expect_unchanged(&mut transaction, switch);
         transaction.delete(Switch::TABLE, switch.uuid);
     }
     // The switch takes its own ports with it, but not the router's.
@@ -127,7 +127,7 @@ pub(super) fn converge_switch<'a>(
     transaction.set_keys(Switch::TABLE, switch.uuid, "other_config", &switch.other_config, &config);
     transaction.set_keys(Switch::TABLE, switch.uuid, "external_ids", &switch.external_ids, &ids);
     if !transaction.is_empty() {
-        freeze(transaction, switch);
+        expect_unchanged(transaction, switch);
     }
     Ok(Parent::existing(switch))
 }
@@ -167,7 +167,7 @@ fn check_harmless<'a>(view: &View<'a>, switch: &'a Switch, subnet: &Subnet, excl
     let refuse = |change: String, port| {
         Err(Reason::NetworkInUse.because(format!("{change} while port {} is attached", view.depend_on(port))))
     };
-    if let Some(port) = tenants(view, switch).next() {
+    if let Some(port) = attached_ports(view, switch).next() {
         if let Some(old) = switch.subnet().filter(|&old| old != subnet.net()) {
             return refuse(format!("the subnet cannot change from {old} to {}", subnet.net()), port);
         }
@@ -177,7 +177,7 @@ fn check_harmless<'a>(view: &View<'a>, switch: &'a Switch, subnet: &Subnet, excl
     }
     if switch.exclude_ips() != exclude {
         let pool = Pool::new(subnet.net(), exclude);
-        for port in tenants(view, switch).filter(|port| port.has_dynamic_ip()) {
+        for port in attached_ports(view, switch).filter(|port| port.has_dynamic_ip()) {
             if port.dynamic_addresses.is_none() && switch.subnet().is_some() {
                 return Err(view.await_address(port));
             }
@@ -190,7 +190,7 @@ fn check_harmless<'a>(view: &View<'a>, switch: &'a Switch, subnet: &Subnet, excl
 }
 
 /// The ports on a switch other than its own link.
-fn tenants<'a>(view: &View<'a>, switch: &'a Switch) -> impl Iterator<Item = &'a Port> + use<'a> {
+fn attached_ports<'a>(view: &View<'a>, switch: &'a Switch) -> impl Iterator<Item = &'a Port> + use<'a> {
     let links = [names::switch_to_router(&switch.name), names::localnet_port(&switch.name)];
     view.ports_on(switch).filter(move |port| port.pod().is_some() || !links.contains(&port.name))
 }

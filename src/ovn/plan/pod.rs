@@ -6,15 +6,15 @@ use ipnet::Ipv4Net;
 use serde_json::json;
 
 use super::link::Parent;
-use super::{Obstacle, Outcome, Planned, Reason, Step, View, claim, cluster};
-use crate::ovn::invalid::Invalid;
-use crate::ovn::mac::Mac;
-use crate::ovn::names::{self, DEFAULT_SWITCH, Name};
-use crate::ovn::northbound::{POD_UID_KEY, Port, Row, Switch};
+use super::rows::{POD_UID_KEY, Port, Row, Switch};
+use super::{Blocker, Planned, Progress, Reason, Step, View, claim, cluster};
+use crate::ovn::api::invalid::Invalid;
+use crate::ovn::api::mac::Mac;
+use crate::ovn::api::names::{self, DEFAULT_SWITCH, Name};
+use crate::ovn::api::reply::Interface;
+use crate::ovn::api::request::Attachment;
+use crate::ovn::api::subnet::is_host;
 use crate::ovn::ovsdb::{Transaction, map, set};
-use crate::ovn::reply::Interface;
-use crate::ovn::request::Attachment;
-use crate::ovn::subnet::is_host;
 
 /// The ports that a pod should have.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,20 +45,20 @@ enum Source {
 }
 
 impl Source {
-    fn bad_ip(self, problem: String) -> Outcome {
+    fn bad_ip(self, problem: String) -> Progress {
         self.bad("ipAddress", "ip_address", problem)
     }
 
-    fn bad_mac(self, problem: String) -> Outcome {
+    fn bad_mac(self, problem: String) -> Progress {
         self.bad("macAddress", "mac_address", problem)
     }
 
-    fn bad(self, request_key: &str, reply_key: &str, problem: String) -> Outcome {
-        Outcome::Blocked(match self {
+    fn bad(self, request_key: &str, reply_key: &str, problem: String) -> Progress {
+        Progress::Blocked(match self {
             Self::Request(n) => {
-                Obstacle::bad_request(&Invalid::new(format!("interface[{n}].{request_key}"), problem))
+                Blocker::bad_request(&Invalid::new(format!("interface[{n}].{request_key}"), problem))
             }
-            Self::Reply(n) => Obstacle::bad_reply(&Invalid::new(format!("[{n}].{reply_key}"), problem)),
+            Self::Reply(n) => Blocker::bad_reply(&Invalid::new(format!("[{n}].{reply_key}"), problem)),
         })
     }
 }
@@ -68,14 +68,14 @@ pub(super) fn converge(view: &View, pod: &Name, uid: &str, ports: &Ports) -> Pla
         return Ok(step);
     }
     match ports {
-        Ports::Requested { request, node } => match grant(view, pod, uid, request, node.as_deref()) {
+        Ports::Requested { request, node } => match allocate(view, pod, uid, request, node.as_deref()) {
             // A request can turn bad by an edit, after its ports were made.
-            Err(Outcome::Blocked(obstacle)) if obstacle.reason == Reason::InvalidRequest => {
-                remove(view, pod, |_| true).ok_or(Outcome::Blocked(obstacle))
+            Err(Progress::Blocked(blocker)) if blocker.reason == Reason::InvalidRequest => {
+                remove(view, pod, |_| true).ok_or(Progress::Blocked(blocker))
             }
             step => step,
         },
-        Ports::Replied { reply, request } => uphold(view, pod, uid, reply, request),
+        Ports::Replied { reply, request } => restore(view, pod, uid, reply, request),
         Ports::Unchanged => Ok(Step::REACHED),
     }
 }
@@ -91,7 +91,7 @@ pub(super) fn remove(view: &View, pod: &Name, unwanted: impl Fn(&Port) -> bool) 
     (!transaction.is_empty()).then_some(Step::Commit(transaction))
 }
 
-fn grant(view: &View, pod: &Name, uid: &str, request: &[Attachment], node: Option<&str>) -> Planned<Step> {
+fn allocate(view: &View, pod: &Name, uid: &str, request: &[Attachment], node: Option<&str>) -> Planned<Step> {
     let wanted = request.iter().enumerate().map(|(index, entry)| Wanted {
         name: names::pod_port(pod, &entry.interface),
         network: &entry.network,
@@ -114,10 +114,10 @@ fn grant(view: &View, pod: &Name, uid: &str, request: &[Attachment], node: Optio
         let (name, default_gateway) = (entry.interface.clone(), entry.default_gateway.clone());
         Ok(Interface { name, address, mac, gateway, default_gateway })
     });
-    Ok(Step::Report(Outcome::Reached(interfaces.collect::<Planned<_>>()?)))
+    Ok(Step::Report(Progress::Reached(interfaces.collect::<Planned<_>>()?)))
 }
 
-fn uphold(view: &View, pod: &Name, uid: &str, reply: &[Interface], request: &[Attachment]) -> Planned<Step> {
+fn restore(view: &View, pod: &Name, uid: &str, reply: &[Interface], request: &[Attachment]) -> Planned<Step> {
     let ports = view.ports_of(pod);
     let wanted = reply.iter().enumerate().map(|(index, interface)| {
         let name = names::pod_port(pod, &interface.name);
@@ -172,7 +172,7 @@ fn create(view: &View, pod: &Name, uid: &str, wanted: &[Wanted]) -> Planned<Opti
         }
         port.check(view, switch, &wanted[..index])?;
         if port.ip.is_some() || port.mac.is_some() {
-            claim::freeze(&mut transaction, switch);
+            claim::expect_unchanged(&mut transaction, switch);
             has_claims = true;
         }
         let addresses = port.addresses(view, current, uid);
@@ -256,7 +256,7 @@ fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Ne
         (Some(gateway), _) => gateway,
         (None, Some(node)) if network == DEFAULT_SWITCH => {
             let Some(port) = cluster::port_of_node(view, node)? else {
-                return Err(Outcome::Pending(format!("node {node} has no port on the default network")));
+                return Err(Progress::Pending(format!("node {node} has no port on the default network")));
             };
             addresses(view, &port.name, network)?.1
         }
@@ -267,7 +267,8 @@ fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Ne
 
 /// The addresses of a port, once it has both.
 fn addresses(view: &View, name: &str, network: &str) -> Planned<(Mac, Ipv4Addr)> {
-    let port = view.port(name)?.ok_or_else(|| Outcome::Pending(format!("port {name} does not exist yet")))?;
+    let port =
+        view.port(name)?.ok_or_else(|| Progress::Pending(format!("port {name} does not exist yet")))?;
     match port.macs().zip(port.ips()).next() {
         Some(addresses) => Ok(addresses),
         // With no IP address left, ovn-northd writes the MAC address alone.

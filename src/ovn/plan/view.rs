@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 
-use super::{Outcome, Planned, Reason};
-use crate::ovn::mac::Mac;
-use crate::ovn::names::{self, DEFAULT_INTERFACE, Name};
-use crate::ovn::northbound::{Port, Replica, Router, RouterPort, Row, Switch, Table, Topic};
+use super::replica::{Replica, Table, Topic};
+use super::rows::{Port, Router, RouterPort, Row, Switch};
+use super::{Planned, Progress, Reason};
+use crate::ovn::api::mac::Mac;
+use crate::ovn::api::names::{self, DEFAULT_INTERFACE, Name};
 
 /// Notes each lookup by name, so that the plan is made again when the answer changes.
 ///
@@ -57,8 +58,8 @@ impl<'a> View<'a> {
     }
 
     /// The outcome of a plan that cannot go on until ovn-northd has dealt with `port`.
-    pub(super) fn await_address(&self, port: &'a Port) -> Outcome {
-        Outcome::Pending(format!("ovn-northd has not given port {} an address", self.depend_on(port)))
+    pub(super) fn await_address(&self, port: &'a Port) -> Progress {
+        Progress::Pending(format!("ovn-northd has not given port {} an address", self.depend_on(port)))
     }
 
     /// A change to any of these wakes the pod, so there is nothing to note.

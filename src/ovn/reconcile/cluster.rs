@@ -5,9 +5,9 @@ use kube::core::PartialObjectMeta;
 use kubecast_actors::{Cache, Context, Controller, Key, Next, Reconciler, Result};
 
 use super::{LEASE, report};
+use crate::ovn::api::subnet::Subnet;
 use crate::ovn::backend::{CLUSTER_NAMESPACE, Northbound};
 use crate::ovn::plan::Goal;
-use crate::ovn::subnet::Subnet;
 
 pub fn cluster(northbound: &Northbound, default_subnet: Option<Subnet>) -> Controller<Cluster> {
     Controller::new("ovn-cluster", Cluster { northbound: northbound.clone(), default_subnet })
@@ -25,7 +25,7 @@ impl Reconciler for Cluster {
     type Resource = Namespace;
 
     async fn reconcile(&self, _: &Namespace, cx: &mut Context) -> Result<Next> {
-        let outcome = self.northbound.pursue(cx, Goal::Cluster(self.default_subnet.clone())).await?;
+        let outcome = self.northbound.ensure(cx, Goal::Cluster(self.default_subnet.clone())).await?;
         Ok(report(cx, &outcome))
     }
 }
@@ -49,7 +49,7 @@ impl Reconciler for Nodes {
     // The port outlives its Node. A machine that registers again still has the port's address on an interface,
     // and its pods still have that address as their gateway.
     async fn reconcile(&self, node: &Self::Resource, cx: &mut Context) -> Result<Next> {
-        let outcome = self.northbound.pursue(cx, Goal::Node(Key::of(node).name().to_owned())).await?;
+        let outcome = self.northbound.ensure(cx, Goal::Node(Key::of(node).name().to_owned())).await?;
         Ok(report(cx, &outcome))
     }
 }

@@ -11,27 +11,27 @@ use kubecast_actors::{Context, Key, Next};
 pub use self::cluster::{cluster, nodes};
 pub use self::networks::networks;
 pub use self::pods::pods;
-use super::names::Name;
-use super::plan::Outcome;
+use super::api::names::Name;
+use super::plan::Progress;
 
 /// The controllers share a Lease, so that one session plans all changes.
 const LEASE: &str = "ovn";
 /// How long something that should take a moment can take before it is worth an Event.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PENDING_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 struct PendingSince(Option<Instant>);
 
-/// Records an Event if `outcome` needs a person's attention. Nothing polls for an obstacle to clear: the backend
+/// Records an Event if `outcome` needs a person's attention. Nothing polls for a blocker to clear: the backend
 /// wakes the object.
-fn report(cx: &mut Context, outcome: &Outcome) -> Next {
+fn report(cx: &mut Context, outcome: &Progress) -> Next {
     let since = cx.state::<PendingSince>().0.take().unwrap_or_else(Instant::now);
     match outcome {
-        Outcome::Reached(_) => {}
-        Outcome::Blocked(obstacle) => cx.warn(obstacle.reason.as_str(), &obstacle.note),
-        Outcome::Pending(why) => {
+        Progress::Reached(_) => {}
+        Progress::Blocked(blocker) => cx.warn(blocker.reason.as_str(), &blocker.note),
+        Progress::Pending(why) => {
             cx.state::<PendingSince>().0 = Some(since);
-            match PATIENCE.checked_sub(since.elapsed()) {
+            match PENDING_TIMEOUT.checked_sub(since.elapsed()) {
                 Some(left) => return Next::After(left),
                 None => cx.warn("NetworkPending", why),
             }

@@ -9,11 +9,11 @@ use kubecast_actors::{
 };
 
 use super::{LEASE, name_of, report};
+use crate::ovn::api::names::Subject;
+use crate::ovn::api::subnet::Subnet;
 use crate::ovn::api::{Network, NetworkSpec, NetworkStatus, ProviderNetwork};
 use crate::ovn::backend::{Northbound, Triggers};
-use crate::ovn::names::Subject;
-use crate::ovn::plan::{Goal, Kind, Obstacle, Outcome, Reason};
-use crate::ovn::subnet::Subnet;
+use crate::ovn::plan::{Blocker, Goal, Kind, Progress, Reason};
 
 const CREATED: &str = "Created";
 const CREATE_FAILED: &str = "CreateInternalError";
@@ -59,7 +59,7 @@ impl NetworkObject for ProviderNetwork {
 
 pub fn networks<K: NetworkObject>(northbound: &Northbound) -> Controller<Networks<K>> {
     Controller::new(K::CONTROLLER, Networks { northbound: northbound.clone(), kind: PhantomData })
-        .cache(Cache::new().index(&Networks::<K>::NAMESAKES))
+        .cache(Cache::new().index(&Networks::<K>::BY_NAME))
         .expects([Northbound::sweep_key()])
         .triggered_by(K::trigger(&northbound.triggers))
         .lease(LEASE)
@@ -71,19 +71,19 @@ pub struct Networks<K> {
 }
 
 impl<K: NetworkObject> Networks<K> {
-    const NAMESAKES: Index<K> = Index::new("name", |network| vec![network.name_any()]);
+    const BY_NAME: Index<K> = Index::new("name", |network| vec![network.name_any()]);
 
-    /// Takes an inherited switch even if the spec cannot be applied to it, or it would outlive the object. Among
-    /// namesakes that would be a guess, so there the switch goes to the one whose spec fits, or to the last.
+    /// Takes an inherited switch even if the spec cannot be applied to it, or it would outlive the object. If several
+    /// objects have the name, the switch goes to the one whose spec fits it, or to the last one left.
     async fn adopt(&self, cx: &Context) -> Result<()> {
         let (key, name) = (cx.key(), cx.key().name());
-        let (namesakes, gaps) = cx.lookup(&Self::NAMESAKES, name).partial();
+        let (namesakes, gaps) = cx.lookup(&Self::BY_NAME, name).partial();
         let has_rival =
             namesakes.iter().any(|it| Key::of(&**it) != *key && it.meta().deletion_timestamp.is_none())
                 || gaps.iter().any(|gap| gap.key().is_none_or(|key| key.name() == name));
         if !has_rival {
             // If the switch is another's, the goal that follows says so.
-            self.northbound.pursue(cx, Goal::Adoption { kind: K::KIND, name: name_of(key) }).await?;
+            self.northbound.ensure(cx, Goal::Adoption { kind: K::KIND, name: name_of(key) }).await?;
         }
         Ok(())
     }
@@ -100,17 +100,17 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
         let attempt = match (Subnet::of(spec), adoption) {
             (Ok(subnet), Ok(())) => {
                 self.northbound
-                    .pursue(cx, Goal::Network { kind: K::KIND, name: name_of(cx.key()), subnet })
+                    .ensure(cx, Goal::Network { kind: K::KIND, name: name_of(cx.key()), subnet })
                     .await
             }
             (Ok(_), Err(error)) => Err(error),
             // The spec matters more. A database that comes back wakes the object, and `finalize` adopts too.
             (Err(invalid), _) => {
-                Ok(Outcome::Blocked(Obstacle { reason: Reason::InvalidSpec, note: invalid.to_string() }))
+                Ok(Progress::Blocked(Blocker { reason: Reason::InvalidSpec, note: invalid.to_string() }))
             }
         };
         match &attempt {
-            Ok(Outcome::Reached(_)) => set_state(cx, CREATED, CREATED, "").await?,
+            Ok(Progress::Reached(_)) => set_state(cx, CREATED, CREATED, "").await?,
             // A network keeps working while its database is away.
             Err(_) if status.is_some_and(|status| status.state == CREATED) => {}
             failure => set_failure(cx, CREATE_FAILED, failure).await?,
@@ -122,10 +122,10 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
         let subnet = Subnet::of(network.parts().0).ok();
         let goal = Goal::NoNetwork { kind: K::KIND, name: name_of(cx.key()), subnet };
         let attempt = match self.adopt(cx).await {
-            Ok(()) => self.northbound.pursue(cx, goal).await,
+            Ok(()) => self.northbound.ensure(cx, goal).await,
             Err(error) => Err(error),
         };
-        if let Ok(Outcome::Reached(_)) = attempt {
+        if let Ok(Progress::Reached(_)) = attempt {
             return Ok(Cleanup::Done);
         }
         set_failure(cx, DELETE_FAILED, &attempt).await?;
@@ -144,18 +144,16 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
             return self.northbound.sweep(cx, is_ours).await;
         }
         self.northbound
-            .pursue(cx, Goal::NoNetwork { kind: K::KIND, name: name_of(key), subnet: None })
+            .ensure(cx, Goal::NoNetwork { kind: K::KIND, name: name_of(key), subnet: None })
             .await?;
         Ok(Next::Idle)
     }
 }
 
-async fn set_failure(cx: &Context, state: &str, attempt: &Result<Outcome>) -> Result<()> {
+async fn set_failure(cx: &Context, state: &str, attempt: &Result<Progress>) -> Result<()> {
     match attempt {
-        Ok(Outcome::Blocked(obstacle)) => {
-            set_state(cx, state, obstacle.reason.as_str(), &obstacle.note).await
-        }
-        Ok(Outcome::Reached(_) | Outcome::Pending(_)) => Ok(()),
+        Ok(Progress::Blocked(blocker)) => set_state(cx, state, blocker.reason.as_str(), &blocker.note).await,
+        Ok(Progress::Reached(_) | Progress::Pending(_)) => Ok(()),
         Err(error) => set_state(cx, state, "DatabaseError", error).await,
     }
 }

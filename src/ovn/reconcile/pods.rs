@@ -5,12 +5,12 @@ use kubecast_actors::{Cache, Context, Controller, Key, Next, Reconciler, Result,
 use serde_json::json;
 
 use super::{LEASE, name_of, report};
+use crate::ovn::api::names::Subject;
+use crate::ovn::api::reply;
+use crate::ovn::api::request::Mode;
 use crate::ovn::backend::Northbound;
-use crate::ovn::names::Subject;
-use crate::ovn::plan::{Goal, Obstacle, Outcome, Ports};
-use crate::ovn::pod::{Need, Pod};
-use crate::ovn::reply;
-use crate::ovn::request::Mode;
+use crate::ovn::plan::need::{Need, Pod};
+use crate::ovn::plan::{Blocker, Goal, Ports, Progress};
 
 pub fn pods(northbound: &Northbound, mode: Mode) -> Controller<Pods> {
     Controller::new("ovn-pods", Pods { northbound: northbound.clone(), mode })
@@ -36,15 +36,15 @@ impl Reconciler for Pods {
         let with = |ports| Goal::Pod { name: name.clone(), uid: pod.uid().unwrap_or_default(), ports };
         let (goal, fault) = match pod.need(self.mode) {
             Need::Ports(ports) => (with(ports), None),
-            Need::BadReply(invalid) => (with(Ports::Unchanged), Some(Obstacle::bad_reply(&invalid))),
-            Need::BadRequest(invalid) => (Goal::NoPod(name), Some(Obstacle::bad_request(&invalid))),
+            Need::BadReply(invalid) => (with(Ports::Unchanged), Some(Blocker::bad_reply(&invalid))),
+            Need::BadRequest(invalid) => (Goal::NoPod(name), Some(Blocker::bad_request(&invalid))),
             Need::Nothing => (Goal::NoPod(name), None),
         };
         if let Some(fault) = fault {
-            report(cx, &Outcome::Blocked(fault));
+            report(cx, &Progress::Blocked(fault));
         }
-        let outcome = self.northbound.pursue(cx, goal).await?;
-        if let Outcome::Reached(interfaces) = &outcome
+        let outcome = self.northbound.ensure(cx, goal).await?;
+        if let Progress::Reached(interfaces) = &outcome
             && !interfaces.is_empty()
         {
             let annotations = json!({reply::ANNOTATION: reply::encode(interfaces)});
@@ -63,7 +63,7 @@ impl Reconciler for Pods {
         {
             return Ok(Next::Idle);
         }
-        self.northbound.pursue(cx, Goal::NoPod(name_of(key))).await?;
+        self.northbound.ensure(cx, Goal::NoPod(name_of(key))).await?;
         Ok(Next::Idle)
     }
 }

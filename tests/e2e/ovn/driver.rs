@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use kubecast::ovn::names::{Name, Subject};
-use kubecast::ovn::northbound::{Output, Servers, Session};
+use kubecast::ovn::api::names::{Name, Subject};
+use kubecast::ovn::api::reply::Interface;
+use kubecast::ovn::api::request::{self, Mode};
+use kubecast::ovn::api::subnet::Subnet;
+use kubecast::ovn::backend::{Output, Servers, Session};
 use kubecast::ovn::ovsdb::Endpoint;
-use kubecast::ovn::plan::{Goal, Kind, Outcome, Ports, Reason};
-use kubecast::ovn::reply::Interface;
-use kubecast::ovn::request::{self, Mode};
-use kubecast::ovn::subnet::Subnet;
+use kubecast::ovn::plan::{Goal, Kind, Ports, Progress, Reason};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -43,7 +43,7 @@ impl Driver {
     }
 
     /// Submits all of the goals before reading any answer.
-    pub async fn attempt_all(&mut self, goals: &[Goal]) -> Vec<Outcome> {
+    pub async fn attempt_all(&mut self, goals: &[Goal]) -> Vec<Progress> {
         for (index, goal) in goals.iter().enumerate() {
             self.woken.remove(&goal.subject());
             self.session.submit(goal.clone(), index);
@@ -57,7 +57,7 @@ impl Driver {
         outcomes.into_iter().flatten().collect()
     }
 
-    pub async fn attempt(&mut self, goal: &Goal) -> Outcome {
+    pub async fn attempt(&mut self, goal: &Goal) -> Progress {
         self.attempt_all(std::slice::from_ref(goal)).await.remove(0)
     }
 
@@ -68,10 +68,10 @@ impl Driver {
     }
 
     /// Like a controller, tries again only when woken.
-    pub async fn settle(&mut self, goal: &Goal) -> Outcome {
+    pub async fn settle(&mut self, goal: &Goal) -> Progress {
         loop {
             match self.attempt(goal).await {
-                Outcome::Pending(_) => self.wake_of(goal).await,
+                Progress::Pending(_) => self.wake_of(goal).await,
                 outcome => return outcome,
             }
         }
@@ -79,7 +79,7 @@ impl Driver {
 
     pub async fn reach(&mut self, goal: &Goal) -> Vec<Interface> {
         match self.settle(goal).await {
-            Outcome::Reached(interfaces) => interfaces,
+            Progress::Reached(interfaces) => interfaces,
             other => panic!("{other:?} for {goal:?}"),
         }
     }
@@ -88,7 +88,7 @@ impl Driver {
     pub async fn refuse(&mut self, goal: &Goal, reason: Reason, words: &str) {
         let outcome = self.settle(goal).await;
         let is_expected =
-            matches!(&outcome, Outcome::Blocked(it) if it.reason == reason && it.note.contains(words));
+            matches!(&outcome, Progress::Blocked(it) if it.reason == reason && it.note.contains(words));
         assert!(is_expected, "expected {reason:?} with {words:?}, got {outcome:?}");
     }
 
@@ -99,7 +99,7 @@ impl Driver {
         self.reach(&Goal::NoNetwork { kind, name, subnet: None }).await;
     }
 
-    async fn step(&mut self) -> Option<(usize, Outcome)> {
+    async fn step(&mut self) -> Option<(usize, Progress)> {
         match timeout(DEADLINE, self.session.next()).await.expect("no answer or wake-up came").unwrap() {
             Output::Answer(index, outcome) => Some((index, outcome.unwrap())),
             Output::Wake(subject) => {

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use kubecast::ovn::plan::{Goal, Kind, Outcome, Ports, Reason};
-use kubecast::ovn::reply::{self, Interface};
-use kubecast::ovn::request::Mode;
+use kubecast::ovn::api::reply::{self, Interface};
+use kubecast::ovn::api::request::Mode;
+use kubecast::ovn::plan::{Goal, Kind, Ports, Progress, Reason};
 use serde_json::json;
 
 use super::central::Central;
@@ -195,7 +195,7 @@ async fn a_fixed_address_waits_for_dynamic_ports_to_settle() {
     let (dynamic, fixed) =
         (blue_pod("a/dynamic", json!({})), blue_pod("a/fixed", json!({"ipAddress": "10.1.0.2"})));
     let outcomes = driver.attempt_all(&[dynamic.clone(), fixed.clone()]).await;
-    assert!(outcomes.iter().all(|outcome| matches!(outcome, Outcome::Pending(_))), "{outcomes:?}");
+    assert!(outcomes.iter().all(|outcome| matches!(outcome, Progress::Pending(_))), "{outcomes:?}");
 
     ovn.start_northd();
     driver.wake_of(&fixed).await;
@@ -230,8 +230,8 @@ async fn racing_requests_never_share_an_address() {
     let mut ips = HashSet::new();
     for (pod, early) in pods.iter().zip(early) {
         let outcome = driver.settle(pod).await;
-        assert!(!matches!(early, Outcome::Reached(_)) || early == outcome, "{early:?} became {outcome:?}");
-        if let Outcome::Reached(got) = outcome {
+        assert!(!matches!(early, Progress::Reached(_)) || early == outcome, "{early:?} became {outcome:?}");
+        if let Progress::Reached(got) = outcome {
             assert!(ips.insert(got[0].address), "{} was given twice", got[0].address);
         }
     }
@@ -286,7 +286,7 @@ async fn only_the_default_network_has_the_node_as_its_gateway() {
     let request = request(json!([{"name": "blue", "interface": "net0"}]), Mode::DefaultNetwork);
     let ports = Ports::Requested { request, node: Some("node1".into()) };
     let web = Goal::Pod { name: name("a/web"), uid: "one".into(), ports };
-    assert!(matches!(driver.attempt(&web).await, Outcome::Pending(why) if why.contains("node1")));
+    assert!(matches!(driver.attempt(&web).await, Progress::Pending(why) if why.contains("node1")));
     assert_eq!(ovn.pod_ports().len(), 0);
 
     driver.reach(&Goal::Node("node1".into())).await;

@@ -1,6 +1,6 @@
 //! Reaching the database: TCP, TLS and clusters.
 
-use kubecast::ovn::northbound::{Error, Output, Servers, Session};
+use kubecast::ovn::backend::{Error, Output, Servers, Session};
 use kubecast::ovn::ovsdb::TlsFiles;
 use kubecast::ovn::plan::{Goal, Reason};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};

@@ -1,0 +1,9 @@
+//! `config` keeps an `RmdNodeState` for each node, `node_state` polls each daemon into it, and `workload` places
+//! `RmdWorkload`s. A poll that finds a change wakes the workloads on that node, which is how they return to a daemon
+//! that restarted empty.
+
+pub mod config;
+mod entries;
+pub mod locate;
+pub mod node_state;
+pub mod workload;
