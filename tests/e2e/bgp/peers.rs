@@ -1,5 +1,7 @@
 //! What is created, what is deleted, and above all what is not.
 
+use std::sync::Arc;
+
 use kubecast_actors::testing::{ApiServer, Fault, until};
 use serde_json::{Value, json};
 
@@ -132,7 +134,7 @@ async fn routers_can_be_given_by_hand() {
 
 #[tokio::test]
 async fn a_rack_waits_for_calico_and_says_so() {
-    let server = ApiServer::start().await;
+    let server = Arc::new(ApiServer::start().await);
     Kubectl::new(&server).install_crds("bgp").await;
     let site = Site::on(&server, "outage").await;
     site.node("n1", "r1").await;

@@ -1,6 +1,6 @@
 //! From labelled nodes to finalized racks, with the real probe.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use kubecast_actors::testing::{ApiServer, eventually, until};
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ const RACKS: [&str; 2] = ["hall1", "Hall_2"];
 const ROUTERS: [&str; 4] = ["10.1.1.1", "10.1.2.1", "10.2.1.1", "10.2.2.1"];
 
 /// Does for each rack's pending Job what the Job controller and a kubelet would.
-async fn run_jobs(site: &Site<'_>, racks: &[Rack; 2], account: &Path) {
+async fn run_jobs(site: &Site, racks: &[Rack; 2], account: &Path) {
     for (value, rack) in RACKS.iter().zip(racks) {
         let is_due = |(_, job): &(String, Value)| {
             job["spec"]["template"]["spec"]["nodeSelector"] == json!({&site.label: value})
@@ -33,7 +33,7 @@ async fn run_jobs(site: &Site<'_>, racks: &[Rack; 2], account: &Path) {
 }
 
 /// One field of each peer, by its address.
-async fn peers(site: &Site<'_>, pointer: &str) -> BTreeMap<String, Value> {
+async fn peers(site: &Site, pointer: &str) -> BTreeMap<String, Value> {
     let field = |peer: Value| {
         (
             peer["spec"]["peerIP"].as_str().unwrap().to_owned(),
@@ -43,7 +43,7 @@ async fn peers(site: &Site<'_>, pointer: &str) -> BTreeMap<String, Value> {
     site.list(PEERS, "bgp-peer-hall").await.into_values().map(field).collect()
 }
 
-async fn pipeline(site: &Site<'_>) {
+async fn pipeline(site: &Site) {
     let (Some(one), Some(two)) = (Rack::new(1), Rack::new(2)) else { return };
     let (racks, account) = ([one, two], site.probe_account().await);
     for (name, rack) in [("hall1-a", RACKS[0]), ("hall1-b", RACKS[0]), ("hall2-a", RACKS[1])] {
@@ -98,7 +98,7 @@ async fn pipeline(site: &Site<'_>) {
 }
 
 /// What cni-nanny leaves behind, warts included, gets no write.
-async fn takeover(site: &Site<'_>) {
+async fn takeover(site: &Site) {
     site.node("old1-a", "old1").await;
     site.create(NODES, "Node", json!({"metadata": {"name": "old-control-plane"}})).await;
     let metadata = json!({"name": "default", "labels": managed("LabelDiscovery")});
@@ -144,7 +144,7 @@ async fn racks_are_discovered_changed_and_rediscovered() {
 
 #[tokio::test]
 async fn an_installation_is_taken_over_without_a_write() {
-    let server = ApiServer::start().await;
+    let server = Arc::new(ApiServer::start().await);
     Kubectl::new(&server).install_crds("bgp").await;
     super::site::install_calico(&server).await;
     takeover(&Site::on(&server, "cni-nanny").await).await;
@@ -153,7 +153,7 @@ async fn an_installation_is_taken_over_without_a_write() {
 #[tokio::test]
 async fn it_all_works_on_the_crds_of_calico_and_cni_nanny() {
     let Some(folder) = upstream("") else { return };
-    let server = ApiServer::start().await;
+    let server = Arc::new(ApiServer::start().await);
     let kubectl = Kubectl::new(&server);
     for crds in [
         "cni-nanny/crd",

@@ -15,7 +15,7 @@ use super::{
 use crate::support::Output;
 
 struct Bench {
-    site: Site<'static>,
+    site: Site,
     rack: Rack,
     proxy: Proxy,
     kubeconfig: PathBuf,
@@ -71,7 +71,7 @@ async fn finds_both_routers_and_fails_when_one_is_silent() {
 }
 
 #[tokio::test]
-async fn retries_its_write_and_fails_with_the_cause() {
+async fn a_failed_write_is_retried() {
     let Some(bench) = Bench::new("probe-faults").await else { return };
     let outage = bench.proxy.inject(Fault::Status(500), |request| request.method == "PATCH");
     fails_with(bench.probe(2).await, "cannot record 10.1.1.1, 10.1.2.1 in BgpPeerDiscovery probe-faults/r1");
@@ -87,9 +87,13 @@ async fn retries_its_write_and_fails_with_the_cause() {
     let codes = Vec::from_iter(bench.proxy.take_requests().iter().filter_map(|request| request.code));
     assert_eq!(codes, [409, 500, 409, 200]);
     assert_eq!(bench.recorded().await, json!(["10.1.1.1", "10.1.2.1"]));
+}
 
+#[tokio::test]
+async fn a_missing_permission_capability_or_route_is_named() {
+    let Some(bench) = Bench::new("probe-causes").await else { return };
     fails_with(bench.probe_with("net_raw", "default", 2).await, "is forbidden");
-    fails_with(bench.probe_with("chown", "probe-faults", 2).await, "needs CAP_NET_RAW");
+    fails_with(bench.probe_with("chown", "probe-causes", 2).await, "needs CAP_NET_RAW");
     bench.rack.node.ip(&format!("route del {DESTINATIONS}"));
     fails_with(bench.probe(2).await, "cannot send a probe to 198.51.100.0");
 }

@@ -72,15 +72,19 @@ async fn every_rack_gets_a_job_for_as_long_as_it_has_nodes() {
     drop(outage);
     site.sees_racks(&[("a", false), ("b", false)]).await;
     site.sees_named(&site.jobs, JOB, &["b"]).await;
+}
 
-    // Somebody else's Job of the same name blocks its own rack and no other.
+#[tokio::test]
+async fn another_job_of_the_same_name_blocks_its_own_rack_and_no_other() {
+    let site = Site::shared("taken").await;
+    let _operator = site.operator(&[]).await;
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": "c"}]});
     let foreign = json!({"metadata": {"name": format!("{JOB}c")}, "spec": {"template": {"spec": pod}}});
     let foreign = site.create(&site.jobs, "Job", foreign).await;
-    site.node("racks-5", "c").await;
-    site.node("racks-6", "d").await;
-    site.sees_warning("JobRefused", "rack c: creating Job racks/bgp-peer-discovery-c").await;
-    let jobs = site.sees_named(&site.jobs, JOB, &["b", "c", "d"]).await;
+    site.node("taken-1", "c").await;
+    site.node("taken-2", "d").await;
+    site.sees_warning("JobRefused", "rack c: creating Job taken/bgp-peer-discovery-c").await;
+    let jobs = site.sees_named(&site.jobs, JOB, &["c", "d"]).await;
     assert_eq!(jobs[&format!("{JOB}c")]["metadata"], foreign["metadata"]);
 }
 

@@ -3,14 +3,14 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use kubecast_actors::testing::{ApiServer, Proxy, Request, eventually, until};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
 use super::rack::DESTINATIONS;
-use crate::support::{Daemon, Kubectl};
+use crate::support::{Daemon, Kubectl, Shared};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const PEERS: &str = "/apis/projectcalico.org/v3/bgppeers";
@@ -29,8 +29,8 @@ pub fn managed(component: &str) -> Value {
     json!({"app.kubernetes.io/managed-by": "cni-nanny", "app.kubernetes.io/component": component})
 }
 
-pub struct Site<'a> {
-    pub server: &'a ApiServer,
+pub struct Site {
+    pub server: Arc<ApiServer>,
     pub namespace: String,
     pub label: String,
     /// The collections in this namespace, and the LabelDiscovery.
@@ -65,24 +65,24 @@ impl Operator {
     }
 }
 
-impl<'a> Site<'a> {
+impl Site {
     /// On the server that most tests share, which has our CRDs and the stand-ins for Calico's.
     pub async fn shared(namespace: &str) -> Self {
-        static SERVER: OnceCell<ApiServer> = OnceCell::const_new();
+        static SERVER: Shared<ApiServer> = Shared::new();
         let start = async || {
             let server = ApiServer::start().await;
             Kubectl::new(&server).install_crds("bgp").await;
             install_calico(&server).await;
             server
         };
-        Self::on(SERVER.get_or_init(start).await, namespace).await
+        Self::on(&SERVER.get(start).await, namespace).await
     }
 
-    pub async fn on(server: &'a ApiServer, namespace: &str) -> Self {
+    pub async fn on(server: &Arc<ApiServer>, namespace: &str) -> Self {
         server.namespace(namespace).await;
         let within = |group, rest| format!("/apis/{group}/namespaces/{namespace}/{rest}");
         Self {
-            server,
+            server: Arc::clone(server),
             namespace: namespace.to_owned(),
             label: format!("example.com/{namespace}"),
             jobs: within("batch/v1", "jobs"),
@@ -100,7 +100,7 @@ impl<'a> Site<'a> {
             format!("--bgp-probe-destinations={DESTINATIONS}"),
         ];
         let flags = [&["--controllers=bgp"], &ours.each_ref().map(String::as_str)[..], flags].concat();
-        let account = Daemon::account(self.server, &format!("{}-operator", self.namespace), &flags).await;
+        let account = Daemon::account(&self.server, &format!("{}-operator", self.namespace), &flags).await;
         let proxy = Proxy::for_kubeconfig(&account).await;
         let daemon = Daemon::operator(&proxy.kubeconfig(), &flags);
         daemon.ready().await;
@@ -122,7 +122,7 @@ impl<'a> Site<'a> {
 
     pub async fn kubectl(&self, line: &str) -> String {
         let arguments = Vec::from_iter(["-n", &self.namespace].into_iter().chain(line.split(' ')));
-        Kubectl::new(self.server).run(&arguments).await.ok()
+        Kubectl::new(&self.server).run(&arguments).await.ok()
     }
 
     async fn send(&self, method: &str, path: &str, body: &Value) -> kube::Result<Value> {

@@ -100,7 +100,7 @@ async fn a_broken_kubeconfig_does_not_give_its_credentials_away() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_working_operator_shows_neither_its_token_nor_its_keys() {
-    let (cluster, scratch, authority) = (Cluster::start().await, Scratch::new(), Authority::new("ours"));
+    let (cluster, scratch, authority) = (Cluster::unshared().await, Scratch::new(), Authority::new("ours"));
     let kubectl = Kubectl::new(&cluster.server);
     kubectl.install_crds("firewall,ovn").await;
     let tls = Some(authority.server("rmd-nameserver", 2999));

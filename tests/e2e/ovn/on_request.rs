@@ -12,24 +12,19 @@ use crate::support::{Daemon, http_get, upstream};
 
 const ARGUMENTS: &[&str] = &["--controllers=ovn"];
 
-#[tokio::test(flavor = "multi_thread")]
-async fn annotated_pods_and_networks_are_wired_and_cleaned_up() {
-    let Some(world) = World::start("ovn").await else { return };
+/// The operator behind a proxy, once it has wired the sample.
+async fn with_sample() -> Option<(World, Proxy, Daemon)> {
+    let world = World::shared().await?;
     let proxy = Proxy::for_kubeconfig(&world.account(ARGUMENTS).await).await;
     let operator = world.operator(&proxy.kubeconfig(), ARGUMENTS);
+    world.kubectl.apply(include_str!("../../../deploy/samples/ovn.yaml")).await.ok();
+    world.reply("proxy").await;
+    world.reply("store").await;
+    Some((world, proxy, operator))
+}
 
-    the_sample_routes_between_its_networks(&world).await;
-    upstreams_samples_work(&world).await;
-    a_bad_request_is_reported_and_not_retried(&world, &operator).await;
-    other_pods_get_no_actor(&world, &operator).await;
-    a_bad_network_says_why(&world).await;
-    a_network_outlives_its_pods(&world).await;
-    a_lost_port_comes_back(&world).await;
+async fn assert_no_run_failed(operator: &Daemon) {
     assert_eq!(operator.metric("controller_runtime_reconcile_errors_total", &[]).await, 0.0);
-    a_failed_reply_is_sent_again(&world, &proxy).await;
-
-    operator.terminate().await;
-    what_happened_during_downtime_is_caught_up_with(&world, &proxy).await;
 }
 
 /// Whether OVN delivers a packet from `net0` of `sender`, on `network`, to `interface` of `receiver`.
@@ -53,8 +48,9 @@ async fn delivers(world: &World, sender: &str, network: &str, receiver: &str, in
         && trace.contains(&format!(r#"output("default_{receiver}_net{interface}");"#))
 }
 
-async fn the_sample_routes_between_its_networks(world: &World) {
-    world.kubectl.apply(include_str!("../../../deploy/samples/ovn.yaml")).await.ok();
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sample_routes_between_its_networks() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
     world
         .kubectl("wait --for=condition=Ready --timeout=90s network/front network/back providernetwork/uplink")
         .await;
@@ -76,9 +72,12 @@ async fn the_sample_routes_between_its_networks(world: &World) {
     assert!(delivers(world, "proxy", "front", "store", 0).await);
     assert!(delivers(world, "store", "back", "proxy", 0).await);
     assert!(!delivers(world, "store", "back", "proxy", 1).await, "a provider network is not routed");
+    assert_no_run_failed(operator).await;
 }
 
-async fn upstreams_samples_work(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn upstreams_samples_work() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
     let Some(samples) = upstream("ovn4nfv/samples") else { return };
     world.kubectl.run(&["apply", "-f", samples.to_str().unwrap()]).await.ok();
     // There is no controller manager to make the Deployment's pods.
@@ -89,6 +88,7 @@ async fn upstreams_samples_work(world: &World) {
         world.create(&replica).await;
     }
     assert!(delivers(world, "replica-0", "ovn-port-net", "replica-1", 1).await);
+    assert_no_run_failed(operator).await;
 }
 
 /// What the operator's debug endpoint knows of a pod.
@@ -98,12 +98,23 @@ async fn why(operator: &Daemon, pod: &str) -> Option<Value> {
     body.parse::<Value>().ok()?.get(0).cloned()
 }
 
+/// Makes a Network, and these pods on it.
+async fn wire(world: &World, name: &str, subnet: &str, pods: &[&str]) {
+    world.apply(&network(name, subnet)).await;
+    for pod_name in pods {
+        world.create(&pod(pod_name, asking_for(&[name]), json!({}))).await;
+        world.reply(pod_name).await;
+    }
+}
+
 async fn annotate(world: &World, pod: &str, annotations: Value) {
     let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
     world.pods.patch(pod, &Default::default(), &patch).await.unwrap();
 }
 
-async fn a_bad_request_is_reported_and_not_retried(world: &World, operator: &Daemon) {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_bad_request_is_reported_and_not_retried() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
     let second = |entry: Value| {
         json!({"type": "ovn4nfv", "interface": [{"name": "back", "interface": "net0"}, entry]}).to_string()
     };
@@ -130,18 +141,24 @@ async fn a_bad_request_is_reported_and_not_retried(world: &World, operator: &Dae
 
     annotate(world, "bad-json", asking_for(&["back"])).await;
     assert_eq!(world.reply("bad-json").await.len(), 1);
+    assert_no_run_failed(operator).await;
 }
 
-async fn other_pods_get_no_actor(world: &World, operator: &Daemon) {
+#[tokio::test(flavor = "multi_thread")]
+async fn other_pods_get_no_actor() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
     world.create(&pod("plain", json!({}), json!({}))).await;
     world.create(&pod("foreign", json!({REQUEST: r#"{"type": "other"}"#}), json!({}))).await;
     world.create(&pod("later", asking_for(&["back"]), json!({}))).await;
     world.reply("later").await;
     assert_eq!(why(operator, "later").await.unwrap()["hasActor"], true);
     assert_eq!((why(operator, "plain").await, why(operator, "foreign").await), (None, None));
+    assert_no_run_failed(operator).await;
 }
 
-async fn a_bad_network_says_why(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_bad_network_says_why() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
     let mut empty = network("empty", "");
     empty["spec"]["ipv4Subnets"] = json!([]);
     world.apply(&empty).await;
@@ -159,9 +176,12 @@ async fn a_bad_network_says_why(world: &World) {
     world.kubectl("delete network/empty --timeout=90s").await;
     world.kubectl("delete network/back -n other --timeout=90s").await;
     assert_eq!(world.ovn.rows("Logical_Switch"), before);
+    assert_no_run_failed(operator).await;
 }
 
-async fn a_network_outlives_its_pods(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_network_outlives_its_pods() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
     world.create(&pod("early", asking_for(&["brief"]), json!({}))).await;
     assert_eq!(world.warning("early", "NetworkUnavailable").await, "network brief does not exist");
     world.apply(&network("brief", "10.40.0.0/24")).await;
@@ -180,17 +200,24 @@ async fn a_network_outlives_its_pods(world: &World) {
     world.create(&pod("early", asking_for(&["brief"]), json!({}))).await;
     let entry = world.reply("early").await.remove(0);
     assert_eq!([&entry["ip_address"], &entry["gateway_ip"]], ["10.41.0.2/25", "10.41.0.1"]);
+    assert_no_run_failed(operator).await;
 }
 
-async fn a_lost_port_comes_back(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_port_comes_back() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
+    wire(world, "spare", "10.41.0.0/25", &["bystander"]).await;
     let before = world.reply("store").await;
-    world.ovn.nbctl("lsp-del default_store_net0 -- ls-del brief");
+    world.ovn.nbctl("lsp-del default_store_net0 -- ls-del spare");
     world.ports_match_replies().await;
     assert_eq!(world.reply("store").await, before);
     assert!(delivers(world, "proxy", "front", "store", 0).await);
+    assert_no_run_failed(operator).await;
 }
 
-async fn a_failed_reply_is_sent_again(world: &World, proxy: &Proxy) {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failed_reply_is_sent_again() {
+    let Some((world, proxy, _operator)) = &with_sample().await else { return };
     let is_reply = |request: &Request| request.is_write() && request.path.ends_with("/pods/shaky");
     let fault = proxy.inject(Fault::Status(500), is_reply);
     let created = world.create(&pod("shaky", asking_for(&["back"]), json!({}))).await;
@@ -205,7 +232,11 @@ async fn a_failed_reply_is_sent_again(world: &World, proxy: &Proxy) {
     assert_eq!(metadata["annotations"][REPLY], world.pods.get("shaky").await.unwrap().annotations()[REPLY]);
 }
 
-async fn what_happened_during_downtime_is_caught_up_with(world: &World, proxy: &Proxy) {
+#[tokio::test(flavor = "multi_thread")]
+async fn what_happened_during_downtime_is_caught_up_with() {
+    let Some((world, proxy, operator)) = with_sample().await else { return };
+    wire(&world, "brief", "10.41.0.0/25", &["shaky", "later", "early"]).await;
+    operator.terminate().await;
     for name in ["shaky", "later", "early"] {
         world.delete(name).await;
     }
@@ -230,8 +261,6 @@ async fn what_happened_during_downtime_is_caught_up_with(world: &World, proxy: &
     .into();
     let created = world.create(&pod("old", annotations, json!({}))).await;
 
-    leave_inherited_networks(world).await;
-
     let _operator = world.operator(&proxy.kubeconfig(), ARGUMENTS);
     assert_eq!(world.reply("early").await[0]["ip_address"], "10.20.1.32/24");
     world.ports_match_replies().await;
@@ -247,7 +276,6 @@ async fn what_happened_during_downtime_is_caught_up_with(world: &World, proxy: &
         [&old["_uuid"], &old["dynamic_addresses"]]
     );
     assert_eq!(world.pods.get("old").await.unwrap(), created);
-    inherited_switches_go_with_their_networks(world).await;
 }
 
 /// Switches with no owner mark and a port each, whose Networks' specs cannot be applied to them.
@@ -274,7 +302,14 @@ async fn leave_inherited_networks(world: &World) {
     world.apply(&rival).await;
 }
 
-async fn inherited_switches_go_with_their_networks(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn inherited_switches_go_with_their_networks() {
+    let Some(world) = &World::shared().await else { return };
+    world.server.namespace("other").await;
+    world.ovn.nbctl("lr-add ovn4nfv-master");
+    leave_inherited_networks(world).await;
+    let _operator = world.operator(&world.account(ARGUMENTS).await, ARGUMENTS);
+
     let marks = |name: &str| world.ovn.rows("Logical_Switch")[name]["external_ids"].clone();
     world.state("network/drifted", "CreateInternalError/NetworkInUse").await;
     assert_eq!(marks("drifted"), "gateway_ip=10.50.0.1/24 kubecast.io/owner=Network/default/drifted");

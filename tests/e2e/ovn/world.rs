@@ -8,9 +8,10 @@ use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
 use kubecast_actors::testing::{ApiServer, eventually, until};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::central::Central;
-use crate::support::{Daemon, Kubectl};
+use crate::support::{Daemon, Kubectl, Shared, Turn, unshared_server};
 
 pub const REQUEST: &str = "k8s.plugin.opnfv.org/nfn-network";
 pub const REPLY: &str = "k8s.plugin.opnfv.org/ovnInterfaces";
@@ -24,16 +25,36 @@ pub struct World {
     /// In the namespace `default`.
     pub pods: Api<Pod>,
     pub client: Client,
-    pub server: ApiServer,
+    pub server: Turn,
 }
 
 impl World {
+    /// On a server of its own.
     pub async fn start(controllers: &str) -> Option<Self> {
-        let ovn = Central::start()?;
-        let server = ApiServer::start().await;
+        let world = Self::on(Central::start()?, unshared_server().await);
+        world.kubectl.install_crds(controllers).await;
+        Some(world)
+    }
+
+    /// A new OVN, and a turn on the server that most tests share.
+    pub async fn shared() -> Option<Self> {
+        static SERVER: Shared<Mutex<ApiServer>> = Shared::new();
+        let left_over = [
+            "/apis/k8s.plugin.opnfv.org/v1alpha1/networks",
+            "/apis/k8s.plugin.opnfv.org/v1alpha1/providernetworks",
+            "/apis/coordination.k8s.io/v1/namespaces/default/leases",
+            "/api/v1/pods",
+            "/api/v1/nodes",
+            "/api/v1/events",
+        ];
+        let server =
+            SERVER.turn(async |server| server.install_crds(kubecast::ovn::crds()).await, &left_over).await;
+        Some(Self::on(Central::start()?, server))
+    }
+
+    fn on(ovn: Central, server: Turn) -> Self {
         let (kubectl, client) = (Kubectl::new(&server), server.client());
-        kubectl.install_crds(controllers).await;
-        Some(Self { ovn, kubectl, pods: Api::namespaced(client.clone(), "default"), client, server })
+        Self { ovn, kubectl, pods: Api::namespaced(client.clone(), "default"), client, server }
     }
 
     /// A kubeconfig that allows only what the operator asks for with these arguments.

@@ -1,21 +1,40 @@
 //! An API server with the RMD kinds, and the objects that tests put on it.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, ops::Deref, path::PathBuf, sync::Arc};
 
 use http::{Request, header::CONTENT_TYPE};
 use kube::Client;
 use kubecast_actors::testing::{ApiServer, eventually};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::double::{Double, Setup};
-use crate::support::{Daemon, Kubectl};
+use crate::support::{Daemon, Kubectl, Shared, Turn, unshared_server};
 
 pub struct Cluster {
-    pub server: ApiServer,
+    pub server: Turn,
     /// Where the operator looks for its TLS files. It starts empty.
     pub tls: tempfile::TempDir,
     client: Client,
 }
+
+/// A cluster whose operator runs, and whose RmdConfig selects the nodes labelled [`POLLED`].
+pub struct Operated {
+    _operator: Daemon,
+    cluster: Cluster,
+}
+
+impl Deref for Operated {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+/// Node labels. Where no poll wakes a workload, the daemon gets exactly the requests that an edit causes.
+pub const POLLED: &str = "polled";
+pub const UNPOLLED: &str = "unpolled";
 
 pub fn node(name: &str) -> String {
     format!("/api/v1/nodes/{name}")
@@ -50,10 +69,41 @@ pub fn daemon_pod(node: &str, port: u16) -> Value {
 
 /// Objects are named by their paths, which the functions above give.
 impl Cluster {
-    pub async fn start() -> Self {
-        let server = ApiServer::start().await;
+    /// For tests that run side by side, each with nodes and names of its own.
+    pub async fn shared() -> Arc<Operated> {
+        static CLUSTER: Shared<Operated> = Shared::new();
+        let start = async || {
+            let cluster = Self::unshared().await;
+            cluster
+                .create(&config("rmdconfig"), json!({"spec": {"rmdNodeSelector": {POLLED: "true"}}}))
+                .await;
+            Operated { _operator: cluster.operator(&[]).await, cluster }
+        };
+        CLUSTER.get(start).await
+    }
+
+    /// For a test that starts its own operator.
+    pub async fn empty() -> Self {
+        static SERVER: Shared<Mutex<ApiServer>> = Shared::new();
+        let left_over = [
+            "/apis/intel.com/v1alpha1/rmdconfigs",
+            "/apis/intel.com/v1alpha1/rmdnodestates",
+            "/apis/intel.com/v1alpha1/rmdworkloads",
+            "/api/v1/pods",
+            "/api/v1/nodes",
+        ];
+        Self::on(SERVER.turn(async |server| Kubectl::new(server).install_crds("rmd").await, &left_over).await)
+    }
+
+    pub async fn unshared() -> Self {
+        let server = unshared_server().await;
         Kubectl::new(&server).install_crds("rmd").await;
-        Self { client: server.client(), server, tls: tempfile::tempdir().unwrap() }
+        Self::on(server)
+    }
+
+    fn on(server: Turn) -> Self {
+        let tls = tempfile::tempdir_in(server.kubeconfig().parent().unwrap()).unwrap();
+        Self { client: server.client(), server, tls }
     }
 
     /// A kubeconfig with just the permissions that the operator asks for.

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 
+use futures::future::join_all;
 use kubecast_actors::testing::until;
 use serde_json::{Value, json};
 
@@ -9,34 +10,6 @@ use super::{
     cluster::{Cluster, config, daemon_pod, node, pod, ready, state},
     double::{Double, Fault, Setup, Version},
 };
-use crate::support::Daemon;
-
-/// The scenarios share a server and an operator, and each has nodes of its own.
-#[tokio::test(flavor = "multi_thread")]
-async fn node_states_follow_nodes_and_daemons() {
-    let cluster = Cluster::start().await;
-    let operator = cluster.operator(&[]).await;
-    a_pod_change_wakes_its_state(&cluster, &operator).await;
-    let answer = |code, body: &str| Some(Fault::Answer(code, body.into()));
-    tokio::join!(
-        the_config_keeps_a_state_per_matching_node(&cluster),
-        an_old_daemon_is_found_by_name_and_read(&cluster),
-        a_daemon_is_found_by_its_host_address(&cluster),
-        unfit_pods_are_not_called(&cluster),
-        the_last_state_stays(&cluster, None, "Unreachable", "refused"),
-        the_last_state_stays(&cluster, Some(Fault::Stall), "TimedOut", "within 5s"),
-        the_last_state_stays(&cluster, Some(Fault::CutShort), "Unreachable", "end of file"),
-        the_last_state_stays(&cluster, answer(500, "db is locked\n\n"), "Refused", "db is locked (HTTP 500)"),
-        the_last_state_stays(&cluster, answer(403, "[]"), "Refused", "HTTP 403"),
-        the_last_state_stays(&cluster, answer(200, "<html>"), "BadReply", "expected value"),
-        the_last_state_stays(
-            &cluster,
-            answer(200, &format!("[{}]", " ".repeat(600_000))),
-            "BadReply",
-            "512 KiB"
-        ),
-    );
-}
 
 async fn watch(cluster: &Cluster, node: &str) -> String {
     cluster.create(&state(node), json!({"spec": {"node": node, "nodeUid": ""}})).await;
@@ -53,7 +26,10 @@ fn keys(state: &Value) -> Vec<&str> {
     state["status"]["workloads"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect()
 }
 
-async fn a_pod_change_wakes_its_state(cluster: &Cluster, operator: &Daemon) {
+#[tokio::test]
+async fn a_pod_change_wakes_its_state() {
+    let cluster = &Cluster::empty().await;
+    let operator = cluster.operator(&[]).await;
     let double = holding("db", Setup::default());
     cluster.create(&node("late"), json!({})).await;
     let path = watch(cluster, "late").await;
@@ -73,7 +49,10 @@ async fn a_pod_change_wakes_its_state(cluster: &Cluster, operator: &Daemon) {
     until("the pod has woken the state", async || wakes().await > before).await;
 }
 
-async fn the_config_keeps_a_state_per_matching_node(cluster: &Cluster) {
+#[tokio::test]
+async fn the_config_keeps_a_state_per_matching_node() {
+    let cluster = Cluster::empty().await;
+    let _operator = cluster.operator(&[]).await;
     let (path, too_long) = (config("rmdconfig"), format!("{0}.{0}.{0}.{0}", "a".repeat(60)));
     for name in ["kept", "relabelled", "removed", "early", &too_long] {
         cluster.create(&node(name), json!({"metadata": {"labels": {"rdt": "yes"}}})).await;
@@ -109,7 +88,9 @@ async fn the_config_keeps_a_state_per_matching_node(cluster: &Cluster) {
     assert_eq!(cluster.get(&state("early")).await["metadata"]["ownerReferences"], owners);
 }
 
-async fn an_old_daemon_is_found_by_name_and_read(cluster: &Cluster) {
+#[tokio::test]
+async fn an_old_daemon_is_found_by_name_and_read() {
+    let cluster = &Cluster::shared().await;
     let has_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
     if !has_ipv6 {
         eprintln!("there is no IPv6 loopback, so this daemon is on IPv4");
@@ -140,7 +121,9 @@ async fn an_old_daemon_is_found_by_name_and_read(cluster: &Cluster) {
     cluster.wait(&path, "is empty", |state| state["status"]["workloads"] == json!({})).await;
 }
 
-async fn a_daemon_is_found_by_its_host_address(cluster: &Cluster) {
+#[tokio::test]
+async fn a_daemon_is_found_by_its_host_address() {
+    let cluster = &Cluster::shared().await;
     let double = holding("by-host", Setup { ip: [127, 0, 0, 7].into(), ..Setup::default() });
     let (host, path) = (double.address().ip(), pod("default", "under-an-alias"));
     let status = json!({"addresses": [{"type": "InternalIP", "address": host}]});
@@ -157,7 +140,9 @@ async fn a_daemon_is_found_by_its_host_address(cluster: &Cluster) {
     assert_eq!(keys(&cluster.reports(&watch(cluster, "alias").await, "Polled", "").await), ["by-host"]);
 }
 
-async fn unfit_pods_are_not_called(cluster: &Cluster) {
+#[tokio::test]
+async fn unfit_pods_are_not_called() {
+    let cluster = &Cluster::shared().await;
     let [unfit, fit] = ["unfit", "fit"].map(|uuid| holding(uuid, Setup::default()));
     let (address, template) = (unfit.address(), daemon_pod("picky", unfit.address().port()));
     cluster.server.namespace("tenant").await;
@@ -184,6 +169,22 @@ async fn unfit_pods_are_not_called(cluster: &Cluster) {
     cluster.run_daemon("picky", fit.address()).await;
     assert_eq!(keys(&cluster.reports(&path, "Polled", "").await), ["fit"]);
     assert!(unfit.requests().is_empty());
+}
+
+#[tokio::test]
+async fn the_last_state_stays_however_a_poll_fails() {
+    let cluster = &Cluster::shared().await;
+    let answer = |code, body: &str| Some(Fault::Answer(code, body.into()));
+    let cases = [
+        (None, "Unreachable", "refused"),
+        (Some(Fault::Stall), "TimedOut", "within 5s"),
+        (Some(Fault::CutShort), "Unreachable", "end of file"),
+        (answer(500, "db is locked\n\n"), "Refused", "db is locked (HTTP 500)"),
+        (answer(403, "[]"), "Refused", "HTTP 403"),
+        (answer(200, "<html>"), "BadReply", "expected value"),
+        (answer(200, &format!("[{}]", " ".repeat(600_000))), "BadReply", "512 KiB"),
+    ];
+    join_all(cases.map(|(fault, reason, text)| the_last_state_stays(cluster, fault, reason, text))).await;
 }
 
 /// With no fault, the daemon refuses connections.

@@ -12,7 +12,7 @@ const LABEL: &str = "feature.node.kubernetes.io/cpu-rdt.RDTL3CA";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn our_sample_works_as_the_manual_says() {
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::empty().await;
     let double = cluster.rmd_node("worker", LABEL, Setup::default()).await;
     cluster.server.namespace("kubecast").await;
     let _operator = cluster.operator(&["--shards=2", "--rmd-watch-namespace=default"]).await;
@@ -34,7 +34,7 @@ async fn our_sample_works_as_the_manual_says() {
 #[tokio::test(flavor = "multi_thread")]
 async fn upstreams_samples_reach_the_daemons_and_come_back() {
     let Some(samples) = upstream("rmd-operator/samples") else { return };
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::empty().await;
     let mut nodes = Vec::new();
     for name in ["worker-node-1", "worker-node-2"] {
         nodes.push((name, cluster.rmd_node(name, LABEL, Setup::default()).await));

@@ -15,7 +15,7 @@ const STATES: &str = "/apis/intel.com/v1alpha1/rmdnodestates";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stalled_nodes_do_not_slow_the_others_and_a_quiet_minute_writes_nothing() {
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::unshared().await;
     let start = async |number| cluster.rmd_node(&format!("n{number}"), "rdt", Setup::default()).await;
     let doubles: Vec<Double> = stream::iter(0..200).map(start).buffered(8).collect().await;
     let (stalled, healthy) = doubles.split_at(20);

@@ -10,7 +10,7 @@ use super::{
 
 #[tokio::test(flavor = "multi_thread")]
 async fn tls_is_mutual_follows_its_files_and_never_falls_back() {
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::empty().await;
     let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
     let start = async |name, tls| cluster.rmd_node(name, "rdt", Setup { tls, ..Setup::default() }).await;
     let good = start("good", Some(ours.server("rmd-nameserver", 2999))).await;

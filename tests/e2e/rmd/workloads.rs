@@ -4,48 +4,9 @@ use kubecast_actors::testing::until;
 use serde_json::{Value, json};
 
 use super::{
-    cluster::{Cluster, config, node, pod, state, workload},
+    cluster::{Cluster, POLLED, UNPOLLED, node, pod, state, workload},
     double::{Double, Fault, Setup, Version},
 };
-
-/// The scenarios share a server and an operator, and each has nodes and names of its own.
-#[tokio::test(flavor = "multi_thread")]
-async fn workloads_follow_their_specs() {
-    let cluster = Cluster::start().await;
-    cluster.create(&config("rmdconfig"), json!({"spec": {"rmdNodeSelector": {"polled": "true"}}})).await;
-    let operator = cluster.operator(&[]).await;
-    tokio::join!(
-        every_kind_of_change_takes_effect(&cluster),
-        a_failed_reallocation_is_not_shown_as_success(&cluster),
-        mistakes_are_reported_and_cost_nothing(&cluster),
-        a_restarted_daemon_gets_its_workloads_back(&cluster),
-        a_restart_between_list_and_write_harms_nobody(&cluster),
-        nodes_fail_one_by_one(&cluster),
-        selectors_follow_labels_and_strays_are_removed(&cluster),
-        a_stray_on_a_silent_node_does_not_hold_up_deletion(&cluster),
-        a_namesake_waits_its_turn(&cluster),
-        false_answers_are_seen_through(&cluster),
-        an_old_daemon_is_served_without_flapping(&cluster),
-    );
-
-    // The reply to the POST never arrives, and the operator dies before it can record anything more.
-    let case = Case::new(&cluster, "downtime", UNPOLLED).await;
-    case.double.inject("POST", Fault::Stall);
-    case.create(json!({})).await;
-    until("the POST is sent", async || !case.double.writes().is_empty()).await;
-    drop(operator);
-    case.double.heal();
-    case.double.preload(&json!({"uuid": "downtime", "core_ids": ["0-3"]}));
-    case.edit(json!({"nodes": []})).await;
-    cluster.delete(&case.path).await;
-    let _operator = cluster.operator(&[]).await;
-    cluster.is_gone(&case.path).await;
-    assert_eq!(case.held(), Value::Null);
-}
-
-/// Node labels. Where no poll wakes the workload, the daemon gets exactly the requests that an edit causes.
-const POLLED: &str = "polled";
-const UNPOLLED: &str = "unpolled";
 
 /// A workload and a node of one name.
 struct Case<'a> {
@@ -103,7 +64,9 @@ fn bystander() -> Value {
     json!({"uuid": "bystander", "core_ids": ["20-23"], "rdt": ways(1)})
 }
 
-async fn every_kind_of_change_takes_effect(cluster: &Cluster) {
+#[tokio::test]
+async fn every_kind_of_change_takes_effect() {
+    let cluster = &Cluster::shared().await;
     let case = Case::placed(cluster, "changing", UNPOLLED).await;
     let pstate = |ratio: Value| json!({"pstate": {"ratio": ratio, "monitoring": "on"}});
     let mba = |percentage: Value| json!({"rdt": {"mba": {"percentage": percentage}}});
@@ -143,7 +106,9 @@ async fn every_kind_of_change_takes_effect(cluster: &Cluster) {
     assert_eq!(case.reports("Placed", "").await, expected);
 }
 
-async fn a_failed_reallocation_is_not_shown_as_success(cluster: &Cluster) {
+#[tokio::test]
+async fn a_failed_reallocation_is_not_shown_as_success() {
+    let cluster = &Cluster::shared().await;
     let case = Case::placed(cluster, "greedy", UNPOLLED).await;
     case.edit(json!({"rdt": ways(11)})).await;
     let refused =
@@ -163,7 +128,9 @@ async fn a_failed_reallocation_is_not_shown_as_success(cluster: &Cluster) {
     assert_eq!(case.held()["rdt"]["cache"]["max"], 2);
 }
 
-async fn mistakes_are_reported_and_cost_nothing(cluster: &Cluster) {
+#[tokio::test]
+async fn mistakes_are_reported_and_cost_nothing() {
+    let cluster = &Cluster::shared().await;
     let case = Case::placed(cluster, "mistaken", UNPOLLED).await;
     case.double.preload(&bystander());
     for (edit, reason, text) in [
@@ -192,7 +159,9 @@ async fn mistakes_are_reported_and_cost_nothing(cluster: &Cluster) {
     cluster.reports(&workload("default", "bare"), "InvalidSpec", "set coreIds or allCores").await;
 }
 
-async fn a_restarted_daemon_gets_its_workloads_back(cluster: &Cluster) {
+#[tokio::test]
+async fn a_restarted_daemon_gets_its_workloads_back() {
+    let cluster = &Cluster::shared().await;
     let case = Case::placed(cluster, "restarted", POLLED).await;
     cluster.wait(&state(case.name), "lists it", |it| it["status"]["workloads"][case.name]["ID"] == "1").await;
     case.double.restart_with(&[bystander()]);
@@ -205,7 +174,9 @@ async fn a_restarted_daemon_gets_its_workloads_back(cluster: &Cluster) {
     assert_eq!(case.double.workload("bystander"), untouched);
 }
 
-async fn a_restart_between_list_and_write_harms_nobody(cluster: &Cluster) {
+#[tokio::test]
+async fn a_restart_between_list_and_write_harms_nobody() {
+    let cluster = &Cluster::shared().await;
     let case = Case::placed(cluster, "racing", UNPOLLED).await;
     case.double.inject("GET", Fault::ThenRestartWith(bystander()));
     case.edit(json!({"rdt": ways(3)})).await;
@@ -214,7 +185,9 @@ async fn a_restart_between_list_and_write_harms_nobody(cluster: &Cluster) {
     assert_eq!(case.double.workload("bystander")["rdt"]["cache"]["max"], 1);
 }
 
-async fn nodes_fail_one_by_one(cluster: &Cluster) {
+#[tokio::test]
+async fn nodes_fail_one_by_one() {
+    let cluster = &Cluster::shared().await;
     let case = Case::new(cluster, "spread", UNPOLLED).await;
     let mut closed = cluster.rmd_node("closed", POLLED, Setup::default()).await;
     let stalled = cluster.rmd_node("stalled", POLLED, Setup::default()).await;
@@ -258,7 +231,9 @@ async fn nodes_fail_one_by_one(cluster: &Cluster) {
     assert_eq!(closed.workload("spread"), Value::Null);
 }
 
-async fn selectors_follow_labels_and_strays_are_removed(cluster: &Cluster) {
+#[tokio::test]
+async fn selectors_follow_labels_and_strays_are_removed() {
+    let cluster = &Cluster::shared().await;
     let case = Case::new(cluster, "selecting", POLLED).await;
     let outside = cluster.rmd_node("outside", "fast", Setup::default()).await;
     case.double.preload(&json!({"uuid": "selecting", "core_ids": ["9"]}));
@@ -280,7 +255,9 @@ async fn selectors_follow_labels_and_strays_are_removed(cluster: &Cluster) {
     assert!(outside.workload(case.name).is_object());
 }
 
-async fn a_stray_on_a_silent_node_does_not_hold_up_deletion(cluster: &Cluster) {
+#[tokio::test]
+async fn a_stray_on_a_silent_node_does_not_hold_up_deletion() {
+    let cluster = &Cluster::shared().await;
     let mut silent = cluster.rmd_node("silent", POLLED, Setup::default()).await;
     silent.preload(&json!({"uuid": "leaving", "core_ids": ["9"]}));
     cluster.wait(&state("silent"), "lists it", |it| it["status"]["workloads"]["leaving"].is_object()).await;
@@ -294,7 +271,9 @@ async fn a_stray_on_a_silent_node_does_not_hold_up_deletion(cluster: &Cluster) {
     assert_eq!(case.held(), Value::Null);
 }
 
-async fn a_namesake_waits_its_turn(cluster: &Cluster) {
+#[tokio::test]
+async fn a_namesake_waits_its_turn() {
+    let cluster = &Cluster::shared().await;
     let case = Case::placed(cluster, "twin", POLLED).await;
     let own = cluster.rmd_node("twins-own", POLLED, Setup::default()).await;
     cluster.wait(&state("twin"), "lists it", |it| it["status"]["workloads"]["twin"].is_object()).await;
@@ -323,7 +302,9 @@ async fn a_namesake_waits_its_turn(cluster: &Cluster) {
     assert_eq!(case.held()["core_ids"], json!(["8"]));
 }
 
-async fn false_answers_are_seen_through(cluster: &Cluster) {
+#[tokio::test]
+async fn false_answers_are_seen_through() {
+    let cluster = &Cluster::shared().await;
     let foreign = Case::new(cluster, "foreign", UNPOLLED).await;
     foreign.double.preload(&json!({"uuid": "foreign", "core_ids": ["9"], "origin": "OPENSTACK"}));
     foreign.create(json!({})).await;
@@ -340,7 +321,9 @@ async fn false_answers_are_seen_through(cluster: &Cluster) {
     cluster.is_gone(&case.path).await;
 }
 
-async fn an_old_daemon_is_served_without_flapping(cluster: &Cluster) {
+#[tokio::test]
+async fn an_old_daemon_is_served_without_flapping() {
+    let cluster = &Cluster::shared().await;
     let double = cluster.rmd_node("old", UNPOLLED, Setup { version: Version::V02, ..Setup::default() }).await;
     let case = Case { cluster, name: "old", path: workload("default", "old"), double };
     case.create(json!({"pstate": {"ratio": "2"}})).await;
@@ -352,4 +335,23 @@ async fn an_old_daemon_is_served_without_flapping(cluster: &Cluster) {
     case.reports("NodesFailing", "does not hold what was asked for").await;
     case.run_again("NodesFailing").await;
     assert_eq!(case.double.writes(), ["POST /v1/workloads", "PATCH /v1/workloads/1"]);
+}
+
+#[tokio::test]
+async fn a_workload_that_the_operator_never_saw_placed_is_still_removed() {
+    let cluster = Cluster::empty().await;
+    let operator = cluster.operator(&[]).await;
+    // The reply to the POST never arrives, and the operator dies before it can record anything more.
+    let case = Case::new(&cluster, "downtime", UNPOLLED).await;
+    case.double.inject("POST", Fault::Stall);
+    case.create(json!({})).await;
+    until("the POST is sent", async || !case.double.writes().is_empty()).await;
+    drop(operator);
+    case.double.heal();
+    case.double.preload(&json!({"uuid": "downtime", "core_ids": ["0-3"]}));
+    case.edit(json!({"nodes": []})).await;
+    cluster.delete(&case.path).await;
+    let _operator = cluster.operator(&[]).await;
+    cluster.is_gone(&case.path).await;
+    assert_eq!(case.held(), Value::Null);
 }

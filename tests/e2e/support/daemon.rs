@@ -1,8 +1,9 @@
 //! The operator or the agent as a real process.
 
 use std::{
+    fs::File,
     net::SocketAddr,
-    os::unix::process::CommandExt,
+    os::unix::{fs::FileExt, process::CommandExt},
     path::Path,
     process::{Child, Command, ExitStatus, Stdio},
 };
@@ -11,7 +12,6 @@ use kubecast_actors::testing::{ApiServer, eventually, until};
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, kill_process, prlimit, set_parent_process_death_signal,
 };
-use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{KUBECAST, kubecast};
@@ -19,8 +19,8 @@ use super::{KUBECAST, kubecast};
 /// Killed when dropped. Its log is printed if the test is failing.
 pub struct Daemon {
     child: Child,
-    stdout: NamedTempFile,
-    log: NamedTempFile,
+    stdout: File,
+    log: File,
 }
 
 impl Daemon {
@@ -31,8 +31,8 @@ impl Daemon {
     /// Starts any command that becomes a kubecast daemon, such as one that enters a namespace first.
     #[allow(unsafe_code, reason = "a killed test run must not leave daemons behind")]
     pub fn spawn(mut command: Command) -> Self {
-        let [stdout, log] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(log.reopen().unwrap());
+        let [stdout, log] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        command.stdin(Stdio::null()).stdout(stdout.try_clone().unwrap()).stderr(log.try_clone().unwrap());
         // SAFETY: the hook makes one system call and touches no memory, as code between fork and exec must.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         Self { child: command.spawn().unwrap(), stdout, log }
@@ -58,11 +58,11 @@ impl Daemon {
 
     /// Standard error so far.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
+        contents(&self.log)
     }
 
     pub fn stdout(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(&self.stdout).unwrap()).into_owned()
+        contents(&self.stdout)
     }
 
     /// Where its `metrics`, `health`, `debug` or `webhook` server listens.
@@ -142,6 +142,13 @@ impl Drop for Daemon {
             );
         }
     }
+}
+
+/// Leaves the file's position alone, which the daemon shares.
+fn contents(file: &File) -> String {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// The status and body of a plain HTTP GET.

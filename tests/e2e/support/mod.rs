@@ -10,7 +10,7 @@ use std::path::PathBuf;
 pub use self::{
     commands::{KUBECAST, Kubectl, Output, kubecast, run},
     daemon::{Daemon, http_get},
-    shared::Shared,
+    shared::{Shared, Turn, unshared_server},
 };
 
 /// A path inside the upstream projects' CRDs and samples, or `None`, with the skip printed, if they are not here.

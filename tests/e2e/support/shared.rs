@@ -5,10 +5,13 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{Mutex, oneshot};
+use http::{Request, header::CONTENT_TYPE};
+use kubecast_actors::testing::ApiServer;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 /// How long an unused fixture is kept for the next test.
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER: Duration = Duration::from_secs(4);
 
 /// A fixture that the first test starts, and that ends soon after the last one has let go of it.
 ///
@@ -38,6 +41,58 @@ impl<T: Send + Sync + 'static> Shared<T> {
         let fixture = fixture.await.expect("the shared fixture did not start");
         *current = Arc::downgrade(&fixture);
         fixture
+    }
+}
+
+/// An API server that one test has to itself, as it must if its operator serves the whole cluster.
+pub type Turn = OwnedMutexGuard<ApiServer>;
+
+impl Shared<Mutex<ApiServer>> {
+    /// Waits until no other test uses the server, and empties `collections`, such as `/api/v1/pods`.
+    pub async fn turn(
+        &self,
+        prepare: impl AsyncFnOnce(&ApiServer) + Send + 'static,
+        collections: &[&str],
+    ) -> Turn {
+        let start = async || {
+            let server = ApiServer::start().await;
+            prepare(&server).await;
+            Mutex::new(server)
+        };
+        let server = self.get(start).await.lock_owned().await;
+        let client = server.client();
+        for collection in collections {
+            empty(&client, collection).await;
+        }
+        server
+    }
+}
+
+/// For a test that breaks its server, or needs one with other CRDs.
+pub async fn unshared_server() -> Turn {
+    Arc::new(Mutex::new(ApiServer::start().await)).lock_owned().await
+}
+
+async fn empty(client: &kube::Client, collection: &str) {
+    let send = async |request: http::request::Builder, body: Value| {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        match client.request::<Value>(request.body(body).unwrap()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 && status.details.is_some() => Value::Null,
+            answer => answer.unwrap(),
+        }
+    };
+    let (group, plural) = collection.rsplit_once('/').unwrap();
+    let group = group.split("/namespaces/").next().unwrap();
+    for item in send(Request::get(collection), Value::Null).await["items"].as_array().unwrap() {
+        let metadata = &item["metadata"];
+        let scope = metadata["namespace"].as_str().map(|it| format!("namespaces/{it}/")).unwrap_or_default();
+        let path = format!("{group}/{scope}{plural}/{}", metadata["name"].as_str().unwrap());
+        if !metadata["finalizers"].is_null() {
+            let patch = Request::patch(&path).header(CONTENT_TYPE, "application/merge-patch+json");
+            send(patch, json!({"metadata": {"finalizers": null}})).await;
+        }
+        let delete = Request::delete(&path).header(CONTENT_TYPE, "application/json");
+        send(delete, json!({"gracePeriodSeconds": 0})).await;
     }
 }
 

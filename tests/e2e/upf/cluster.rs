@@ -1,15 +1,14 @@
 //! An API server with the operator behind a proxy, and a handle on one UPF in it.
 
-use std::process::Command;
-
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use kubecast_actors::testing::{ApiServer, Proxy, eventually, until};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
-use crate::support::{Daemon, KUBECAST};
+use crate::support::{Daemon, Shared, Turn, unshared_server};
 
 /// A group, version, kind and plural.
 #[derive(Clone, Copy)]
@@ -46,13 +45,29 @@ pub async fn install_attachment_crd(server: &ApiServer) {
 pub struct Cluster {
     operator: Option<Daemon>,
     pub proxy: Proxy,
-    pub server: ApiServer,
+    pub server: Turn,
 }
 
 impl Cluster {
-    /// With no CRDs.
-    pub async fn start() -> Self {
-        let server = ApiServer::start().await;
+    pub async fn shared() -> Self {
+        static SERVER: Shared<Mutex<ApiServer>> = Shared::new();
+        let install = async |server: &ApiServer| {
+            server.install_crds(kubecast::upf::crds()).await;
+            install_attachment_crd(server).await;
+        };
+        let left_over = [
+            "/apis/workload.nephio.org/v1alpha1/nfdeployments",
+            "/apis/workload.nephio.org/v1alpha1/upfdeployments",
+            "/api/v1/namespaces/bystanders/configmaps",
+        ];
+        Self::on(SERVER.turn(install, &left_over).await).await
+    }
+
+    pub async fn without_crds() -> Self {
+        Self::on(unshared_server().await).await
+    }
+
+    async fn on(server: Turn) -> Self {
         let proxy = Proxy::for_kubeconfig(
             &Daemon::account(&server, "upf", &[CONTROLLERS, "--leader-elect", "--namespace=default"]).await,
         )
@@ -63,26 +78,20 @@ impl Cluster {
     }
 
     pub fn start_operator(&mut self, arguments: &[&str]) {
-        // The shell prints the process ID that the operator inherits.
-        let mut command = Command::new("sh");
-        command.args(["-c", r#"echo $$; exec "$0" operator "$@""#, KUBECAST, CONTROLLERS]);
-        command
-            .args(Daemon::FREE_PORTS)
-            .args(arguments)
-            .env_clear()
-            .env("KUBECONFIG", self.proxy.kubeconfig());
-        self.operator = Some(Daemon::spawn(command));
+        self.operator =
+            Some(Daemon::operator(&self.proxy.kubeconfig(), &[&[CONTROLLERS], arguments].concat()));
     }
 
     /// The operator's resident memory, less what is mapped from files.
     pub fn heap_bytes(&self) -> usize {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.operator().stdout().trim())).unwrap();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.operator().pid())).unwrap();
         let kibibytes = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
         kibibytes.parse::<usize>().unwrap() * 1024
     }
 
     pub async fn stop_operator(&mut self) {
+        // Until then, SIGTERM would kill it.
+        self.operator().ready().await;
         self.operator.take().unwrap().terminate().await;
     }
 

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use super::cluster::*;
 use crate::support::Kubectl;
 
-pub async fn crds_and_attachments_arrive_in_any_order(cluster: &Cluster) {
+#[tokio::test]
+async fn crds_and_attachments_arrive_in_any_order() {
+    let cluster = Cluster::without_crds().await;
     let [upf_crd, nf_crd] = kubecast::upf::crds().try_into().unwrap();
     let (site, kubectl) = (cluster.site("default").await, Kubectl::new(&cluster.server));
     cluster.server.install_crds([nf_crd]).await;
@@ -45,7 +47,9 @@ pub async fn crds_and_attachments_arrive_in_any_order(cluster: &Cluster) {
     );
 }
 
-pub async fn a_change_restarts_the_pod_once(cluster: &Cluster) {
+#[tokio::test]
+async fn a_change_restarts_the_pod_once() {
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("change").await;
     cluster.requests(&site);
     site.edit(|spec| {
@@ -76,7 +80,9 @@ pub async fn a_change_restarts_the_pod_once(cluster: &Cluster) {
     until("an Event names it", async || events().await.contains("spec.interfaces[2].ipv6")).await;
 }
 
-pub async fn damage_is_repaired_and_others_fields_stay(cluster: &Cluster) {
+#[tokio::test]
+async fn damage_is_repaired_and_others_fields_stay() {
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("damage").await;
     let files = site.rolled_to(1).await;
     site.patch(CONFIG_MAP, json!({"data": {"wrapper.sh": "edited"}})).await;
@@ -98,7 +104,9 @@ pub async fn damage_is_repaired_and_others_fields_stay(cluster: &Cluster) {
     site.rolled_to(1).await;
 }
 
-pub async fn status_follows_the_deployment(cluster: &Cluster) {
+#[tokio::test]
+async fn status_follows_the_deployment() {
+    let cluster = Cluster::shared().await;
     const STARTING: &str = "Reconciling=True Stalled=False Available=False";
     const AVAILABLE: &str = "Reconciling=False Stalled=False Available=True";
     const FAILING: &str = "Reconciling=False Stalled=True Available=False";
@@ -140,7 +148,9 @@ pub async fn status_follows_the_deployment(cluster: &Cluster) {
     assert_eq!(moved, [true, false, true]);
 }
 
-pub async fn other_config_maps_are_not_held(cluster: &Cluster) {
+#[tokio::test]
+async fn other_config_maps_are_not_held() {
+    let cluster = Cluster::shared().await;
     const COUNT: usize = 100;
     const BYTES: usize = 200_000;
     let site = cluster.running_site("bystanders").await;
@@ -160,7 +170,9 @@ pub async fn other_config_maps_are_not_held(cluster: &Cluster) {
     assert!(requests.iter().all(|request| request.contains("/edge")), "{requests:?}");
 }
 
-pub async fn a_restart_changes_no_child_unless_the_image_is_new(cluster: &mut Cluster) {
+#[tokio::test]
+async fn a_restart_changes_no_child_unless_the_image_is_new() {
+    let mut cluster = Cluster::shared().await;
     let site = cluster.running_site("restart").await;
     cluster.stop_operator().await;
     site.observe(json!([{"type": "Available", "status": "True"}])).await;

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::{cluster::*, nephio};
 
-pub async fn an_invalid_spec_leaves_the_running_upf_alone(cluster: &Cluster) {
+#[tokio::test]
+async fn an_invalid_spec_leaves_the_running_upf_alone() {
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("invalid").await;
     site.become_available().await;
     let children = site.children().await;
@@ -33,7 +35,9 @@ pub async fn an_invalid_spec_leaves_the_running_upf_alone(cluster: &Cluster) {
     assert_eq!(long.children().await, [json!(null), json!(null)]);
 }
 
-pub async fn a_new_interface_waits_for_its_attachment(cluster: &Cluster) {
+#[tokio::test]
+async fn a_new_interface_waits_for_its_attachment() {
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("n9").await;
     let children = site.children().await;
     let add_n9 = |spec: &mut Value| {
@@ -65,7 +69,9 @@ pub async fn a_new_interface_waits_for_its_attachment(cluster: &Cluster) {
     assert!(site.get(DEPLOYMENT).await["spec"].to_string().contains("edge-n9"));
 }
 
-pub async fn others_objects_are_not_written(cluster: &Cluster) {
+#[tokio::test]
+async fn others_objects_are_not_written() {
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("others").await;
     let mut untouched = Vec::new();
     for (name, provider) in [("smf", json!("smf.free5gc.io")), ("nobodys", json!(null))] {
@@ -108,7 +114,9 @@ pub async fn others_objects_are_not_written(cluster: &Cluster) {
     freed.rolled_to(1).await;
 }
 
-pub async fn failed_requests_are_retried(cluster: &Cluster) {
+#[tokio::test]
+async fn failed_requests_are_retried() {
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("retry").await;
     let children = site.children().await;
     let errors = async || cluster.operator().metric("controller_runtime_reconcile_errors_total", &[]).await;
@@ -127,7 +135,9 @@ pub async fn failed_requests_are_retried(cluster: &Cluster) {
     site.reports("Reconciling", "MinimumReplicasNotAvailable").await;
 }
 
-pub async fn nothing_is_made_during_deletion(cluster: &Cluster) {
+#[tokio::test]
+async fn nothing_is_made_during_deletion() {
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("deletion").await;
     let hold = json!({"metadata": {"finalizers": ["example.com/hold"]}});
     site.patch(DEPLOYMENT, hold.clone()).await;

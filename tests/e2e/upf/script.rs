@@ -46,9 +46,7 @@ fn make_container(pod: &Netns, root: &Path, script: &str) {
 #[tokio::test]
 async fn the_script_run_twice_leaves_each_rule_and_route_once() {
     let (Some(pod), Some(data_network)) = (Netns::new(), Netns::new()) else { return };
-    let cluster = Cluster::start().await;
-    cluster.server.install_crds(kubecast::upf::crds()).await;
-    install_attachment_crd(&cluster.server).await;
+    let cluster = Cluster::shared().await;
     let site = cluster.running_site("script").await;
     let pools = |prefixes: &[&str]| prefixes.iter().map(|it| json!({"prefix": it})).collect::<Vec<_>>();
     let networks = json!([

@@ -21,7 +21,9 @@ async fn inherit(site: &Site, config_map_is_owned: bool) -> [Value; 2] {
     [config_map, site.create(DEPLOYMENT, nephio::deployment(&template)).await]
 }
 
-pub async fn an_inherited_upf_keeps_its_pod(cluster: &mut Cluster) {
+#[tokio::test]
+async fn an_inherited_upf_keeps_its_pod() {
+    let mut cluster = Cluster::shared().await;
     cluster.stop_operator().await;
     let owned = cluster.site("takeover").await;
     let orphaned = owned.with(NF, "orphaned");

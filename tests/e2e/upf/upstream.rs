@@ -11,7 +11,7 @@ use crate::support::{Kubectl, upstream};
 #[tokio::test]
 async fn nephios_samples_give_nephios_objects_and_then_no_requests() {
     let Some(folder) = upstream("") else { return };
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::without_crds().await;
     let (namespace, kubectl) = (cluster.site("free5gc").await, Kubectl::new(&cluster.server));
     for crds in ["nephio-api/crd", "network-attachment-definition-client"] {
         kubectl.install_crds_from(&folder.join(crds)).await;
