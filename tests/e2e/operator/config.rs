@@ -16,32 +16,33 @@ const AGENTS: &str = "daemonset/kubecast-agent";
 const IMAGE: &str = "--agent-image=example.com/kubecast:1";
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_config_keeps_the_agents_and_removes_their_rules_before_them() {
+async fn a_config_without_an_image_is_degraded() {
     let mut world = World::start().await;
     world.start_operator(&[]).await;
-    world.apply(&config("other"));
     world.apply(&config(CONFIG_NAME));
     await_state(&world, "Degraded NoImage").await;
-    world.stop_operators();
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_config_is_degraded_while_its_daemon_set_cannot_be_written() {
+    let mut world = World::start().await;
+    world.apply(&config(CONFIG_NAME));
     let outage = world
         .proxy
         .inject(Fault::Status(500), |request| request.is_write() && request.path.contains("daemonsets"));
-    world
-        .start_operator(&[
-            IMAGE,
-            r#"--agent-template={"spec":{"containers":[{"name":"agent","imagePullPolicy":"Never"}]}}"#,
-        ])
-        .await;
+    world.start_operator(&[IMAGE]).await;
     await_state(&world, "Degraded ApplyFailed").await;
     drop(outage);
+    await_state(&world, "Progressing RollingOut").await;
+}
 
-    conditions_follow_the_rollout(&world).await;
-    settings_reach_the_agents(&world).await;
-    a_narrower_selector_tears_down_first(&world).await;
-    deletion_is_ordered(&world).await;
-    unreachable_nodes_are_released(&mut world).await;
-
+#[tokio::test(flavor = "multi_thread")]
+async fn a_config_of_another_name_is_ignored() {
+    let mut world = World::start().await;
+    world.apply(&config("other"));
+    world.start_operator(&[IMAGE]).await;
+    world.apply(&config(CONFIG_NAME));
+    await_state(&world, "Progressing RollingOut").await;
     let other = Api::<Config>::namespaced(world.client.clone(), NAMESPACE).get("other").await.unwrap();
     assert_eq!((other.status, other.metadata.finalizers), (None, None));
 }
@@ -104,8 +105,13 @@ async fn uninstall_leaves_a_config_that_upstream_uses() {
 
 /// An operator, a Config and its DaemonSet.
 async fn with_agents() -> World {
+    with_agents_and(&[]).await
+}
+
+/// The same, with more flags for the operator.
+async fn with_agents_and(flags: &[&str]) -> World {
     let mut world = World::start().await;
-    world.start_operator(&[IMAGE]).await;
+    world.start_operator(&[&[IMAGE], flags].concat()).await;
     world.apply(&config(CONFIG_NAME));
     await_state(&world, "Progressing RollingOut").await;
     world
@@ -203,7 +209,10 @@ async fn await_deleting(world: &World, node: &str) {
     .await;
 }
 
-async fn conditions_follow_the_rollout(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn conditions_follow_the_rollout() {
+    let template = r#"--agent-template={"spec":{"containers":[{"name":"agent","imagePullPolicy":"Never"}]}}"#;
+    let world = &with_agents_and(&[template]).await;
     let progressing = await_state(world, "Progressing RollingOut waiting for the DaemonSet controller").await;
     let pod = pod_spec(world).await;
     assert_eq!(pod["containers"][0]["image"], "example.com/kubecast:1");
@@ -219,12 +228,19 @@ async fn conditions_follow_the_rollout(world: &World) {
     let degraded_since = |config: Config| config.status.unwrap().conditions[2].last_transition_time.clone();
     assert_eq!(degraded_since(available), degraded_since(progressing));
     assert!(world.kubectl(&format!("get {CONFIG}")).contains("2/2 agents ready"));
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_of_the_daemon_set_is_undone() {
+    let world = &with_agents().await;
+    let pod = pod_spec(world).await;
     world.kubectl(&format!("set image {AGENTS} agent=example.com/other"));
     until("the edit is undone", async || pod_spec(world).await == pod).await;
 }
 
-async fn settings_reach_the_agents(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn settings_reach_the_agents() {
+    let world = &with_agents().await;
     world.patch(
         CONFIG,
         json!({ "spec": { "hook": "TCX", "filterOtherProtocols": true, "ebpfProgramManagerMode": true } }),
@@ -250,11 +266,19 @@ async fn settings_reach_the_agents(world: &World) {
     await_state(world, "Progressing RollingOut").await;
 }
 
-async fn a_narrower_selector_tears_down_first(world: &World) {
+/// A policy on the nodes `a` and `b`, and an agent on `a`.
+async fn with_an_enforcing_agent(flags: &[&str]) -> World {
+    let world = with_agents_and(flags).await;
     world.node("a", json!({ "edge": "yes" }));
     world.node("b", json!({}));
     world.apply(&policy("web", &["10.0.0.0/8: 1 Deny TCP 80"]));
-    run_agent(world, "a").await;
+    run_agent(&world, "a").await;
+    world
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_narrower_selector_tears_down_first() {
+    let world = &with_an_enforcing_agent(&[]).await;
     run_agent(world, "b").await;
 
     world.patch(CONFIG, json!({ "spec": { "nodeSelector": { "edge": "yes" } } }));
@@ -270,7 +294,9 @@ async fn a_narrower_selector_tears_down_first(world: &World) {
     world.await_rules("b", &["eth0 10.0.0.0/8: 1 Deny TCP 80"]).await;
 }
 
-async fn deletion_is_ordered(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn deletion_removes_the_rules_before_the_agents() {
+    let world = &with_an_enforcing_agent(&[]).await;
     world.kubectl(&format!("delete {CONFIG} --wait=false"));
     await_state(world, "Progressing TearingDown waiting for the rules to be removed from a").await;
     await_deleting(world, "a").await;
@@ -285,13 +311,9 @@ async fn deletion_is_ordered(world: &World) {
     world.await_status("web", "enforced on 0/2 nodes, Synchronized, False NoAgent").await;
 }
 
-async fn unreachable_nodes_are_released(world: &mut World) {
-    world.stop_operators();
-    world.start_operator(&[IMAGE, "--teardown-timeout=1"]).await;
-    world.apply(&config(CONFIG_NAME));
-    await_state(world, "Progressing RollingOut").await;
-    run_agent(world, "a").await;
-
+#[tokio::test(flavor = "multi_thread")]
+async fn unreachable_nodes_are_released() {
+    let world = &with_an_enforcing_agent(&["--teardown-timeout=1"]).await;
     world.kubectl(&format!("delete {CONFIG} --timeout=90s"));
     assert!(agents(world).await.is_null());
     world.await_event("TeardownTimedOut", "no agent on a confirmed its teardown").await;

@@ -12,29 +12,54 @@ use serde_json::{Value, json};
 
 use super::world::{World, policy};
 
-#[tokio::test(flavor = "multi_thread")]
-async fn policies_merge_and_their_status_tells_the_truth() {
+const FLAGS: [&str; 1] = ["--teardown-timeout=2"];
+
+/// An operator, and the policy `web`, which selects the nodes `a` and `b` but not `c`. No agent has reported.
+pub async fn with_web_policy() -> World {
     let mut world = World::start().await;
-    world.start_operator(&["--teardown-timeout=2"]).await;
-    selectors_follow_nodes(&world).await;
-    enforced_waits_for_every_kernel(&world).await;
-    audit_is_not_enforcement(&world).await;
-    a_conflict_costs_one_slot(&world).await;
-    an_invalid_policy_freezes(&world).await;
-    nothing_is_rewritten_needlessly(&mut world).await;
-    no_finalizer_hangs(&mut world).await;
-    world.assert_no_errors();
-    replicas_share_the_nodes(&mut world).await;
-    world.assert_no_errors();
+    world.start_operator(&FLAGS).await;
+    let node = |(name, labels)| json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name, "labels": labels } });
+    let east = json!({ "zone": "east" });
+    let mut items = Vec::from([("a", east.clone()), ("b", east), ("c", json!({}))].map(node));
+    items.push(in_the_east(policy("web", &["10.0.0.0/24: 1 Deny TCP 81"])));
+    world.apply(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
+    world.await_status("web", "enforced on 0/2 nodes, Synchronized, False NoAgent").await;
+    world
 }
 
-async fn selectors_follow_nodes(world: &World) {
+/// The same, with a second policy that selects all three nodes.
+async fn with_bystander() -> World {
+    let world = with_web_policy().await;
+    world.apply(&policy("y-bystander", &["10.0.0.0/24: 3 Deny TCP 23"]));
+    world.await_status("y-bystander", "enforced on 0/3 nodes, Synchronized, False NoAgent").await;
+    world
+}
+
+/// The same, with an agent's finalizer on each NodeState.
+async fn with_finalizers() -> World {
+    let world = with_bystander().await;
+    for node in ["a", "b", "c"] {
+        world.patch(
+            &format!("ingressnodefirewallnodestate/{node}"),
+            json!({ "metadata": { "finalizers": [AGENT_FINALIZER] } }),
+        );
+    }
+    world
+}
+
+fn in_the_east(mut policy: Value) -> Value {
+    policy["spec"]["nodeSelector"] =
+        json!({ "matchExpressions": [{ "key": "zone", "operator": "In", "values": ["east"] }] });
+    policy
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn selectors_follow_nodes() {
+    let mut world = World::start().await;
+    world.start_operator(&FLAGS).await;
     world.node("a", json!({ "zone": "east" }));
     world.node("b", json!({ "zone": "west" }));
-    let mut web = policy("web", &["10.0.0.1/24 2001:DB8::1/64: 500 Deny TCP 80"]);
-    web["spec"]["nodeSelector"] =
-        json!({ "matchExpressions": [{ "key": "zone", "operator": "In", "values": ["east"] }] });
-    world.apply(&web);
+    world.apply(&in_the_east(policy("web", &["10.0.0.1/24 2001:DB8::1/64: 500 Deny TCP 80"])));
     let rules = ["eth0 10.0.0.0/24 2001:db8::/64: 500 Deny TCP 80"];
     world.await_rules("a", &rules).await;
     world.await_status("web", "enforced on 0/1 nodes, Synchronized, False NoAgent").await;
@@ -51,9 +76,12 @@ async fn selectors_follow_nodes(world: &World) {
     world.await_rules("c", &rules).await;
     world.node("c", json!({}));
     world.await_no_state("c").await;
+    world.assert_no_errors();
 }
 
-async fn enforced_waits_for_every_kernel(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn enforced_waits_for_every_kernel() {
+    let world = with_web_policy().await;
     let waits =
         || world.kubectl_succeeds("wait --for=condition=Enforced --timeout=0 ingressnodefirewall/web");
     world.report("a", None).await;
@@ -68,7 +96,7 @@ async fn enforced_waits_for_every_kernel(world: &World) {
 
     world.patch(
         "ingressnodefirewall/web",
-        json!({ "spec": policy("web", &["10.0.0.0/24: 1 Deny TCP 81"])["spec"] }),
+        json!({ "spec": in_the_east(policy("web", &["10.0.0.0/24: 1 Deny TCP 82"]))["spec"] }),
     );
     assert!(!waits(), "the kernels have the previous generation");
     world.await_status("web", "enforced on 0/2 nodes, Synchronized, False Pending").await;
@@ -76,9 +104,12 @@ async fn enforced_waits_for_every_kernel(world: &World) {
     world.report("b", None).await;
     world.await_status("web", "enforced on 2/2 nodes, Synchronized, True Installed").await;
     assert!(waits());
+    world.assert_no_errors();
 }
 
-async fn audit_is_not_enforcement(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn audit_is_not_enforcement() {
+    let world = with_web_policy().await;
     world.kubectl("annotate ingressnodefirewall/web kubecast.io/mode=audit");
     for node in ["a", "b"] {
         world.await_rules(node, &["eth0 10.0.0.0/24: "]).await;
@@ -100,9 +131,12 @@ async fn audit_is_not_enforcement(world: &World) {
         "{explained}"
     );
     assert!(world.explain("--node c --src 10.0.0.9 --port 81").contains("no policy applies"));
+    world.assert_no_errors();
 }
 
-async fn a_conflict_costs_one_slot(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_conflict_costs_one_slot() {
+    let world = with_web_policy().await;
     world.apply(&policy("x-rival", &["10.0.0.7/24: 1 Allow TCP 81, 2 Deny UDP 53"]));
     world.apply(&policy("y-bystander", &["10.0.0.0/24: 3 Deny TCP 23"]));
     world.await_rules("a", &["eth0 10.0.0.0/24: 1 Deny TCP 81, 2 Deny UDP 53, 3 Deny TCP 23"]).await;
@@ -121,9 +155,12 @@ async fn a_conflict_costs_one_slot(world: &World) {
     world.kubectl("delete ingressnodefirewall/x-rival");
     world.await_sync("a", "Synchronized", None).await;
     assert!(world.state("a").await.unwrap().status.unwrap().enforcement.is_some(), "the agent's part stays");
+    world.assert_no_errors();
 }
 
-async fn an_invalid_policy_freezes(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn an_invalid_policy_freezes_the_nodes_that_it_was_on() {
+    let world = with_bystander().await;
     let before = ["eth0 10.0.0.0/24: 1 Deny TCP 81, 3 Deny TCP 23"];
     world.await_rules("a", &before).await;
     let selector = |operator| json!({ "spec": { "nodeSelector": { "matchExpressions": [{ "key": "zone", "operator": operator }] } } });
@@ -139,24 +176,41 @@ async fn an_invalid_policy_freezes(world: &World) {
 
     world.patch("ingressnodefirewall/web", selector("Exists"));
     world.await_rules("a", &["eth0 10.0.0.0/24: 1 Deny TCP 81, 3 Deny TCP 24"]).await;
+    world.assert_no_errors();
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_policy_without_a_spec_is_invalid_and_can_be_deleted() {
+    let world = with_bystander().await;
     world.apply(&json!({ "apiVersion": "ingressnodefirewall.openshift.io/v1alpha1", "kind": "IngressNodeFirewall", "metadata": { "name": "no-spec" } }));
     world.await_status("no-spec", "enforced on 0/3 nodes, Error, False Invalid").await;
     world.kubectl("delete ingressnodefirewall/no-spec");
-}
-
-async fn nothing_is_rewritten_needlessly(world: &mut World) {
-    world.patch(
-        "ingressnodefirewallnodestate/a",
-        json!({ "spec": { "interfaceIngressRules": { "eth0": null, "eth7": [] } } }),
-    );
-    world.await_rules("a", &["eth0 10.0.0.0/24: 1 Deny TCP 81, 3 Deny TCP 24"]).await;
-    assert!(!world.state("a").await.unwrap().spec.interface_ingress_rules.contains_key("eth7"));
     for node in ["a", "b", "c"] {
         until("the last policy has left", async || {
             world.state(node).await.unwrap().owner_references().iter().all(|owner| owner.name != "no-spec")
         })
         .await;
+        world.await_sync(node, "Synchronized", None).await;
+    }
+    world.assert_no_errors();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_of_a_node_state_is_undone() {
+    let world = with_bystander().await;
+    world.patch(
+        "ingressnodefirewallnodestate/a",
+        json!({ "spec": { "interfaceIngressRules": { "eth0": null, "eth7": [] } } }),
+    );
+    world.await_rules("a", &["eth0 10.0.0.0/24: 1 Deny TCP 81, 3 Deny TCP 23"]).await;
+    assert!(!world.state("a").await.unwrap().spec.interface_ingress_rules.contains_key("eth7"));
+    world.assert_no_errors();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restart_rewrites_nothing() {
+    let mut world = with_bystander().await;
+    for node in ["a", "b", "c"] {
         world.await_sync(node, "Synchronized", None).await;
         world.report(node, None).await;
     }
@@ -165,33 +219,42 @@ async fn nothing_is_rewritten_needlessly(world: &mut World) {
 
     world.stop_operators();
     world.take_writes();
-    world.start_operator(&["--teardown-timeout=2"]).await;
+    world.start_operator(&FLAGS).await;
     world.await_idle().await;
     assert_eq!(world.take_writes(), [""; 0]);
+    world.assert_no_errors();
 }
 
-async fn no_finalizer_hangs(world: &mut World) {
-    for node in ["a", "b", "c"] {
-        world.patch(
-            &format!("ingressnodefirewallnodestate/{node}"),
-            json!({ "metadata": { "finalizers": [AGENT_FINALIZER] } }),
-        );
-    }
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deleted_node_loses_its_node_state() {
+    let world = with_finalizers().await;
     world.kubectl("delete node a");
     world.await_no_state("a").await;
+    world.assert_no_errors();
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_went_while_no_operator_ran_loses_its_node_state() {
+    let mut world = with_finalizers().await;
     world.stop_operators();
     world.kubectl("delete node b");
-    world.start_operator(&["--teardown-timeout=2"]).await;
+    world.start_operator(&FLAGS).await;
     world.await_no_state("b").await;
+    world.assert_no_errors();
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_teardown_that_no_agent_confirms_times_out() {
+    let world = with_finalizers().await;
     world.kubectl("delete ingressnodefirewalls --all");
     world.await_no_state("c").await;
     world.await_event("TeardownTimedOut", "no agent on c confirmed its teardown").await;
+    world.assert_no_errors();
 }
 
-async fn replicas_share_the_nodes(world: &mut World) {
-    world.stop_operators();
+#[tokio::test(flavor = "multi_thread")]
+async fn replicas_share_the_nodes() {
+    let mut world = World::start().await;
     let node = |i| json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": format!("n{i}") } });
     world.apply(
         &json!({ "apiVersion": "v1", "kind": "List", "items": (0..20).map(node).collect::<Vec<_>>() }),
@@ -209,8 +272,9 @@ async fn replicas_share_the_nodes(world: &mut World) {
     for i in 0..20 {
         world.await_rules(&format!("n{i}"), &["eth0 10.0.0.0/8: 1 Deny TCP 2"]).await;
     }
-    world.await_status("all", "enforced on 0/21 nodes, Synchronized, False NoAgent").await;
+    world.await_status("all", "enforced on 0/20 nodes, Synchronized, False NoAgent").await;
     assert!(world.kubectl("get leases -o name").contains("d902e78d.ingress-nodefw"));
+    world.assert_no_errors();
 }
 
 /// A policy that denies `count` different hosts.

@@ -9,18 +9,29 @@ use super::{
     world::{World, policy},
 };
 
-#[tokio::test(flavor = "multi_thread")]
-async fn the_api_server_refuses_and_warns() {
-    let mut world = World::start().await;
+/// A registered webhook, and a node.
+async fn with_webhook() -> World {
+    let mut world = World::for_webhooks().await;
     world.node("a", json!({ "worker": "", "edge": "" }));
     let address = world.start_webhook(&[]).await;
     world.register_webhook(address).await;
+    world
+}
 
-    bad_policies_are_refused(&world).await;
-    conflicts_are_refused(&world);
-    doubtful_policies_get_warnings(&world);
-    limits_are_refused(&world);
+/// The same, and the policy `old`, which denies SSH on that node.
+async fn with_old_policy() -> World {
+    let world = with_webhook().await;
+    world.apply(&selecting(policy("old", &["10.0.0.1/8: 1 Deny TCP 22"]), "worker"));
+    world
+}
 
+fn selecting(policy: Value, label: &str) -> Value {
+    with(policy, "nodeSelector", json!({ "matchLabels": { label: "" } }))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_labels_can_be_edited_while_the_other_policies_cannot_be_read() {
+    let world = with_old_policy().await;
     let outage = world.proxy.inject(Fault::Status(500), |request| {
         request.path.ends_with("/ingressnodefirewalls") && !request.is_watch()
     });
@@ -39,7 +50,9 @@ fn with(mut policy: Value, field: &str, value: Value) -> Value {
     policy
 }
 
-async fn bad_policies_are_refused(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn bad_policies_are_refused() {
+    let world = with_webhook().await;
     let entry = |entry| policy("bad", &[entry]);
     let on = |name| with(entry("10.0.0.0/8"), "interfaces", json!([name]));
     let protocol = |config| {
@@ -81,10 +94,15 @@ async fn bad_policies_are_refused(world: &World) {
         ),
         (protocol(json!({ "protocol": "TCP" })), "set tcp if, and only if, the protocol is TCP"),
     ] {
-        assert_refused(world, &policy, why);
+        assert_refused(&world, &policy, why);
     }
+}
 
-    let refusal = world.try_create(&entry("10.0.0.0/8 nonsense: 1 Deny UDP 68")).await.unwrap_err();
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refusal_names_each_field_at_fault() {
+    let world = with_webhook().await;
+    let refusal =
+        world.try_create(&policy("bad", &["10.0.0.0/8 nonsense: 1 Deny UDP 68"])).await.unwrap_err();
     let details = refusal.details.unwrap();
     let causes: Vec<_> =
         details.causes.iter().map(|cause| (cause.reason.as_str(), cause.field.as_str())).collect();
@@ -96,21 +114,24 @@ async fn bad_policies_are_refused(world: &World) {
             ("FieldValueForbidden", "spec.ingress[0].rules[0]")
         ]
     );
+}
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failsafe_port_may_be_denied_only_after_it_is_allowed() {
+    let world = with_webhook().await;
     let mut fine = policy("fine", &["172.16.0.1/12: 1 Deny TCP 6443, 2147483647 Deny TCP 6000-6443"]);
     fine["spec"]["ingress"][0]["rules"][0].as_object_mut().unwrap().remove("action");
     assert_eq!(world.apply(&fine), "");
     world.await_rules("a", &["eth0 172.16.0.0/12: 1 Allow TCP 6443, 2147483647 Deny TCP 6000-6443"]).await;
-    assert_refused(world, &policy("fine", &["172.16.0.0/12: 1 Deny TCP 6443"]), "failsafe");
+    assert_refused(&world, &policy("fine", &["172.16.0.0/12: 1 Deny TCP 6443"]), "failsafe");
 }
 
-fn conflicts_are_refused(world: &World) {
-    let selecting =
-        |policy, label: &str| with(policy, "nodeSelector", json!({ "matchLabels": { label: "" } }));
-    world.apply(&selecting(policy("old", &["10.0.0.1/8: 1 Deny TCP 22"]), "worker"));
+#[tokio::test(flavor = "multi_thread")]
+async fn conflicts_are_refused() {
+    let world = with_old_policy().await;
     let rival = policy("rival", &["10.0.0.0/8: 1 Allow TCP 22"]);
     assert_refused(
-        world,
+        &world,
         &selecting(rival.clone(), "edge"),
         "conflicts with order 1 (Deny TCP 22) of policy old",
     );
@@ -119,7 +140,9 @@ fn conflicts_are_refused(world: &World) {
     assert_eq!(world.apply(&policy("renamed", &["10.0.0.0/8: 1 Deny TCP 22"])), "");
 }
 
-fn doubtful_policies_get_warnings(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn doubtful_policies_get_warnings() {
+    let world = with_old_policy().await;
     world.apply(&json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
         "metadata": { "name": "kubernetes", "namespace": "default" }, "endpoints": [{ "addresses": ["192.0.2.10"] }],
@@ -142,19 +165,21 @@ fn doubtful_policies_get_warnings(world: &World) {
     }
 }
 
-fn limits_are_refused(world: &World) {
+#[tokio::test(flavor = "multi_thread")]
+async fn limits_are_refused() {
+    let world = with_webhook().await;
     let rules = |count| {
         let rules: Vec<_> = (1..=count).map(|i| format!("{i} Deny SCTP {i}")).collect();
         policy("long", &[&format!("203.0.113.0/24: {}", rules.join(", "))])
     };
     world.apply(&rules(MAX_RULES_PER_CIDR));
     assert_refused(
-        world,
+        &world,
         &rules(MAX_RULES_PER_CIDR + 1),
         "1001 rules for 203.0.113.0/24 on eth0 exceed the limit of 1000",
     );
     assert_refused(
-        world,
+        &world,
         &blocklist("list", MAX_CIDRS + 1),
         "50001 CIDRs, counted once per interface, exceed the limit of 50000",
     );

@@ -14,8 +14,9 @@ use kubecast::firewall::{
 use kubecast_actors::testing::{ApiServer, Proxy, eventually, until};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
-use crate::support::{Daemon, Kubectl, Output, kubecast};
+use crate::support::{Daemon, Kubectl, Output, Shared, Turn, kubecast, unshared_server};
 
 pub const NAMESPACE: &str = "firewall";
 
@@ -29,7 +30,7 @@ pub struct World {
     pub proxy: Proxy,
     pub client: Client,
     pub kubectl: Kubectl,
-    pub server: ApiServer,
+    pub server: Turn,
 }
 
 /// Lets a scenario read as a script. The proxy goes on running on the runtime's other threads.
@@ -40,13 +41,41 @@ fn wait<T>(future: impl Future<Output = T>) -> T {
 impl World {
     /// With our CRDs, and no operator yet.
     pub async fn start() -> Self {
-        let world = Self::without_crds().await;
-        world.kubectl.install_crds("firewall").await;
-        world
+        static SERVER: Shared<Mutex<ApiServer>> = Shared::new();
+        Self::take_turn(&SERVER).await
+    }
+
+    /// On a server of their own, since it goes on calling a webhook for a moment after that is deleted.
+    pub async fn for_webhooks() -> Self {
+        static SERVER: Shared<Mutex<ApiServer>> = Shared::new();
+        Self::take_turn(&SERVER).await
     }
 
     pub async fn without_crds() -> Self {
-        let server = ApiServer::start().await;
+        Self::on(unshared_server().await).await
+    }
+
+    async fn take_turn(server: &Shared<Mutex<ApiServer>>) -> Self {
+        let left_over = [
+            "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+            "/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewalls",
+            "/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewallconfigs",
+            "/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewallnodestates",
+            "/apis/apps/v1/daemonsets",
+            "/apis/coordination.k8s.io/v1/namespaces/firewall/leases",
+            "/apis/discovery.k8s.io/v1/endpointslices",
+            "/api/v1/events",
+            "/api/v1/nodes",
+            "/api/v1/pods",
+            "/api/v1/secrets",
+        ];
+        Self::on(
+            server.turn(async |server| Kubectl::new(server).install_crds("firewall").await, &left_over).await,
+        )
+        .await
+    }
+
+    async fn on(server: Turn) -> Self {
         server.namespace(NAMESPACE).await;
         let everything = ["--namespace", NAMESPACE, "--enable-webhook", "--leader-elect"];
         let proxy = Proxy::for_kubeconfig(&Daemon::account(&server, "operator", &everything).await).await;
