@@ -163,7 +163,7 @@ pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &m
     }
 
     for config in api.list(FIREWALL_CONFIG).await?.values() {
-        facts.want("DaemonSet kubecast-agent".into(), json!([[uid(config)], config["spec"]["nodeSelector"]]));
+        facts.want("DaemonSet kubecast-agent".into(), json!([[], config["spec"]["nodeSelector"]]));
     }
     for (name, set) in api.list(DAEMON_SET).await? {
         facts.find(
