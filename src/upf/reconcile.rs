@@ -16,7 +16,7 @@ use super::{
         config_map, deployment,
         ownership::{claim_config_map, claim_deployment, has_controller},
         spec::Upf,
-        status::{self, Blocker, Rollout},
+        status::{self, Blocker, Hint, Rollout},
     },
 };
 
@@ -106,16 +106,18 @@ impl<K: Object> UpfReconciler<K> {
         let running = running.as_deref();
         running.map_or(Ok(()), |running| claim_deployment(owner, running)).map_err(RunError::Blocked)?;
 
-        let (names, is_served) = (missing_attachments(&upf, cx)?, cx.is_served::<AttachmentMeta>()?);
+        let names = missing_attachments(&upf, cx)?;
         if !names.is_empty() {
+            let mut hints = Vec::from_iter((!cx.is_served::<AttachmentMeta>()?).then_some(Hint::NoCrd));
             // A new pod could not start, so a running one keeps its template and the files that go with it.
             let needs_files = running.is_none() || cx.get::<ConfigMapMeta>(&upf.name)?.is_none();
             let files_fit = running.is_none_or(|running| deployment::can_use_files_of(running, &upf));
             if needs_files && files_fit {
                 converge_config_map(owner, &upf, running, cx).await?;
+            } else if needs_files {
+                hints.push(Hint::NoConfigMap);
             }
-            let lacks_files = needs_files && !files_fit;
-            return Err(RunError::Blocked(Blocker::MissingAttachments { names, is_served, lacks_files }));
+            return Err(RunError::Blocked(Blocker::MissingAttachments { names, hints }));
         }
 
         let config_version = converge_config_map(owner, &upf, running, cx).await?;

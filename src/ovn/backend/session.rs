@@ -110,7 +110,7 @@ impl<T> Session<T> {
         {
             let view = View::new(self.database.replica());
             let answer = match job.goal.plan(&view) {
-                Step::Report(outcome) => Ok(outcome),
+                Step::Report(progress) => Ok(progress),
                 _ if job.transactions == MAX_TRANSACTIONS => Err(Failure::Contended),
                 Step::CommitAlone(_) if !self.in_flight.is_empty() => {
                     self.is_draining = true;

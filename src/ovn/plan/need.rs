@@ -40,7 +40,9 @@ impl Pod {
     /// Drops the metadata that the cache need not hold.
     pub fn trim(&mut self) {
         let metadata = &mut self.metadata;
-        (metadata.labels, metadata.owner_references, metadata.generate_name) = (None, None, None);
+        metadata.labels = None;
+        metadata.owner_references = None;
+        metadata.generate_name = None;
         if let Some(annotations) = &mut metadata.annotations {
             annotations.retain(|key, _| [request::ANNOTATION, reply::ANNOTATION].contains(&key.as_str()));
         }

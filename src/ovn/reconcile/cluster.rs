@@ -25,8 +25,8 @@ impl Reconciler for Cluster {
     type Resource = Namespace;
 
     async fn reconcile(&self, _: &Namespace, cx: &mut Context) -> Result<Next> {
-        let outcome = self.northbound.ensure(cx, Goal::Cluster(self.default_subnet.clone())).await?;
-        Ok(report(cx, &outcome))
+        let progress = self.northbound.ensure(cx, Goal::Cluster(self.default_subnet.clone())).await?;
+        Ok(report(cx, &progress))
     }
 }
 
@@ -49,7 +49,7 @@ impl Reconciler for Nodes {
     // The port outlives its Node. A machine that registers again still has the port's address on an interface,
     // and its pods still have that address as their gateway.
     async fn reconcile(&self, node: &Self::Resource, cx: &mut Context) -> Result<Next> {
-        let outcome = self.northbound.ensure(cx, Goal::Node(Key::of(node).name().to_owned())).await?;
-        Ok(report(cx, &outcome))
+        let progress = self.northbound.ensure(cx, Goal::Node(Key::of(node).name().to_owned())).await?;
+        Ok(report(cx, &progress))
     }
 }

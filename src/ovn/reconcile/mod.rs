@@ -1,4 +1,4 @@
-//! The reconcilers. Each turns an object into a goal, hands it to the backend and reports the outcome.
+//! The reconcilers. Each turns an object into a goal, hands it to the backend and reports the progress.
 
 mod cluster;
 mod networks;
@@ -22,11 +22,11 @@ const PENDING_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Default)]
 struct PendingSince(Option<Instant>);
 
-/// Records an Event if `outcome` needs a person's attention. Nothing polls for a blocker to clear: the backend
+/// Records an Event if `progress` needs a person's attention. Nothing polls for a blocker to clear: the backend
 /// wakes the object.
-fn report(cx: &mut Context, outcome: &Progress) -> Next {
+fn report(cx: &mut Context, progress: &Progress) -> Next {
     let since = cx.state::<PendingSince>().0.take().unwrap_or_else(Instant::now);
-    match outcome {
+    match progress {
         Progress::Reached(_) => {}
         Progress::Blocked(blocker) => cx.warn(blocker.reason.as_str(), &blocker.note),
         Progress::Pending(why) => {

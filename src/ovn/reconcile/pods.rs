@@ -43,14 +43,14 @@ impl Reconciler for Pods {
         if let Some(fault) = fault {
             report(cx, &Progress::Blocked(fault));
         }
-        let outcome = self.northbound.ensure(cx, goal).await?;
-        if let Progress::Reached(interfaces) = &outcome
+        let progress = self.northbound.ensure(cx, goal).await?;
+        if let Progress::Reached(interfaces) = &progress
             && !interfaces.is_empty()
         {
             let annotations = json!({reply::ANNOTATION: reply::encode(interfaces)});
             cx.merge_patch(pod, &json!({"metadata": {"annotations": annotations}})).await?;
         }
-        Ok(report(cx, &outcome))
+        Ok(report(cx, &progress))
     }
 
     async fn gone(&self, key: &Key, last: Option<&Pod>, cx: &mut Context) -> Result<Next> {

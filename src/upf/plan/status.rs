@@ -16,21 +16,25 @@ pub enum Blocker {
     NameInUse { kind: &'static str, name: String, whose: String },
     #[error("{0}")]
     Refused(String),
-    #[error(
-        "waiting for NetworkAttachmentDefinitions: {}{}{}",
-        names.join(", "), crd_hint(*is_served), files_hint(*lacks_files)
-    )]
-    MissingAttachments { names: Vec<String>, is_served: bool, lacks_files: bool },
+    #[error("waiting for NetworkAttachmentDefinitions: {}{}", names.join(", "), String::from_iter(hints.iter().map(Hint::text)))]
+    MissingAttachments { names: Vec<String>, hints: Vec<Hint> },
     #[error("waiting until the old {kind} is gone")]
     Terminating { kind: &'static str },
 }
 
-fn crd_hint(is_served: bool) -> &'static str {
-    if is_served { "" } else { "; their CRD, which comes with Multus, is not installed" }
+#[derive(Debug)]
+pub enum Hint {
+    NoCrd,
+    NoConfigMap,
 }
 
-fn files_hint(lacks_files: bool) -> &'static str {
-    if lacks_files { "; the ConfigMap is gone, and the new addresses do not fit the running pod" } else { "" }
+impl Hint {
+    fn text(&self) -> &'static str {
+        match self {
+            Self::NoCrd => "; their CRD, which comes with Multus, is not installed",
+            Self::NoConfigMap => "; the ConfigMap is gone, and the new addresses do not fit the running pod",
+        }
+    }
 }
 
 impl Blocker {
