@@ -22,13 +22,10 @@ use ipnet::IpNet;
 use kubecast::firewall::{
     api::Hook,
     compile::{Bound, Compiled},
-    kernel::{Attachment, Pins, Programs, sys},
+    kernel::{Flows, Pins, Program, Programs, sys},
     model::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
 };
-use kubecast_ebpf::{
-    flow::{Flow, FlowTable, Life},
-    packet::Framing,
-};
+use kubecast_ebpf::{flow_table::FlowTable, table::Tracking};
 use serde_json::{Value, json};
 
 use crate::frames::{Described, TCP};
@@ -37,6 +34,10 @@ const RULES: u16 = 99;
 const ROUNDS: usize = 15;
 /// The agent's default.
 const EVENT_RATE: u32 = 100;
+/// The agent's default.
+const FLOWS: u32 = 1 << 17;
+const PINS: &str = "/sys/fs/bpf";
+const XDP: Program = Program::Xdp { ifindex: bpf::TEST_IFINDEX };
 
 /// The sources of a table, as a function from an index to a CIDR.
 type Layout = (&'static str, fn(u32) -> IpNet);
@@ -104,10 +105,14 @@ fn median(mut values: Vec<f64>) -> (f64, [f64; 2]) {
 }
 
 fn install(programs: &mut Programs, count: u32, (_, nth): Layout, allow_replies: bool) {
-    let (ifindex, framing) = (bpf::TEST_IFINDEX, Framing::Ethernet);
-    let bound = Bound { ifindex, interface: "eth0".into(), interface_index: ifindex, framing };
+    let bound = Bound {
+        ifindex: bpf::TEST_IFINDEX,
+        interface: "eth0".into(),
+        tracking: Tracking::Flows,
+        ..Bound::default()
+    };
     let compiled = Compiled::new(&rules((0..count).map(nth).collect(), allow_replies), false).unwrap();
-    programs.swap_table(&compiled.bind(&[bound], EVENT_RATE).unwrap()).unwrap();
+    programs.swap_table(&compiled.bind(&[bound], EVENT_RATE, sys::jiffy()).unwrap()).unwrap();
 }
 
 /// The sources of each round, spread over the table.
@@ -144,39 +149,35 @@ fn stateless(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -
     ];
     cases.map(|(name, port, verdict)| {
         let frames = sources(count, layout).map(|source| Described::plain(source, TCP, port).frame());
-        case(
-            &format!("{count} {}, {name}", layout.0),
-            programs.get(Hook::Xdp).unwrap(),
-            frames,
-            verdict,
-            repeat,
-        )
+        case(&format!("{count} {}, {name}", layout.0), programs.get(XDP).unwrap(), frames, verdict, repeat)
     })
 }
 
 /// The same rules with `allowReplies`, and a flow table of the default size that is three quarters full.
 fn with_replies(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
-    const FLOWS: u32 = 1 << 17;
     install(programs, count, layout, true);
-    programs
-        .set_flows(FlowTable::Enforced, Some(sys::create_lru_map::<Flow, Life>(FLOWS).unwrap().as_fd()))
-        .unwrap();
+    let flows = Flows::provide(&Pins::new(PINS), programs, FlowTable::Enforced).unwrap();
+    flows.entries().for_each(|(entry, _)| entry.set(Default::default()));
     let packet =
         |source, source_port| Described { source_port, ..Described::plain(source, TCP, port(RULES)) };
     for source in sources(count, layout) {
-        for source_port in 1..=(FLOWS as usize * 3 / 4 / ROUNDS) as u16 {
+        for source_port in 2..=(FLOWS as usize * 3 / 4 / ROUNDS) as u16 {
             time(
-                programs.get(Attachment::Egress).unwrap(),
+                programs.get(Program::Egress).unwrap(),
                 &packet(source, source_port).reversed(),
                 bpf::TCX_NEXT,
                 1,
             );
         }
     }
+    // The flows that are timed come last, so that no full bucket evicts them.
+    for source in sources(count, layout) {
+        time(programs.get(Program::Egress).unwrap(), &packet(source, 1).reversed(), bpf::TCX_NEXT, 1);
+    }
     let cases: [(_, _, &dyn Fn(IpAddr) -> Vec<u8>, _); 3] = [
-        ("a reply", Attachment::Xdp, &|source| packet(source, 1).frame(), bpf::XDP_PASS),
-        ("no reply", Attachment::Xdp, &|source| packet(source, 0).frame(), bpf::XDP_DROP),
-        ("outgoing", Attachment::Egress, &|source| packet(source, 1).reversed(), bpf::TCX_NEXT),
+        ("a reply", XDP, &|source| packet(source, 1).frame(), bpf::XDP_PASS),
+        ("no reply", XDP, &|source| packet(source, 0).frame(), bpf::XDP_DROP),
+        ("outgoing", Program::Egress, &|source| packet(source, 1).reversed(), bpf::TCX_NEXT),
     ];
     cases.map(|(name, way, frame, verdict)| {
         let frames = sources(count, layout).map(frame);
@@ -191,7 +192,7 @@ fn main() {
     let Some(namespace) = netns::Netns::new() else { return };
     let results = namespace.run(|| {
         std::fs::create_dir("/sys/fs/bpf/maps").unwrap();
-        let mut programs = Programs::new(&Pins::new("/sys/fs/bpf")).unwrap();
+        let mut programs = Programs::new(Some(&Pins::new(PINS)), FLOWS).unwrap();
         let mut results = serde_json::Map::new();
         for (id, count, layouts, measure) in
             ROWS.into_iter().filter(|row| ids.is_empty() || ids.iter().any(|id| id == row.0))

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use kubecast_ebpf::{
+    fast_path,
     packet::{Framing, Service, Source, Transport, parse},
-    plain::parse_plain,
 };
 
 use crate::Target;
@@ -30,8 +30,9 @@ fn check(frame: &[u8]) {
         let early = sound(&frame[..length], Framing::Ethernet);
         assert!(early.is_none() || early == whole, "the first {length} bytes give another answer");
     }
-    if let Some(plain) = parse_plain(frame) {
-        assert_eq!(Some(plain), whole, "the short cut gives another answer");
+    for framing in [Framing::Ethernet, Framing::Ip] {
+        let fast = fast_path::parse(frame, framing);
+        assert!(fast.is_none() || fast == parse(frame, framing), "the fast path gives another answer");
     }
 }
 

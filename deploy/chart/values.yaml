@@ -45,7 +45,7 @@ firewall:
   config:
     # Apply the IngressNodeFirewallConfig, which brings up the agents, whenever an operator pod starts.
     apply: true
-    # Its spec: nodeSelector, hook, filterOtherProtocols, lockoutGuard, debug.
+    # Its spec: nodeSelector, hook, filterOtherProtocols, lockoutGuard, mustReach, debug.
     spec: {}
   agent:
     # Such as spc_t, where SELinux denies containers the use of BPF.

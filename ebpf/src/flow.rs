@@ -3,82 +3,47 @@
 use core::net::SocketAddr;
 
 use crate::packet::{FRAGMENT, Family, Frame, Packet, Service, Source, Transport};
-use crate::ranges::Wide;
+use crate::ranges::U128;
+use crate::verifier::opaque;
 
-/// Changes whenever [`Flow`] or [`Life`] does. It is apart from the other layouts, so that flows survive
-/// an upgrade that changes only those.
-pub const LAYOUT: u32 = 1;
-
-const SECOND: u64 = 1_000_000_000;
-/// How long an open TCP connection is remembered after the node last sent on it, in nanoseconds.
-pub const OPEN_TCP_TIMEOUT: u64 = 24 * 3600 * SECOND;
-/// The same for one that is opening or closing, and for every other protocol.
-pub const TIMEOUT: u64 = 120 * SECOND;
+const TCP: u8 = 6;
 
 const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;
 const RST: u8 = 0x04;
 const ACK: u8 = 0x10;
 
-/// Audit rules let strangers in, and the node's answers to those look like flows. So what only such rules need is
-/// kept apart, where it can neither pass a packet nor evict a flow that does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FlowTable {
-    Enforced,
-    Audited,
-}
-
-/// A conversation as it appears on the wire, after any address translation. It has no padding.
+/// A conversation as it appears on the wire, after any address translation. As in conntrack, it belongs to no
+/// interface, so a reply may come back by another than the request took.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(C)]
 pub struct Flow {
-    local: Wide,
-    remote: Wide,
+    local: U128,
+    remote: U128,
     /// For a ping, its identifier. Both ports are zero in a protocol that has none.
     local_port: u16,
     remote_port: u16,
-    /// [`Binding::flows`](crate::table::Binding::flows) of the interface that it left through.
-    interface: u32,
-    family: u32,
-    protocol: u32,
+    family: Family,
+    protocol: u8,
 }
 
-/// How long a [`Flow`] counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Life {
-    /// Nanoseconds on `CLOCK_MONOTONIC_COARSE`.
-    pub until: u64,
-    /// 1 once the node has sent its FIN.
-    pub closing: u64,
-}
-
-/// What an outgoing packet does to its flow.
+/// What a packet says about the state of its flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// A SYN, or any packet of another protocol than TCP.
-    Opens,
-    Continues,
-    Closes,
-    Resets,
-}
-
-impl Life {
-    /// What follows this life, or the default one for a new flow, when a packet leaves at `now`.
-    #[inline(always)]
-    pub fn after(self, step: Step, now: u64) -> Self {
-        let closing = step == Step::Closes || (step == Step::Continues && self.closing != 0);
-        let timeout = if step == Step::Continues && !closing { OPEN_TCP_TIMEOUT } else { TIMEOUT };
-        Self { until: if step == Step::Resets { 0 } else { now + timeout }, closing: closing.into() }
-    }
+pub enum Signal {
+    /// Any packet of another protocol than TCP.
+    Datagram,
+    Syn,
+    SynAck,
+    Ack,
+    Fin,
+    Reset,
 }
 
 /// The flow that an incoming packet claims to answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Answer {
-    pub flow: Flow,
-    /// Whether the packet is an ICMP error about the flow, which anyone on the path may send.
-    pub is_error: bool,
+pub enum Answer {
+    Reply(Flow, Signal),
+    /// An ICMP error about the flow, which anyone on the path may send.
+    Error(Flow),
 }
 
 /// Where the headers of one IP packet are.
@@ -92,66 +57,84 @@ struct Headers {
 
 impl Flow {
     /// A flow between two addresses of one family.
-    pub fn new(interface: u32, protocol: u8, local: SocketAddr, remote: SocketAddr) -> Self {
+    pub fn new(protocol: u8, local: SocketAddr, remote: SocketAddr) -> Self {
         let Source { family, bits } = remote.ip().into();
         Self {
             local: Source::from(local.ip()).bits,
             remote: bits,
             local_port: local.port(),
             remote_port: remote.port(),
-            interface,
-            family: family as u32,
-            protocol: protocol.into(),
+            family,
+            protocol,
         }
     }
 
     /// The flow of an outgoing packet, unless nothing answers such a packet.
     #[inline(always)]
-    pub fn of_sent<F: Frame + ?Sized>(frame: &F, packet: &Packet, interface: u32) -> Option<(Self, Step)> {
+    pub fn of_sent<F: Frame + ?Sized>(frame: &F, packet: &Packet) -> Option<(Self, Signal)> {
         let headers = Headers::of(packet)?;
-        let step = match headers.tcp_flags(frame) {
-            None => Step::Opens,
-            Some(flags) if flags & RST != 0 => Step::Resets,
-            // This answers a connection that a peer is opening.
-            Some(flags) if flags & (SYN | ACK) == SYN | ACK => return None,
-            Some(flags) if flags & SYN != 0 => Step::Opens,
-            Some(flags) if flags & FIN != 0 => Step::Closes,
-            Some(_) => Step::Continues,
-        };
-        Some((headers.leaving(frame, interface)?, step))
+        Some((headers.leaving(frame)?, headers.signal(frame)?))
+    }
+
+    /// The flow of a TCP, UDP or SCTP packet, as its sender sees it.
+    #[inline(always)]
+    pub fn of_segment<F: Frame + ?Sized>(frame: &F, packet: &Packet) -> Option<(Self, Signal)> {
+        let headers = Headers::at(packet);
+        Some((headers.flow(frame, headers.read_ports(frame)?)?, headers.signal(frame)?))
     }
 
     /// What an incoming packet answers, if it is a kind of packet that can answer.
     #[inline(always)]
-    pub fn answered_by<F: Frame + ?Sized>(frame: &F, packet: &Packet, interface: u32) -> Option<Answer> {
+    pub fn answered_by<F: Frame + ?Sized>(frame: &F, packet: &Packet) -> Option<Answer> {
         let headers = Headers::of(packet)?;
-        let (remote, local) = headers.addresses(frame)?;
-        let (remote_port, local_port) = match headers.kind() {
+        let ports = match headers.kind() {
             Transport::Icmp | Transport::Icmp6 => {
                 let [kind, _, _, _, id @ ..] = frame.read::<6>(headers.transport)?;
                 if is_icmp_error(headers.family, kind) {
-                    let flow = headers.quoted(frame)?.leaving(frame, interface)?;
+                    let flow = headers.quoted(frame)?.leaving(frame)?;
                     // An error goes to the sender of what it quotes, and to nobody else behind the node.
-                    return (flow.local == local).then_some(Answer { flow, is_error: true });
+                    return (flow.local == headers.addresses(frame)?.1).then_some(Answer::Error(flow));
                 }
                 (kind == echo_reply(headers.family)).then_some((0, u16::from_be_bytes(id)))?
             }
-            // A flow that was reset from outside lingers, and must not admit a new connection.
-            _ if headers.tcp_flags(frame).is_some_and(|flags| flags & (SYN | ACK) == SYN) => return None,
             _ => headers.ports(frame)?,
         };
-        let flow = Self { local, remote, local_port, remote_port, ..headers.blank_flow(interface) };
-        Some(Answer { flow, is_error: false })
+        Some(Answer::Reply(headers.flow(frame, ports)?.reversed(), headers.signal(frame)?))
+    }
+
+    /// The same flow, with no trace for the verifier of the path by which it was read, except for its family.
+    #[inline(always)]
+    #[must_use]
+    pub fn opaque(self) -> Self {
+        let (local_port, remote_port) =
+            (opaque(self.local_port.into()) as u16, opaque(self.remote_port.into()) as u16);
+        Self { local_port, remote_port, protocol: opaque(self.protocol.into()) as u8, ..self }
+    }
+
+    /// The same conversation as the other end sees it.
+    #[inline(always)]
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        let Self { local, remote, local_port, remote_port, .. } = self;
+        Self { local: remote, remote: local, local_port: remote_port, remote_port: local_port, ..self }
+    }
+
+    /// The flow as a table keeps it.
+    #[inline(always)]
+    pub fn key(&self) -> [u64; 5] {
+        let ports = u64::from(self.local_port) << 16 | u64::from(self.remote_port);
+        let kind = (self.family as u64) << 8 | u64::from(self.protocol);
+        [self.local.high, self.local.low, self.remote.high, self.remote.low, kind << 32 | ports]
     }
 
     /// The source and service by which rules judge this flow's replies.
     #[inline(always)]
     pub fn reply(&self) -> (Source, Service) {
-        let family = if self.family == Family::V6 as u32 { Family::V6 } else { Family::V4 };
-        let transport = Transport::new(self.protocol as u8, family == Family::V6);
+        let family = self.family;
+        let transport = Transport::new(self.protocol, family == Family::V6);
         let is_ping = matches!(transport, Transport::Icmp | Transport::Icmp6);
         let port = if is_ping { u16::from_be_bytes([echo_reply(family), 0]) } else { self.local_port };
-        (Source { family, bits: self.remote }, Service::new(transport, port))
+        (Source { family, bits: self.remote }, Service::new(transport, port).opaque())
     }
 }
 
@@ -179,12 +162,17 @@ pub fn icmp_can_answer(family: Family, kind: u8) -> bool {
 impl Headers {
     #[inline(always)]
     fn of(packet: &Packet) -> Option<Self> {
-        packet.service.has_transport_header().then_some(Self {
+        packet.service.has_transport_header().then(|| Self::at(packet))
+    }
+
+    #[inline(always)]
+    fn at(packet: &Packet) -> Self {
+        Self {
             family: packet.source.family,
             protocol: packet.protocol,
             network: packet.network.into(),
             transport: packet.transport.into(),
-        })
+        }
     }
 
     #[inline(always)]
@@ -193,57 +181,69 @@ impl Headers {
     }
 
     #[inline(always)]
-    fn blank_flow(self, interface: u32) -> Flow {
-        let (local, remote) = (Wide::default(), Wide::default());
-        let (family, protocol) = (self.family as u32, self.protocol.into());
-        Flow { local, remote, local_port: 0, remote_port: 0, interface, family, protocol }
+    fn flow<F: Frame + ?Sized>(self, frame: &F, (local_port, remote_port): (u16, u16)) -> Option<Flow> {
+        let (local, remote) = self.addresses(frame)?;
+        Some(Flow { local, remote, local_port, remote_port, family: self.family, protocol: self.protocol })
     }
 
     /// The flow of a packet that the node sends, or once sent.
     #[inline(always)]
-    fn leaving<F: Frame + ?Sized>(self, frame: &F, interface: u32) -> Option<Flow> {
-        let (local_port, remote_port) = match self.kind() {
+    fn leaving<F: Frame + ?Sized>(self, frame: &F) -> Option<Flow> {
+        let ports = match self.kind() {
             Transport::Icmp | Transport::Icmp6 => {
                 let [kind, _, _, _, id @ ..] = frame.read::<6>(self.transport)?;
                 (kind == echo_request(self.family)).then_some((u16::from_be_bytes(id), 0))?
             }
             _ => self.ports(frame)?,
         };
-        let (local, remote) = self.addresses(frame)?;
-        Some(Flow { local, remote, local_port, remote_port, ..self.blank_flow(interface) })
+        self.flow(frame, ports)
     }
 
     /// The source and the destination.
     #[inline(always)]
-    fn addresses<F: Frame + ?Sized>(self, frame: &F) -> Option<(Wide, Wide)> {
+    fn addresses<F: Frame + ?Sized>(self, frame: &F) -> Option<(U128, U128)> {
         if self.family == Family::V6 {
             let bytes: [u8; 32] = frame.read(self.network + 8)?;
             let half = |at: usize| bytes[at..].first_chunk().copied().map(u64::from_be_bytes);
-            return Some((Wide { high: half(0)?, low: half(8)? }, Wide { high: half(16)?, low: half(24)? }));
+            return Some((U128 { high: half(0)?, low: half(8)? }, U128 { high: half(16)?, low: half(24)? }));
         }
         let both = u64::from_be_bytes(frame.read(self.network + 12)?);
-        Some((Wide { high: 0, low: both >> 32 }, Wide { high: 0, low: both & 0xffff_ffff }))
+        Some((U128 { high: 0, low: both >> 32 }, U128 { high: 0, low: both & 0xffff_ffff }))
     }
 
     /// The source's and the destination's.
     #[inline(always)]
     fn ports<F: Frame + ?Sized>(self, frame: &F) -> Option<(u16, u16)> {
         match self.kind() {
-            Transport::Tcp | Transport::Udp | Transport::Sctp => {
-                let both = u32::from_be_bytes(frame.read(self.transport)?);
-                Some(((both >> 16) as u16, both as u16))
-            }
+            Transport::Tcp | Transport::Udp | Transport::Sctp => self.read_ports(frame),
             Transport::Other => Some((0, 0)),
             _ => None,
         }
     }
 
     #[inline(always)]
-    fn tcp_flags<F: Frame + ?Sized>(self, frame: &F) -> Option<u8> {
-        if self.kind() != Transport::Tcp {
-            return None;
+    fn read_ports<F: Frame + ?Sized>(self, frame: &F) -> Option<(u16, u16)> {
+        let both = u32::from_be_bytes(frame.read(self.transport)?);
+        Some(((both >> 16) as u16, both as u16))
+    }
+
+    #[inline(always)]
+    fn signal<F: Frame + ?Sized>(self, frame: &F) -> Option<Signal> {
+        if self.protocol != TCP {
+            return Some(Signal::Datagram);
         }
-        frame.read(self.transport + 13).map(|[flags]| flags)
+        let [flags] = frame.read(self.transport + 13)?;
+        Some(if flags & (RST | SYN | FIN) == 0 {
+            Signal::Ack
+        } else if flags & (SYN | ACK) == SYN {
+            Signal::Syn
+        } else if flags & RST != 0 {
+            Signal::Reset
+        } else if flags & SYN != 0 {
+            Signal::SynAck
+        } else {
+            Signal::Fin
+        })
     }
 
     /// The packet inside an ICMP error. It may end eight bytes into its transport header.
@@ -260,6 +260,7 @@ impl Headers {
         } else {
             (header[6], 40, 0)
         };
-        (fragment_offset == 0).then_some(Self { protocol, network, transport: network + length, ..self })
+        let (protocol, transport) = (opaque(protocol.into()) as u8, opaque(network + length));
+        (fragment_offset == 0).then_some(Self { protocol, network, transport, ..self })
     }
 }

@@ -1,4 +1,4 @@
-//! The XDP and TCX programs of kubecast's node firewall, and the tables they read.
+//! The tc and XDP programs of kubecast's node firewall, and the tables they read.
 //!
 //! A verdict takes two steps. [`packet::parse`] reduces a frame to a source and a service, and
 //! [`table::Table`] maps the interface, the source and the service to an outcome, with two [`ranges`] searches.
@@ -10,14 +10,16 @@
 #![no_std]
 #![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
+pub mod fast_path;
 pub mod flow;
+pub mod flow_table;
 pub mod packet;
-pub mod plain;
 #[cfg(target_arch = "bpf")]
 mod programs;
 pub mod ranges;
 pub mod report;
 pub mod table;
+mod verifier;
 
 pub use zerocopy::{FromBytes, IntoBytes};
 

@@ -2,7 +2,7 @@
 
 use core::{net::IpAddr, ops::RangeInclusive};
 
-use crate::ranges::Wide;
+use crate::{ranges::U128, verifier::opaque};
 
 /// The most VLAN tags that are skipped.
 pub const MAX_VLAN_TAGS: usize = 2;
@@ -51,9 +51,12 @@ pub enum Framing {
     Ethernet,
     /// The IP header, as on TUN and WireGuard devices.
     Ip,
+    /// What an IPIP or GRE device has left of the outer headers, which differs between kernels. A [`Frame`] of this
+    /// kind counts its offsets from the inner IP header.
+    Tunnel,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
     /// The frame is defective before its source.
     Unknown = 0,
@@ -66,15 +69,15 @@ pub enum Family {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Source {
     pub family: Family,
-    pub bits: Wide,
+    pub bits: U128,
 }
 
 impl Source {
-    const UNKNOWN: Self = Self { family: Family::Unknown, bits: Wide { high: 0, low: 0 } };
+    const UNKNOWN: Self = Self { family: Family::Unknown, bits: U128 { high: 0, low: 0 } };
 
     #[inline(always)]
     pub(crate) const fn v4(bits: u32) -> Self {
-        Self { family: Family::V4, bits: Wide { high: 0, low: bits as u64 } }
+        Self { family: Family::V4, bits: U128 { high: 0, low: bits as u64 } }
     }
 }
 
@@ -202,6 +205,11 @@ impl Service {
     }
 
     #[inline(always)]
+    pub(crate) fn opaque(self) -> Self {
+        Self(opaque(self.0 as usize) as u32)
+    }
+
+    #[inline(always)]
     pub const fn key(self) -> u32 {
         self.0
     }
@@ -242,8 +250,21 @@ pub struct Packet {
 }
 
 impl Packet {
+    /// The same packet, with no trace for the verifier of the path by which it was parsed, except for its family.
     #[inline(always)]
-    const fn unreadable(defect: Defect) -> Self {
+    #[must_use]
+    pub fn opaque(self) -> Self {
+        Self {
+            service: self.service.opaque(),
+            protocol: opaque(self.protocol.into()) as u8,
+            network: opaque(self.network.into()) as u16,
+            transport: opaque(self.transport.into()) as u16,
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn unreadable(defect: Defect) -> Self {
         Self {
             source: Source::UNKNOWN,
             service: Service::defective(defect),
@@ -258,8 +279,8 @@ impl Packet {
 #[inline(always)]
 pub fn parse<F: Frame + ?Sized>(frame: &F, framing: Framing) -> Option<Packet> {
     let packet = match network_header(frame, framing) {
-        Ok((ETHERTYPE_IPV4, at)) => ipv4(frame, at),
-        Ok((ETHERTYPE_IPV6, at)) => ipv6(frame, at),
+        Ok((ETHERTYPE_IPV4, at)) => ipv4(frame, opaque(at)),
+        Ok((ETHERTYPE_IPV6, at)) => ipv6(frame, opaque(at)),
         Ok(_) => return None,
         Err(defect) => return Some(Packet::unreadable(defect)),
     };
@@ -269,7 +290,7 @@ pub fn parse<F: Frame + ?Sized>(frame: &F, framing: Framing) -> Option<Packet> {
 /// The EtherType and offset of what follows the link layer.
 #[inline(always)]
 fn network_header<F: Frame + ?Sized>(frame: &F, framing: Framing) -> Result<(u16, usize), Defect> {
-    if framing == Framing::Ip {
+    if framing != Framing::Ethernet {
         let [first] = frame.read(0).ok_or(Defect::ShortFrame)?;
         return Ok((if first >> 4 == 6 { ETHERTYPE_IPV6 } else { ETHERTYPE_IPV4 }, 0));
     }
@@ -292,7 +313,7 @@ fn ipv4<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
     let header: [u8; 20] = frame.read(at)?;
     let field = |at: usize| u16::from_be_bytes([header[at], header[at + 1]]);
     let protocol = header[9];
-    let payload = at + usize::from(header[0] & 0x0f) * 4;
+    let payload = opaque(at + usize::from(header[0] & 0x0f) * 4);
     let transport = Transport::new(protocol, false);
     let end = packet_end(frame, at, field(2));
     let service = if !(0x45..=0x4f).contains(&header[0]) {
@@ -310,7 +331,7 @@ fn ipv4<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
 fn ipv6<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
     let header: [u8; 40] = frame.read(at)?;
     let half = |at: usize| header[at..].first_chunk().copied().map(u64::from_be_bytes);
-    let source = Source { family: Family::V6, bits: Wide { high: half(8)?, low: half(16)? } };
+    let source = Source { family: Family::V6, bits: U128 { high: half(8)?, low: half(16)? } };
     let (mut protocol, mut payload) = (header[6], at + 40);
     let end = packet_end(frame, payload, u16::from_be_bytes([header[4], header[5]]));
     let service = if header[0] >> 4 == 6 {
@@ -326,7 +347,7 @@ fn ipv6<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
 #[inline(always)]
 fn packet_end<F: Frame + ?Sized>(frame: &F, from: usize, length: u16) -> usize {
     let end = from + usize::from(length);
-    if length != 0 && end <= frame.size() { end } else { frame.size() }
+    opaque(if length != 0 && end <= frame.size() { end } else { frame.size() })
 }
 
 /// AH is not skipped: like ESP it counts as a protocol of its own, in both families.
@@ -348,7 +369,7 @@ fn past_extensions<F: Frame + ?Sized>(frame: &F, protocol: &mut u8, at: &mut usi
         let Some([next, length, offset @ ..]) = frame.read::<4>(*at) else { break };
         let fragment = *protocol == FRAGMENT;
         *protocol = next;
-        *at += if fragment { 8 } else { usize::from(length) * 8 + 8 };
+        *at = opaque(*at + if fragment { 8 } else { usize::from(length) * 8 + 8 });
         if fragment && u16::from_be_bytes(offset) >> 3 != 0 {
             let transport = if is_extension(next) { Transport::Hidden } else { Transport::new(next, true) };
             return Service::later_fragment(transport);

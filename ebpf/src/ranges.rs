@@ -11,24 +11,13 @@ use core::num::NonZeroU32;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::verifier::{opaque, record};
+
 /// The most halvings a search makes, which the verifier needs as a constant.
 const DEPTH: u32 = 17;
 
 /// The most steps one map may have.
 pub const MAX_STEPS: usize = 1 << DEPTH;
-
-/// The record at an offset, if it is all there.
-#[inline(always)]
-pub(crate) fn record<T: FromBytes + KnownLayout + Immutable + Unaligned>(
-    bytes: &[u8],
-    at: usize,
-) -> Option<&T> {
-    // One comparison with a constant is a check that the verifier can follow.
-    if at > bytes.len().checked_sub(size_of::<T>())? {
-        return None;
-    }
-    T::ref_from_bytes(bytes.get(at..at + size_of::<T>())?).ok()
-}
 
 /// What a map can be keyed by.
 pub trait Key: Copy + Default + FromBytes + IntoBytes + KnownLayout + Immutable {
@@ -54,18 +43,18 @@ impl Key for u32 {
 /// An IPv6 address as a key. BPF has no 128-bit arithmetic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
-pub struct Wide {
+pub struct U128 {
     pub high: u64,
     pub low: u64,
 }
 
-impl From<u128> for Wide {
+impl From<u128> for U128 {
     fn from(bits: u128) -> Self {
         Self { high: (bits >> 64) as u64, low: bits as u64 }
     }
 }
 
-impl Key for Wide {
+impl Key for U128 {
     #[inline(always)]
     fn precedes(self, other: Self) -> bool {
         if self.high == other.high { self.low < other.low } else { self.high < other.high }
@@ -142,7 +131,8 @@ impl<K: Key> Ranges<K> {
             if !key.precedes(record::<Step<K>>(bytes, middle)?.start) {
                 first = middle;
             }
-            count -= half;
+            first = opaque(first);
+            count = opaque(count - half);
         }
         NonZeroU32::new(record::<Step<K>>(bytes, first)?.value)
     }

@@ -1,8 +1,8 @@
-//! What the programs tell the agent: counters and drop events.
+//! What the programs tell the agent: counters, drop events, and drops that it watches for.
 //!
 //! These types are plain integers without padding, so that any bytes are a valid value.
 
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::packet::Defect;
 
@@ -68,4 +68,31 @@ pub struct Event {
     /// 1 if the packet passed because its policy is only audited.
     pub audited: u8,
     pub reserved: [u8; 4],
+}
+
+/// The most kinds of packet that can be watched for at once.
+pub const MAX_WATCHED: usize = 256;
+
+/// Packets whose drops the agent wants to know of, whatever the rate limit on events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct WatchKey {
+    /// IPv4 fills the first four bytes.
+    pub source: [u8; 16],
+    /// As on the wire. A source port of zero stands for any. ICMPv6 has three zeros and its type.
+    pub ports: [u8; 4],
+    pub ip_version: u8,
+    pub protocol: u8,
+    pub reserved: [u8; 2],
+}
+
+/// The drops under one [`WatchKey`].
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct WatchedDrops {
+    pub packets: u64,
+    /// The bound device of the last one.
+    pub ifindex: u32,
+    /// Its [`Outcome`](crate::table::Outcome).
+    pub outcome: u32,
 }

@@ -6,17 +6,19 @@
 //!
 //! The table starts with its [`Header`]. Everything else is reached by offsets, and zero leads nowhere.
 
-use core::num::NonZeroU32;
+use core::{num::NonZeroU32, time::Duration};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::flow::{Flow, FlowTable};
+use crate::flow::Flow;
+use crate::flow_table::FlowTable;
 use crate::packet::{Defect, Family, Framing, Service, Source};
-use crate::ranges::{Ranges, Wide, record};
+use crate::ranges::{Ranges, U128};
+use crate::verifier::{opaque, record};
 
 /// Changes whenever the bytes mean something new. It is part of the pin's name, so that no program
 /// reads another layout's table.
-pub const LAYOUT: u32 = 1;
+pub const LAYOUT: u32 = 2;
 
 /// 4 MiB, the largest array value that kernels before 6.0 accept.
 pub const SIZE: usize = 4 << 20;
@@ -33,6 +35,14 @@ pub struct Header {
     pub event_interval: u32,
     /// Nanoseconds in a jiffy, the only clock that a program can read without a call.
     pub jiffy: u32,
+    /// The same in units of 2^-32 seconds, which spares the clock of flows a division.
+    pub jiffy_fraction: u32,
+}
+
+impl Header {
+    pub const fn jiffy_fraction(jiffy: Duration) -> u32 {
+        (((jiffy.subsec_nanos() as u64) << 32) / 1_000_000_000) as u32
+    }
 }
 
 /// The places where a device's binding may be, in the order in which they are tried.
@@ -48,15 +58,20 @@ pub struct Binding {
     /// Zero in a free slot.
     pub ifindex: u32,
     /// A [`Framing`].
-    pub framing: u32,
+    pub framing: u8,
+    /// A [`Tracking`].
+    pub tracking: u8,
+    /// A [`Role`].
+    pub role: u8,
+    pub padding: u8,
     /// From source to [`RuleSet`].
     pub ipv4: Ranges<u32>,
-    pub ipv6: Ranges<Wide>,
+    pub ipv6: Ranges<U128>,
     /// The [`RuleSet`] for frames whose source cannot be read.
     pub unknown: u32,
-    /// The index under which flows are kept: the device's own, or its bond's. Zero if no rule lets replies pass.
-    pub flows: u32,
-    pub reserved: [u32; 3],
+    /// For a [`Role::Port`].
+    pub port: Port,
+    pub reserved: u32,
 }
 
 const _: () = assert!(size_of::<Binding>() == 64);
@@ -64,9 +79,63 @@ const _: () = assert!(size_of::<Binding>() == 64);
 impl Binding {
     #[inline(always)]
     pub fn framing(&self) -> Framing {
-        if self.framing == Framing::Ip as u32 { Framing::Ip } else { Framing::Ethernet }
+        if self.framing == Framing::Ethernet as u8 {
+            Framing::Ethernet
+        } else if self.framing == Framing::Ip as u8 {
+            Framing::Ip
+        } else {
+            Framing::Tunnel
+        }
     }
 }
+
+/// How a device tells replies from other packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tracking {
+    /// No rule lets replies pass.
+    #[default]
+    Off,
+    /// By the flows that it records.
+    Flows,
+    /// It cannot record flows, so whatever could be a reply counts as one. Dropping all replies would cut the node off.
+    Stateless,
+}
+
+/// A device's part in a bridge that translates addresses before its own hook runs. Such a bridge has its packets
+/// judged on its ports, which mark them, and judges only those that come with no mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Alone,
+    Bridge,
+    Port,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned,
+)]
+#[repr(C, packed)]
+pub struct Port {
+    /// The index of the bridge.
+    pub bridge: u32,
+    /// Only frames to this address are judged here. All zeros stands for every frame.
+    pub destination: [u8; 6],
+    /// What the frames judged here carry in `tc_index`. Zero if the bridge must judge them too.
+    pub mark: u16,
+}
+
+impl Port {
+    /// The bits of `tc_index` that a mark takes. Cilium keeps flags in the others.
+    pub const MARK_BITS: u16 = 0xffe0;
+    /// The bit that every mark has.
+    pub const JUDGED: u16 = 0x8000;
+
+    /// The mark of the port that is bound in this slot.
+    pub const fn mark_of(slot: usize) -> u16 {
+        Self::JUDGED | (slot as u16) << Self::MARK_BITS.trailing_zeros()
+    }
+}
+
+const _: () = assert!(Port::mark_of(BINDINGS - 1) == Port::MARK_BITS);
 
 /// The rules for one source.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -141,9 +210,19 @@ pub struct Judgement {
 }
 
 impl Judgement {
+    /// The same judgement, with no trace for the verifier of the path by which it was found.
+    #[inline(always)]
+    #[must_use]
+    pub fn opaque(self) -> Self {
+        let hide = |outcome: Option<Outcome>| {
+            NonZeroU32::new(opaque(outcome.map_or(0, |outcome| outcome.0.get()) as usize) as u32).map(Outcome)
+        };
+        Self { enforced: hide(self.enforced), audited: hide(self.audited) }
+    }
+
     /// The outcome that is reported.
     #[inline(always)]
-    pub fn last_word(self) -> Option<Outcome> {
+    pub fn reported(self) -> Option<Outcome> {
         self.audited.or(self.enforced)
     }
 
@@ -151,7 +230,7 @@ impl Judgement {
     #[inline(always)]
     pub fn flow_table(self) -> Option<FlowTable> {
         let table = if self.audited.is_some() { FlowTable::Audited } else { FlowTable::Enforced };
-        self.last_word()?.spares_replies().then_some(table)
+        self.reported()?.spares_replies().then_some(table)
     }
 }
 
@@ -168,9 +247,8 @@ impl<'a> Table<'a> {
     /// The rules of the device with this index, if it has any.
     #[inline(always)]
     pub fn binding(self, ifindex: u32) -> Option<&'a Binding> {
-        let bindings = &self.header()?.bindings;
         for slot in slots(ifindex) {
-            let binding = bindings.get(slot)?;
+            let binding: &Binding = record(self.0, slot * size_of::<Binding>())?;
             if binding.ifindex == ifindex {
                 return Some(binding);
             }
@@ -181,58 +259,62 @@ impl<'a> Table<'a> {
         None
     }
 
-    /// Judges a packet that arrived on a bound device, as one that answers nothing.
+    /// The rules that a bound device has for a source.
     #[inline(always)]
-    pub fn judge(self, binding: &Binding, source: Source, service: Service) -> Judgement {
-        self.judge_by(self.rules(binding, source), service)
+    pub fn rules(self, binding: &Binding, source: Source) -> Rules<'a> {
+        let at = match source.family {
+            Family::V4 => binding.ipv4.find(self.0, source.bits.low as u32).map_or(0, NonZeroU32::get),
+            Family::V6 => binding.ipv6.find(self.0, source.bits).map_or(0, NonZeroU32::get),
+            Family::Unknown => binding.unknown,
+        };
+        Rules { table: self.0, at }
+    }
+
+    /// How a flow's replies would be judged if the flow were not known.
+    #[inline(always)]
+    pub fn judge_replies_to(self, binding: &Binding, flow: &Flow) -> Judgement {
+        let (source, service) = flow.reply();
+        self.rules(binding, source).judge(service)
+    }
+}
+
+/// A [`RuleSet`] in its table, or none.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    table: &'a [u8],
+    at: u32,
+}
+
+impl<'a> Rules<'a> {
+    /// Judges a packet as one that answers nothing.
+    #[inline(always)]
+    pub fn judge(self, service: Service) -> Judgement {
+        let enforced = self.outcome(service);
+        if enforced.is_some_and(Outcome::drops) {
+            return Judgement { enforced, audited: None };
+        }
+        Judgement { enforced, audited: self.follow(|set| set.audited).outcome(service) }
     }
 
     /// Judges a reply whose first judgement named a [flow table](Judgement::flow_table).
     #[inline(always)]
-    pub fn judge_reply(self, binding: &Binding, source: Source, service: Service) -> Judgement {
-        let rules =
-            self.rules(binding, source).and_then(|rules| self.rule_set(NonZeroU32::new(rules.replies)));
-        self.judge_by(rules, service)
-    }
-
-    /// Where a flow belongs, if it makes a difference to its replies that it is known.
-    #[inline(always)]
-    pub fn home_of(self, binding: &Binding, flow: &Flow) -> Option<FlowTable> {
-        let (source, service) = flow.reply();
-        self.judge(binding, source, service).flow_table()
+    pub fn judge_reply(self, service: Service) -> Judgement {
+        self.follow(|set| set.replies).judge(service)
     }
 
     #[inline(always)]
-    fn rules(self, binding: &Binding, source: Source) -> Option<&'a RuleSet> {
-        self.rule_set(match source.family {
-            Family::V4 => binding.ipv4.find(self.0, source.bits.low as u32),
-            Family::V6 => binding.ipv6.find(self.0, source.bits),
-            Family::Unknown => NonZeroU32::new(binding.unknown),
-        })
+    fn follow(self, link: impl FnOnce(&RuleSet) -> u32) -> Self {
+        Self { at: self.field(0).map_or(0, link), ..self }
     }
 
     #[inline(always)]
-    fn judge_by(self, rules: Option<&RuleSet>, service: Service) -> Judgement {
-        let Some(rules) = rules else {
-            return Judgement::default();
-        };
-        let enforced = self.outcome(rules, service);
-        if enforced.is_some_and(Outcome::drops) {
-            return Judgement { enforced, audited: None };
-        }
-        let Some(audited) = self.rule_set(NonZeroU32::new(rules.audited)) else {
-            return Judgement { enforced, audited: None };
-        };
-        Judgement { enforced, audited: self.outcome(audited, service) }
+    fn outcome(self, service: Service) -> Option<Outcome> {
+        let services: &Ranges<u32> = self.field(opaque(service.class()) * size_of::<Ranges<u32>>())?;
+        services.find(self.table, service.key()).map(Outcome)
     }
 
     #[inline(always)]
-    fn rule_set(self, at: Option<NonZeroU32>) -> Option<&'a RuleSet> {
-        record(self.0, at?.get() as usize)
-    }
-
-    #[inline(always)]
-    fn outcome(self, rules: &RuleSet, service: Service) -> Option<Outcome> {
-        rules.services.get(service.class())?.find(self.0, service.key()).map(Outcome)
+    fn field<T: FromBytes + KnownLayout + Immutable + Unaligned>(self, offset: usize) -> Option<&'a T> {
+        record(self.table, NonZeroU32::new(self.at)?.get() as usize + offset)
     }
 }

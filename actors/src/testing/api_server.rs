@@ -221,6 +221,11 @@ impl ApiServer {
         self.port
     }
 
+    /// The loopback port that its etcd listens on, for a second API server to share.
+    pub fn etcd_port(&self) -> u16 {
+        self.etcd_port
+    }
+
     /// Creates or updates the CRDs, and waits until their kinds are served.
     pub async fn install_crds(&self, crds: impl IntoIterator<Item = CustomResourceDefinition>) {
         let (rest, crds) = (self.rest(), Vec::from_iter(crds));

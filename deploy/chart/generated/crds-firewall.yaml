@@ -482,11 +482,21 @@ spec:
                   digest:
                     description: Identifies the rules that are in the kernel. Absent when there are none.
                     type: string
+                  heldBack:
+                    description: >-
+                      The policies whose changes that rollback keeps out. If any are named, all
+                      others are in the kernel.
+                    items:
+                      type: string
+                    type: array
                   interfaces:
                     description: Every interface that the spec names.
                     items:
                       description: What the kernel enforces on one interface.
                       properties:
+                        attachment:
+                          description: "How the program is attached: tcx, clsact, xdp or xdp-generic."
+                          type: string
                         cidrs:
                           description: How many source CIDRs are installed.
                           minimum: 0.0
@@ -495,7 +505,7 @@ spec:
                           description: Whether packets that arrive here are judged by the rules.
                           type: boolean
                         hook:
-                          description: Where the program is attached.
+                          description: Where the program is attached, if that is XDP or TCX.
                           enum:
                           - XDP
                           - TCX
@@ -591,17 +601,27 @@ spec:
                   protocol. By default they pass.
                 type: boolean
               hook:
-                description: "Where to attach: XDP, TCX, or Auto, the default, which tries XDP and falls back to TCX."
+                description: "Where to attach: TCX, Clsact, XDP, or Auto, the default, which is TCX where the kernel has it and else Clsact."
                 enum:
                 - Auto
                 - XDP
                 - TCX
+                - Clsact
                 type: string
               lockoutGuard:
                 description: >-
                   Whether agents roll back rules that cut their node off from the API server. By
                   default they do.
                 type: boolean
+              mustReach:
+                description: >-
+                  Further TCP addresses, such as 10.0.0.9:22 or [fd00::9]:443, that rules must
+                  not cut a node off from.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 16
+                type: array
               nodeSelector:
                 additionalProperties:
                   type: string

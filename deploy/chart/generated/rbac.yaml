@@ -1,5 +1,9 @@
 # Written by `make chart`. Do not edit.
 agent:
+  cluster:
+    - {"apiGroups":[""],"resources":["nodes"],"verbs":["get"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["get"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list"]}
   release:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["list","patch","watch"]}

@@ -1,83 +1,110 @@
 //! Records the flows that leave, and recognises their replies.
 
-use aya_ebpf::btf_maps::{ArrayOfMaps, LruHashMap};
-use aya_ebpf::helpers::bpf_ktime_get_coarse_ns;
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps};
+use aya_ebpf::helpers::bpf_jiffies64;
 use aya_ebpf::macros::btf_map;
-use aya_ebpf::programs::TcContext;
 
-use super::hooks::{AllBuffers, Hook};
-use super::{read_packet, table};
-use crate::flow::{Answer, Flow, FlowTable, Life, Step};
+use super::frames::{AllBuffers, FirstBuffer};
+use super::hooks::{Hook, Tc};
+use super::table;
+use crate::fast_path;
+use crate::flow::{Answer, Flow, Signal};
+use crate::flow_table::{Bucket, Expiry, FlowTable, Key, Layout};
 use crate::packet::Packet;
-use crate::table::{Binding, Outcome, Table};
+use crate::table::{Binding, Outcome, Table, Tracking};
 
 /// A slot for each [`FlowTable`], empty until a rule needs it. The agent chooses the size of what goes in.
 #[btf_map(name = "flow_slot")]
-static FLOWS: ArrayOfMaps<LruHashMap<Flow, Life, 1>, 2> = ArrayOfMaps::new();
+static FLOWS: ArrayOfMaps<Array<Bucket, 1>, 2> = ArrayOfMaps::new();
 
+/// Seconds by the tick count, the only clock that takes no call.
 #[inline(always)]
-fn now() -> u64 {
+fn now(table: Table<'_>) -> u32 {
+    let fraction = table.header().map_or(0, |header| header.jiffy_fraction);
     // SAFETY: the helper takes no arguments.
-    unsafe { bpf_ktime_get_coarse_ns() }
+    ((unsafe { bpf_jiffies64() } * u64::from(fraction)) >> 32) as u32
+}
+
+/// A flow's bucket and tag.
+#[inline(always)]
+fn bucket(home: FlowTable, key: &Key) -> Option<(&'static Bucket, u16)> {
+    let flows = FLOWS.get(home as u32)?;
+    // SAFETY: the first element holds the layout, which is smaller than a bucket and never changes.
+    let place = unsafe { &*flows.get_ptr(0)?.cast::<Layout>() }.place(key);
+    Some((flows.get(place.index)?, place.tag))
 }
 
 /// Notes an outgoing packet. Only this makes or prolongs a flow.
 #[inline(always)]
-pub fn record(hook: &TcContext) -> Option<()> {
+pub fn record(hook: Tc) -> Option<()> {
     let table = table()?;
-    let binding = table.binding(hook.ifindex()).filter(|binding| binding.flows != 0)?;
-    // SAFETY: the context is the one the kernel passed in.
-    if unsafe { (*hook.skb.skb).ingress_ifindex } == hook.ifindex() {
+    let binding =
+        table.binding(hook.ifindex()).filter(|binding| binding.tracking == Tracking::Flows as u8)?;
+    if hook.is_hairpin(binding) {
         // What is forwarded back to where it came from is still inbound traffic.
         return None;
     }
-    let packet = read_packet(hook, binding)?;
-    let (flow, step) = Flow::of_sent(&AllBuffers(hook), &packet, binding.flows)?;
+    let frame = FirstBuffer(hook);
+    let packet = fast_path::parse(&frame, binding.framing());
+    let (flow, signal) = packet.and_then(|packet| Flow::of_segment(&frame, &packet)).or_else(|| {
+        let frame = AllBuffers::new(hook, binding);
+        Flow::of_sent(&frame, &frame.parse()?)
+    })?;
+    let flow = &flow.opaque();
+    let key = flow.key();
     // A flow whose replies pass anyway needs no entry. That covers whatever the node says in answer to
     // inbound traffic, which therefore cannot fill the table.
-    let (flows, now) = (FLOWS.get(table.home_of(binding, &flow)? as u32)?, now());
-    // SAFETY: the pointer is to a map's value, which is never freed. A race leaves either CPU's timeout.
-    if let Some(life) = flows.get_ptr_mut(flow).map(|life| unsafe { &mut *life })
-        && life.until > now
-    {
-        let next = life.after(step, now);
-        // The clock moves once a tick, so a busy flow's cache line is seldom written.
-        if next != *life {
-            *life = next;
-        }
+    let (bucket, tag) = bucket(table.judge_replies_to(binding, flow).flow_table()?, &key)?;
+    let now = now(table);
+    if let Some(entry) = bucket.find(tag, &key) {
+        entry.set(entry.get().after_sending(signal, now));
         return Some(());
     }
-    if step == Step::Resets {
-        return None;
-    }
-    flows.insert(flow, Life::default().after(step, now), 0).ok()
+    let expiry = Expiry::default().after_sending(signal, now);
+    expiry.admits(now).then(|| bucket.insert(tag, &key, expiry))
 }
 
+/// Whether an incoming packet is a reply in this flow, as the node sees it.
 #[inline(always)]
-fn is_live(table: FlowTable, flow: &Flow) -> bool {
-    // SAFETY: the pointer is to a map's value, which is never freed.
-    let until =
-        FLOWS.get(table as u32).and_then(|flows| flows.get_ptr(flow)).map(|life| unsafe { (*life).until });
-    until.is_some_and(|until| until > now())
+pub fn admits(table: Table<'_>, binding: &Binding, home: FlowTable, flow: &Flow, signal: Signal) -> bool {
+    // A flow lingers after its end, and must not admit a new connection.
+    if signal == Signal::Syn {
+        return false;
+    }
+    if binding.tracking == Tracking::Stateless as u8 {
+        return true;
+    }
+    let key = flow.key();
+    let Some(entry) = bucket(home, &key).and_then(|(bucket, tag)| bucket.find(tag, &key)) else {
+        return false;
+    };
+    let (expiry, now) = (entry.get(), now(table));
+    let admits = expiry.admits(now);
+    if admits && matches!(signal, Signal::Fin | Signal::Reset) {
+        entry.set(expiry.after_receiving(signal, now));
+    }
+    admits
 }
 
-/// Whether an incoming packet answers a flow.
+/// Whether an incoming packet of any kind answers a flow.
 #[inline(always)]
 pub fn is_reply<H: Hook>(
-    hook: &H,
+    frame: &AllBuffers<H>,
     table: Table<'_>,
     binding: &Binding,
     packet: &Packet,
     home: FlowTable,
 ) -> bool {
-    let Some(Answer { flow, is_error }) = Flow::answered_by(&AllBuffers(hook), packet, binding.flows) else {
-        return false;
+    let (home, flow, signal) = match Flow::answered_by(frame, packet) {
+        None => return false,
+        Some(Answer::Reply(flow, signal)) => (home, flow, signal),
+        Some(Answer::Error(flow)) => {
+            // A flow that needed no entry has errors too, and path MTU discovery depends on them.
+            if !table.judge_replies_to(binding, &flow).enforced.is_some_and(Outcome::drops) {
+                return true;
+            }
+            (FlowTable::Enforced, flow, Signal::Datagram)
+        }
     };
-    if !is_error {
-        return is_live(home, &flow);
-    }
-    // A flow that needed no entry has errors too, and path MTU discovery depends on them.
-    let (source, service) = flow.reply();
-    !table.judge(binding, source, service).enforced.is_some_and(Outcome::drops)
-        || is_live(FlowTable::Enforced, &flow)
+    admits(table, binding, home, &flow, signal)
 }

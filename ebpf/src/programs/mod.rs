@@ -1,64 +1,66 @@
-//! The programs and their maps.
+//! The programs, and the path of a frame through them.
+//!
+//! Each program is one function. In a program with calls, older verifiers take every value for significant, and walk
+//! ten times as many paths.
 #![allow(unsafe_code, reason = "this module is the kernel boundary")]
 
 mod flows;
+mod frames;
 mod hooks;
+mod reports;
 
-use aya_ebpf::bindings::{BPF_F_MMAPABLE, xdp_action};
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, PerCpuArray, RingBuf};
-use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_boot_ns};
+use aya_ebpf::bindings::xdp_action;
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps};
 use aya_ebpf::macros::{btf_map, classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 
-use self::hooks::{AllBuffers, FirstBuffer, Hook};
-use crate::packet::{Family, Frame, Framing, Packet, parse};
-use crate::plain::parse_plain;
-use crate::report::{Counter, EVENT_RING, Event, RULE_COUNTERS, Totals};
-use crate::table::{Binding, Cause, Judgement, Outcome, SIZE, Table};
+use self::frames::{AllBuffers, FirstBuffer};
+use self::hooks::{Hook, Tc, Xdp};
+use self::reports::Headers;
+use crate::fast_path;
+use crate::flow::Flow;
+use crate::flow_table::FlowTable;
+use crate::packet::Packet;
+use crate::table::{Binding, Judgement, Outcome, SIZE, Table};
 
-const TCX_NEXT: i32 = -1;
-const TCX_DROP: i32 = 2;
-
-/// How far ahead of the steady rate events may run, in nanoseconds.
-const EVENT_BURST: u64 = 1_000_000_000;
+/// TCX and clsact agree on both values.
+const TC_NEXT: i32 = -1;
+const TC_DROP: i32 = 2;
 
 #[repr(C)]
 struct Bytes([u8; SIZE]);
 
 /// One slot, which a packet reads once, so that it never sees a mix of two generations.
 #[btf_map(name = "table")]
-static TABLE: ArrayOfMaps<Array<Bytes, 1, { BPF_F_MMAPABLE as usize }>, 1> = ArrayOfMaps::new();
-
-#[btf_map(name = "rule_counters")]
-static RULES: PerCpuArray<Counter, RULE_COUNTERS> = PerCpuArray::new();
-
-#[btf_map(name = "totals")]
-static TOTALS: PerCpuArray<Totals, 1> = PerCpuArray::new();
-
-#[btf_map(name = "events")]
-static EVENTS: RingBuf<Event, EVENT_RING> = RingBuf::new();
-
-/// The time until which the events sent so far have used up the allowed rate.
-#[btf_map(name = "event_clock")]
-static EVENT_CLOCK: Array<u64, 1> = Array::new();
-
-#[xdp(frags)]
-#[inline(always)]
-fn kubecast_xdp(context: XdpContext) -> u32 {
-    if drops(&context).unwrap_or(false) { xdp_action::XDP_DROP } else { xdp_action::XDP_PASS }
-}
+static TABLE: ArrayOfMaps<Array<Bytes, 1>, 1> = ArrayOfMaps::new();
 
 #[classifier]
 #[inline(always)]
-fn kubecast_tcx(context: TcContext) -> i32 {
-    if drops(&context).unwrap_or(false) { TCX_DROP } else { TCX_NEXT }
+fn kubecast_tc(context: TcContext) -> i32 {
+    if drops(Tc(context.skb.skb)).unwrap_or(false) { TC_DROP } else { TC_NEXT }
 }
 
 #[classifier]
 #[inline(always)]
 fn kubecast_egress(context: TcContext) -> i32 {
-    flows::record(&context);
-    TCX_NEXT
+    flows::record(Tc(context.skb.skb));
+    TC_NEXT
+}
+
+#[xdp(frags)]
+#[inline(always)]
+fn kubecast_xdp(context: XdpContext) -> u32 {
+    if drops(Xdp::<true>(context.ctx)).unwrap_or(false) { xdp_action::XDP_DROP } else { xdp_action::XDP_PASS }
+}
+
+#[xdp]
+#[inline(always)]
+fn kubecast_xdp_sb(context: XdpContext) -> u32 {
+    if drops(Xdp::<false>(context.ctx)).unwrap_or(false) {
+        xdp_action::XDP_DROP
+    } else {
+        xdp_action::XDP_PASS
+    }
 }
 
 #[inline(always)]
@@ -66,166 +68,71 @@ fn table() -> Option<Table<'static>> {
     Some(Table(&TABLE.get(0)?.get(0)?.0))
 }
 
-#[inline(always)]
-fn read_packet<H: Hook>(hook: &H, binding: &Binding) -> Option<Packet> {
-    let packet = parse(&FirstBuffer(hook), binding.framing())?;
-    if !packet.service.is_defective() {
-        return Some(packet);
-    }
-    // Its headers may only seem cut off because they go on in the next buffer.
-    parse(&AllBuffers(hook), binding.framing())
-}
-
 /// Judges, counts and reports a frame. `None` is a frame about which the rules say nothing.
-///
-/// What is rare is in functions that parse the frame again, so that the common path has its few registers to itself.
 #[inline(always)]
-fn drops<H: Hook>(hook: &H) -> Option<bool> {
+fn drops<H: Hook>(hook: H) -> Option<bool> {
     let table = table()?;
-    let binding = table.binding(hook.ifindex())?;
-    let first = FirstBuffer(hook);
-    let plain = if binding.framing() == Framing::Ethernet { parse_plain(&first) } else { None };
-    let (judgement, length) = match plain.map(|(source, service)| table.judge(binding, source, service)) {
-        // In XDP, asking for the length is a call, which costs as much as a search.
-        Some(judgement) if judgement.flow_table().is_none() => (judgement, first.size() as u32),
-        _ => {
-            let mut judgement = Judgement::default();
-            judge_closely(hook, table.0.first_chunk()?, binding, &mut judgement);
-            (judgement, hook.length())
-        }
+    let binding = table.binding(hook.interface()).filter(|binding| hook.claim(binding))?;
+    let (judgement, headers, length) = match judge_on_fast_path(hook, table, binding) {
+        Some(judged) => judged,
+        None => judge_on_slow_path(hook, table, binding)?,
     };
-    let last_word = judgement.last_word()?;
-    if let Some(totals) = totals() {
-        if let Some(outcome) = judgement.enforced {
-            count(totals, outcome, length);
-        }
-        if let Some(outcome) = judgement.audited {
-            totals.audited.add(length);
-            count_rule(outcome, length);
-        }
-        if last_word.drops() && event_is_due(table, totals) {
-            totals.events_overflowed +=
-                u64::from(!report(hook, binding, last_word, judgement.audited.is_some()));
-        }
-    }
+    let judgement = judgement.opaque();
+    reports::report(hook, table, binding, judgement, headers, length);
     judgement.enforced.map(Outcome::drops)
 }
 
-/// For a frame that is not plain, or may be a reply.
-#[inline(never)]
-fn judge_closely<H: Hook>(hook: &H, table: &[u8; SIZE], binding: &Binding, judgement: &mut Judgement) {
-    let (table, Some(packet)) = (Table(table), read_packet(hook, binding)) else { return };
-    *judgement = table.judge(binding, packet.source, packet.service);
-    if let Some(home) = judgement.flow_table()
-        && flows::is_reply(hook, table, binding, &packet, home)
-    {
-        let was_dropped = judgement.enforced.is_some_and(Outcome::drops);
-        *judgement = table.judge_reply(binding, packet.source, packet.service);
-        if was_dropped
-            && !judgement.enforced.is_some_and(Outcome::drops)
-            && let Some(totals) = totals()
-        {
-            totals.replies.add(hook.length());
-        }
-    }
-}
-
-/// Sends an event, and says whether the ring had room.
-#[inline(never)]
-fn report<H: Hook>(hook: &H, binding: &Binding, outcome: Outcome, audited: bool) -> bool {
-    parse(&AllBuffers(hook), binding.framing())
-        .is_none_or(|packet| EVENTS.output(event(hook, &packet, outcome, audited), 0).is_ok())
-}
-
+/// Makes no call. `None` if the frame needs the slow path.
 #[inline(always)]
-fn totals() -> Option<&'static mut Totals> {
-    // SAFETY: the value is this CPU's own, the hooks run with bottom halves disabled, and no caller keeps it.
-    unsafe { TOTALS.get_ptr_mut(0).map(|totals| &mut *totals) }
-}
-
-impl Counter {
-    #[inline(always)]
-    fn add(&mut self, length: u32) {
-        self.packets += 1;
-        self.bytes += u64::from(length);
-    }
-}
-
-#[inline(always)]
-fn count(totals: &mut Totals, outcome: Outcome, length: u32) {
-    let total = match outcome.cause() {
-        Cause::Rule(_) if outcome.drops() => Some(&mut totals.denied),
-        Cause::Rule(_) => Some(&mut totals.allowed),
-        Cause::Defect(index) => totals.defective.get_mut(index as usize),
+fn judge_on_fast_path<H: Hook>(
+    hook: H,
+    table: Table<'_>,
+    binding: &Binding,
+) -> Option<(Judgement, Headers, u32)> {
+    let frame = FirstBuffer(hook);
+    let packet = fast_path::parse(&frame, binding.framing())?.opaque();
+    let is_reply = |home| {
+        let (flow, signal) = Flow::of_segment(&frame, &packet)?;
+        Some(flows::admits(table, binding, home, &flow.reversed(), signal))
     };
-    if let Some(total) = total {
-        total.add(length);
-    }
-    count_rule(outcome, length);
+    let length = || hook.cheap_length();
+    Some((judge(table, binding, &packet, length, is_reply)?, Headers::of(&packet), length()))
 }
 
+/// `None` for a frame that is not IP.
 #[inline(always)]
-fn count_rule(outcome: Outcome, length: u32) {
-    if let Cause::Rule(slot) = outcome.cause()
-        && let Some(counter) = RULES.get_ptr_mut(slot)
-    {
-        // SAFETY: the value is this CPU's own, and the hooks run with bottom halves disabled.
-        unsafe { (*counter).add(length) };
-    }
+fn judge_on_slow_path<H: Hook>(
+    hook: H,
+    table: Table<'_>,
+    binding: &Binding,
+) -> Option<(Judgement, Headers, u32)> {
+    let frame = AllBuffers::new(hook, binding);
+    let packet = frame.parse()?;
+    let is_reply = |home| Some(flows::is_reply(&frame, table, binding, &packet, home));
+    let length = || hook.length();
+    Some((judge(table, binding, &packet, length, is_reply)?, Headers::of(&packet), length()))
 }
 
-/// The rate limit, shared by all CPUs. Under a flood it is only read, so its cache line stays put. Two
-/// CPUs that race may both send an event for the price of one, which is cheaper than an atomic.
+/// `None` if `is_reply` cannot tell.
 #[inline(always)]
-fn event_is_due(table: Table<'_>, totals: &mut Totals) -> bool {
-    let (interval, jiffy) = table.header().map_or((0, 0), |header| (header.event_interval, header.jiffy));
-    let Some(clock) = EVENT_CLOCK.get_ptr_mut(0).filter(|_| interval != 0) else {
-        return false;
-    };
-    // SAFETY: the helper takes no arguments, and the pointer is to an aligned word in a map.
-    let (now, used_until) = unsafe { (bpf_jiffies64() * u64::from(jiffy), clock.read_volatile()) };
-    if used_until >= now + EVENT_BURST {
-        totals.events_limited += 1;
-        return false;
+fn judge(
+    table: Table<'_>,
+    binding: &Binding,
+    packet: &Packet,
+    length: impl FnOnce() -> u32,
+    is_reply: impl FnOnce(FlowTable) -> Option<bool>,
+) -> Option<Judgement> {
+    let rules = table.rules(binding, packet.source);
+    let first = rules.judge(packet.service).opaque();
+    let Some(home) = first.flow_table() else { return Some(first) };
+    if !is_reply(home)? {
+        return Some(first);
     }
-    // SAFETY: as above.
-    unsafe { clock.write_volatile(used_until.max(now) + u64::from(interval)) };
-    true
-}
-
-#[inline(always)]
-fn event<H: Hook>(hook: &H, packet: &Packet, outcome: Outcome, audited: bool) -> Event {
-    let mut event = Event {
-        // SAFETY: the helper takes no arguments.
-        time: unsafe { bpf_ktime_get_boot_ns() },
-        ifindex: hook.ifindex(),
-        length: hook.length(),
-        outcome: outcome.0.get(),
-        transport: [0; 4],
-        source: [0; 16],
-        destination: [0; 16],
-        ip_version: packet.source.family as u8,
-        protocol: packet.protocol,
-        has_transport: 0,
-        audited: audited.into(),
-        reserved: [0; 4],
-    };
-    let network = usize::from(packet.network);
-    match packet.source.family {
-        Family::V4 => {
-            hook.copy(network + 12, &mut event.source[..4]);
-            hook.copy(network + 16, &mut event.destination[..4]);
-        }
-        Family::V6 => {
-            hook.copy(network + 8, &mut event.source);
-            hook.copy(network + 24, &mut event.destination);
-        }
-        Family::Unknown => {}
+    let second = rules.judge_reply(packet.service);
+    if home == FlowTable::Enforced && !second.enforced.is_some_and(Outcome::drops) {
+        reports::count_reply(length());
     }
-    if packet.service.has_transport_header() {
-        event.has_transport = hook.copy(packet.transport.into(), &mut event.transport).into();
-    }
-    event
+    Some(second)
 }
 
 #[unsafe(link_section = "license")]

@@ -87,8 +87,8 @@ pub fn review(firewall: &Firewall, context: &AdmissionContext) -> Findings {
 
 fn interface_names(firewall: &Firewall) -> impl Iterator<Item = FieldError> {
     firewall.spec.interfaces.iter().enumerate().filter_map(|(i, name)| {
-        let reason = if name.is_empty() || name.len() > crate::support::names::MAX_INTERFACE_BYTES {
-            "an interface name has 1 to 15 bytes"
+        let reason = if name.is_empty() || name.len() > crate::firewall::model::MAX_INTERFACE_NAME {
+            "an interface name has 1 to 127 bytes"
         } else if name.starts_with(|c: char| c.is_ascii_digit()) {
             "an interface name must not start with a digit"
         } else if name == "."

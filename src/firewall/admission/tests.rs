@@ -32,8 +32,8 @@ const NONE: [&str; 0] = [];
 fn each_error_is_reported_once_with_its_field_and_value() {
     let bad = firewall("bad", &["10.0.0.0/8 10.0.0.1: 1 Deny TCP 0, 2 Deny UDP 68, 2 Allow"]).on(&[
         "",
-        "sixteen-bytes-xx",
-        "fifteen-bytes-x",
+        &"x".repeat(128),
+        &"x".repeat(127),
         "0eth",
         "eth0:1",
         "eth0.100",
@@ -44,8 +44,8 @@ fn each_error_is_reported_once_with_its_field_and_value() {
             r#"spec.ingress[0].sourceCIDRs[1]: "10.0.0.1": needs a prefix length; for one host add /32 (IPv4) or /128 (IPv6)"#,
             r#"spec.ingress[0].rules[0].protocolConfig.tcp.ports: "0": must be one port from 1 to 65535, or one range such as "8000-9000""#,
             "spec.ingress[0].rules[2].order: 2: is used twice in this entry",
-            r#"spec.interfaces[0]: "": an interface name has 1 to 15 bytes"#,
-            r#"spec.interfaces[1]: "sixteen-bytes-xx": an interface name has 1 to 15 bytes"#,
+            r#"spec.interfaces[0]: "": an interface name has 1 to 127 bytes"#,
+            &format!(r#"spec.interfaces[1]: "{}...: an interface name has 1 to 127 bytes"#, "x".repeat(79)),
             r#"spec.interfaces[3]: "0eth": an interface name must not start with a digit"#,
             r#"spec.interfaces[4]: "eth0:1": Linux allows no such interface name"#,
             "spec.ingress[0].rules[1]: order 2 (Deny UDP 68) would block failsafe port 68 (DHCP)",

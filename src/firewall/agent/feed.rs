@@ -3,15 +3,14 @@
 //! Each reader has a bounded queue. One that stalls loses events, and holds up nothing.
 
 use std::{
-    convert::Infallible,
     io::{self, Write},
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use kubecast_actors::{Backend, Mailbox, Result};
+use kubecast_actors::Result;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -78,6 +77,38 @@ pub struct Publisher {
 }
 
 impl Publisher {
+    /// Prints from a thread of its own, which a full pipe can block for good without delaying shutdown.
+    pub fn new(format: EventFormat) -> Self {
+        let (printer, to_print) = (format != EventFormat::Off).then(|| mpsc::channel(QUEUE)).unzip();
+        let publisher = Self { followers: broadcast::Sender::new(QUEUE), printer, unprinted: Arc::default() };
+        if let Some(mut events) = to_print {
+            let unprinted = publisher.unprinted.clone();
+            std::thread::spawn(move || {
+                while let Some(event) = events.blocking_recv() {
+                    unprinted.fetch_add(format.print(&event).is_err().into(), Ordering::Relaxed);
+                }
+            });
+        }
+        publisher
+    }
+
+    /// Serves `kubecast firewall events`.
+    pub async fn serve(self) -> Result<()> {
+        let listener = UnixListener::bind(SOCKET)?;
+        let mut followers = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(_) = followers.join_next() => {}
+                accepted = listener.accept() => {
+                    let (stream, _) = accepted?;
+                    if followers.len() < MAX_FOLLOWERS && is_trusted(&stream)? {
+                        followers.spawn(serve_follower(stream, self.followers.subscribe()));
+                    }
+                }
+            }
+        }
+    }
+
     /// Never waits.
     pub fn publish(&self, event: DropEvent) {
         let event = Arc::new(event);
@@ -91,58 +122,6 @@ impl Publisher {
     /// How many events standard output did not take.
     pub fn unprinted(&self) -> u64 {
         self.unprinted.load(Ordering::Relaxed)
-    }
-}
-
-pub struct Feed {
-    format: EventFormat,
-    pub publisher: Publisher,
-    /// Exists from the start, so that what waited in the ring while no agent ran gets printed.
-    to_print: Mutex<Option<mpsc::Receiver<Arc<DropEvent>>>>,
-}
-
-impl Feed {
-    pub fn new(format: EventFormat) -> Self {
-        let (printer, to_print) = (format != EventFormat::Off).then(|| mpsc::channel(QUEUE)).unzip();
-        let publisher =
-            Publisher { followers: broadcast::Sender::new(QUEUE), printer, unprinted: Arc::default() };
-        Self { format, publisher, to_print: Mutex::new(to_print) }
-    }
-
-    /// Prints from a thread of its own, which a full pipe can block for good without delaying shutdown.
-    fn start_printing(&self) -> io::Result<()> {
-        let Some(mut events) = self.to_print.lock().unwrap_or_else(PoisonError::into_inner).take() else {
-            return Ok(());
-        };
-        let (format, unprinted) = (self.format, self.publisher.unprinted.clone());
-        let print = move || {
-            while let Some(event) = events.blocking_recv() {
-                unprinted.fetch_add(format.print(&event).is_err().into(), Ordering::Relaxed);
-            }
-        };
-        std::thread::Builder::new().name("events".into()).spawn(print).map(drop)
-    }
-}
-
-impl Backend for Feed {
-    type Message = Infallible;
-
-    async fn serve(&self, mut mailbox: Mailbox<Infallible>) -> Result<()> {
-        self.start_printing()?;
-        let listener = UnixListener::bind(SOCKET)?;
-        let mut followers = JoinSet::new();
-        loop {
-            tokio::select! {
-                never = mailbox.recv() => match never {},
-                Some(_) = followers.join_next() => {}
-                accepted = listener.accept() => {
-                    let (stream, _) = accepted?;
-                    if followers.len() < MAX_FOLLOWERS && is_trusted(&stream)? {
-                        followers.spawn(serve_follower(stream, self.publisher.followers.subscribe()));
-                    }
-                }
-            }
-        }
     }
 }
 

@@ -6,9 +6,9 @@ use super::saved::SavedRules;
 use crate::firewall::{
     api::NodeState,
     fixtures::firewall,
-    kernel::Intent,
     merge::{Merged, merge},
     model::NodeRules,
+    wire::Checkpoint,
 };
 
 const NODE_STATE: &str = include_str!("../wire/golden/node-state.json");
@@ -39,17 +39,18 @@ fn without_provenance() -> Arc<NodeRules> {
     Arc::new(NodeRules::from_node_state(&NodeState::new("worker-1", merged().stored.spec)).0)
 }
 
-fn rolled_back() -> Intent {
-    Intent {
+fn rolled_back() -> Checkpoint {
+    Checkpoint {
         rules: Arc::new(merged().rules),
         fallback: None,
         rolled_back: Some(without_provenance().digest()),
         untried: ["eth1".to_owned()].into(),
+        ..Checkpoint::default()
     }
 }
 
-fn on_trial() -> Intent {
-    Intent { fallback: Some(without_provenance()), ..rolled_back() }
+fn on_trial() -> Checkpoint {
+    Checkpoint { fallback: Some(without_provenance()), ..rolled_back() }
 }
 
 #[test]
@@ -87,5 +88,5 @@ fn released_saved_rules_are_read_whole() {
 #[test]
 fn the_pinned_state_is_read_and_written_as_released() {
     assert_eq!(serde_json::to_string(&on_trial()).unwrap(), PINNED_STATE);
-    assert_eq!(serde_json::from_str::<Intent>(PINNED_STATE).unwrap(), on_trial());
+    assert_eq!(serde_json::from_str::<Checkpoint>(PINNED_STATE).unwrap(), on_trial());
 }

@@ -1,13 +1,17 @@
 //! The firewall's metrics, read from the kernel at each scrape so that they are never stale.
 
-use std::fmt::Write;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
 
 use kubecast_ebpf::{packet::Defect, report::Counter};
 use tokio::sync::Mutex;
 
 use crate::firewall::kernel::{Pins, Snapshot};
 
-pub async fn collect(pins: Pins, unprinted: u64) -> String {
+/// `wanted` has the interfaces that should be filtered, of which the kernel may know nothing.
+pub async fn collect(pins: Pins, wanted: BTreeSet<String>, unprinted: u64) -> String {
     // However many scrape at once, only one competes with the map owner for the pins' lock.
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
@@ -19,17 +23,19 @@ pub async fn collect(pins: Pins, unprinted: u64) -> String {
         .await?
     };
     match read.await {
-        Ok(snapshot) => render(&snapshot, unprinted),
+        Ok(snapshot) => render(&snapshot, &wanted, unprinted),
         Err(error) => {
             tracing::warn!("a scrape lacks the firewall's metrics: {error:#}");
-            String::new()
+            let mut text = Exposition::default();
+            text.interfaces(&Snapshot::default(), &wanted);
+            text.0
         }
     }
 }
 
 type Labels = Vec<(&'static str, String)>;
 
-fn render(snapshot: &Snapshot, unprinted: u64) -> String {
+fn render(snapshot: &Snapshot, wanted: &BTreeSet<String>, unprinted: u64) -> String {
     let mut text = Exposition::default();
     let totals = &snapshot.totals;
     let plain = |value| [(Labels::new(), value)];
@@ -99,9 +105,7 @@ fn render(snapshot: &Snapshot, unprinted: u64) -> String {
         lost.map(|(reason, count)| by_reason(reason, count)),
     );
 
-    let interfaces =
-        snapshot.interfaces.iter().map(|(it, _)| (vec![("interface", it.name.clone())], it.enforced.into()));
-    text.gauge("interface_enforced", "1 if the interface's rules are in force.", interfaces);
+    text.interfaces(snapshot, wanted);
     text.gauge("detached", "1 while the firewall is detached by hand.", plain(snapshot.detached.into()));
     text.gauge(
         "rolled_back",
@@ -123,6 +127,14 @@ fn render(snapshot: &Snapshot, unprinted: u64) -> String {
 struct Exposition(String);
 
 impl Exposition {
+    fn interfaces(&mut self, snapshot: &Snapshot, wanted: &BTreeSet<String>) {
+        let mut enforced: BTreeMap<_, _> = wanted.iter().map(|name| (name, false)).collect();
+        enforced.extend(snapshot.interfaces.iter().map(|(it, _)| (&it.name, it.enforced)));
+        let series =
+            enforced.into_iter().map(|(name, value)| (vec![("interface", name.clone())], value.into()));
+        self.gauge("interface_enforced", "1 if the interface's rules are in force.", series);
+    }
+
     fn counter(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) {
         self.family(&format!("kubecast_firewall_{name}_total"), "counter", help, series);
     }
@@ -157,7 +169,8 @@ mod tests {
     #[test]
     fn an_interfaces_name_stays_inside_its_label() {
         let odd = InterfaceStatus { name: "a\"} 1\n\\".into(), ..InterfaceStatus::default() };
-        let text = render(&Snapshot { interfaces: vec![(odd, None)], ..Snapshot::default() }, 0);
+        let text =
+            render(&Snapshot { interfaces: vec![(odd, None)], ..Snapshot::default() }, &BTreeSet::new(), 0);
         assert!(
             text.lines()
                 .any(|line| line == r#"kubecast_firewall_interface_enforced{interface="a\"} 1\n\\"} 0"#),

@@ -1,41 +1,53 @@
 //! The agent: keeps one node's kernel at its NodeState.
 //!
 //! ```text
-//! NodeState -> reconciler -> map owner -> kernel
-//!                              ^     |--> event feed -> stdout, `kubecast firewall events`
-//!               link monitor --'     `--> guard -> keeper -> saved rules
+//! NodeState -> reconciler --.                        .--> kernel -> event feed
+//!             link monitor --+-> map owner -> executor --> saved rules
+//!                    probe --'                  |  ^
+//!                                        events v  | commands
+//!                                           state machine
 //! ```
 
+mod desired;
+mod executor;
 pub(super) mod feed;
 #[cfg(test)]
 mod golden;
-mod guard;
-mod keeper;
+mod lifelines;
+mod machine;
 mod metrics;
 mod monitor;
 mod owner;
 mod probe;
 mod reconciler;
+mod report;
+mod rollback;
 mod saved;
+mod selection;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use kubecast_actors::{Cache, Controller, Handle, Key, Manager, Trigger};
-use tokio::sync::{Mutex, Notify};
+use k8s_openapi::api::core::v1::Node;
+use kubecast_actors::{Cache, Controller, Error, Handle, Key, Manager, Trigger, Verb};
+use tokio::sync::{Mutex, mpsc, watch};
 
 use self::{
-    feed::{EventFormat, Feed},
-    monitor::LinkMonitor,
-    owner::MapOwner,
-    probe::Probe,
+    feed::{EventFormat, Publisher},
+    machine::Guard,
+    owner::{Health, MapOwner, Readiness},
+    probe::Prober,
     reconciler::Enforcer,
     saved::SavedRules,
 };
 use super::{
-    api::{HookChoice, NodeState},
-    kernel::{Datapath, Pins, Settings},
+    api::{Config, Firewall, HookChoice, NodeState},
+    kernel::{Pins, Settings},
 };
+
+/// How long the ports wait for pinned or saved rules to be enforced. Then the health port opens to say what is wrong.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const NEWS_QUEUE: usize = 256;
 
 /// The flags of `kubecast agent`.
 #[derive(Clone, Debug, clap::Args)]
@@ -63,6 +75,10 @@ pub struct Options {
     )]
     lockout_guard: bool,
 
+    /// Further TCP addresses that the lock-out guard keeps this node from being cut off from
+    #[arg(long, env = "KUBECAST_MUST_REACH", value_name = "IP:PORT", value_delimiter = ',')]
+    must_reach: Vec<SocketAddr>,
+
     /// The most flows to remember for policies with allowReplies
     #[arg(
         long,
@@ -73,7 +89,7 @@ pub struct Options {
     )]
     max_flows: u32,
 
-    /// Where to attach; auto tries native XDP, then TCX, then generic XDP
+    /// Where to attach; auto is TCX where the kernel has it, and else clsact
     #[arg(long, env = "KUBECAST_HOOK", value_enum, ignore_case = true, default_value_t)]
     hook: HookChoice,
 
@@ -133,33 +149,55 @@ pub fn assemble(
         event_rate: options.event_rate,
         max_flows: options.max_flows,
     };
-    let (links_changed, status_changed) = (Arc::new(Notify::new()), Trigger::new());
-    let monitor = Handle::new("link-monitor", LinkMonitor { changed: links_changed.clone() });
-    let feed = Feed::new(options.event_format);
-    let events = feed.publisher.clone();
+    let (status_changed, events) = (Trigger::new(), Publisher::new(options.event_format));
+    let (news_sender, news) = mpsc::channel(NEWS_QUEUE);
+    let (health_sender, health) = watch::channel(Health::default());
     let owner = MapOwner {
-        datapath: Arc::new(Mutex::new(Datapath::new(settings))),
-        node: node.to_owned(),
+        settings,
+        guard: if options.lockout_guard { Guard::On } else { Guard::Off },
         saved: options.state_dir.saved_rules(),
-        probe: Probe { cluster: cluster.clone() },
-        guarded: options.lockout_guard,
-        monitor: monitor.clone(),
-        links_changed,
-        status_changed: status_changed.clone(),
+        prober: Prober {
+            cluster: cluster.clone(),
+            namespace: namespace.to_owned(),
+            must_reach: options.must_reach.clone(),
+        },
         events: events.clone(),
+        status_changed: status_changed.clone(),
+        health: health_sender,
+        news: Arc::new(Mutex::new(news)),
     };
     let owner = Handle::new("map-owner", owner);
 
     let controller = Controller::new("firewall-agent", Enforcer::new(owner.clone()))
         .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
         .expects([Key::namespaced(namespace, node)])
-        .triggered_by(&status_changed);
+        .triggered_by(&status_changed)
+        // Asked only when the NodeState goes.
+        .permits::<Firewall>([Verb::List])
+        .permits::<Config>([Verb::Get])
+        .permits::<Node>([Verb::Get]);
+    let (feed, readiness) = (events.clone(), health.clone());
     let manager = cluster
         .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
-        .backend(&monitor)
         .backend(&owner)
-        .backend(&Handle::new("event-feed", feed))
-        .collector(move || metrics::collect(pins.clone(), events.unprinted()));
+        .task("link-monitor", move || monitor::run(news_sender.clone()))
+        .task("event-feed", move || feed.clone().serve())
+        .start_after(started(health.clone()))
+        .readiness_check("firewall", move || match &readiness.borrow().readiness {
+            Readiness::Ready => Ok(()),
+            Readiness::Starting => Err(Error::msg("the programs are being loaded")),
+            Readiness::CannotLoad(why) => Err(Error::msg(why)),
+        })
+        .collector(move || {
+            metrics::collect(pins.clone(), health.borrow().interfaces.clone(), events.unprinted())
+        });
     (manager, owner)
+}
+
+async fn started(mut health: watch::Receiver<Health>) {
+    let started = health.wait_for(|health| health.readiness != Readiness::Starting);
+    if tokio::time::timeout(START_TIMEOUT, started).await.is_err() {
+        tracing::warn!("the programs are still being loaded after {START_TIMEOUT:?}");
+    }
 }

@@ -1,265 +1,225 @@
 //! The map owner: the one actor that changes the kernel.
 //!
-//! It needs the API server only for new rules. It starts from those that are pinned or saved, and follows
-//! interfaces by itself.
+//! It turns requests, news of devices, time and probes into events for the [state machine](super::machine), and waits
+//! for none of them. It needs the API server only for new rules.
 
-use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, os::fd::OwnedFd, sync::Arc, time::Duration};
 
-use kubecast_actors::{Backend, Error, Handle, Mailbox, Reply, Result, Trigger};
+use kubecast_actors::{Backend, Error, Mailbox, Reply, Result, Trigger};
 use tokio::{
     io::unix::AsyncFd,
-    sync::{Mutex, Notify},
+    sync::{Mutex, OwnedMutexGuard, mpsc, watch},
     time::{Instant, MissedTickBehavior},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    desired::Desired,
+    executor::{Executor, ProbeOrder, Ring},
     feed::Publisher,
-    guard::{self, Adjournment, Finding, Generation, Subject},
-    keeper::Keeper,
-    monitor::Lookup,
-    probe::{Contact, Probe},
+    machine::{Guard, ProbeId, State},
+    probe::{Prober, Progress},
+    report::{Holding, Report},
     saved::SavedRules,
 };
 use crate::firewall::{
     api::Enforcement,
-    kernel::{Datapath, Intent, sys},
-    model::NodeRules,
+    kernel::{LinkNews, Settings, sys},
 };
 
 /// How soon `detach` and its undoing are noticed.
-const GLANCE: Duration = Duration::from_secs(1);
-/// How often links are checked when nothing tells of a change, as when a program jumps a TCX chain.
-const INSPECTION: Duration = Duration::from_secs(10);
-/// The most events passed on before other work gets a turn.
-const EVENT_BATCH: usize = 256;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How often attachments are checked when nothing tells of a change, as when a program jumps a TCX chain.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Request {
-    Enforce(NodeRules, Reply<Result<Report>>),
-    TearDown(Reply<Result<()>>),
+    Enforce(Desired, Reply<Report>),
+    Holding(Reply<Holding>),
+    TearDown(Reply<Result<Report>>),
 }
 
-pub struct Report {
-    pub enforcement: Enforcement,
-    /// What has gone wrong with the saved rules since the last report.
-    pub complaint: Option<String>,
+/// What the map owner tells the health and metrics servers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Health {
+    pub readiness: Readiness,
+    /// The interfaces that should be filtered.
+    pub interfaces: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Readiness {
+    /// Pinned or saved rules are yet to be enforced.
+    #[default]
+    Starting,
+    Ready,
+    CannotLoad(String),
 }
 
 pub struct MapOwner {
-    /// Outlives each life only so that the next one waits for a blocking call that is still under way.
-    pub datapath: Arc<Mutex<Datapath>>,
-    pub node: String,
+    pub settings: Settings,
+    pub guard: Guard,
     pub saved: SavedRules,
-    pub probe: Probe,
-    /// Whether new rules are tried for a lock-out.
-    pub guarded: bool,
-    pub monitor: Handle<Lookup>,
-    pub links_changed: Arc<Notify>,
-    pub status_changed: Trigger,
+    pub prober: Prober,
     pub events: Publisher,
+    pub status_changed: Trigger,
+    pub health: watch::Sender<Health>,
+    /// Each incarnation holds this until its last system call has returned, so that no two overlap.
+    pub news: Arc<Mutex<mpsc::Receiver<LinkNews>>>,
 }
 
-/// What one life of the owner knows.
-struct Life {
-    /// Whether there are rules to keep in force.
-    enforcing: bool,
-    reported: Option<Enforcement>,
-    last_sync: Option<Instant>,
-    ring: Option<AsyncFd<OwnedFd>>,
-    keeper: Keeper,
-    adjournment: Option<Adjournment>,
+/// What moves to a blocking thread and back.
+struct Owned {
+    executor: Executor,
+    news: OwnedMutexGuard<mpsc::Receiver<LinkNews>>,
+}
+
+struct RunningProbe {
+    id: ProbeId,
+    progress: mpsc::UnboundedReceiver<Progress>,
+    _task: AbortOnDropHandle<()>,
+}
+
+enum Input {
+    Request(Request),
+    Resync,
+    Probe(ProbeId, Progress),
+}
+
+/// What one incarnation waits on, and remembers between inputs.
+struct Inputs {
+    mailbox: Mailbox<Request>,
+    poll: tokio::time::Interval,
+    next_resync: Instant,
+    probe: Option<RunningProbe>,
 }
 
 impl Backend for MapOwner {
     type Message = Request;
 
-    async fn serve(&self, mut mailbox: Mailbox<Request>) -> Result<()> {
-        let keeper = Keeper::open(self.saved.clone(), &self.node).await;
-        let saved = keeper.saved().cloned();
-        let enforcing = self.blocking(|datapath| datapath.adopt(saved)).await?;
-        let mut life =
-            Life { enforcing, reported: None, last_sync: None, ring: None, keeper, adjournment: None };
-        self.watch_ring(&mut life).await?;
-        if enforcing {
-            self.resync(&mut life).await;
+    async fn serve(&self, mailbox: Mailbox<Request>) -> Result<()> {
+        let executor =
+            Executor::new(self.settings.clone(), self.guard, self.saved.clone(), self.events.clone());
+        let owned = Owned { executor, news: self.news.clone().lock_owned().await };
+        let (mut owned, ()) = owned.blocking(Executor::start).await?;
+
+        let mut poll = tokio::time::interval(POLL_INTERVAL);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut inputs = Inputs { mailbox, poll, next_resync: Instant::now() + RESYNC_INTERVAL, probe: None };
+        // What the reconciler was last told, and the interfaces that it last named.
+        let (mut told, mut named) = (None, BTreeSet::new());
+        loop {
+            self.follow_probe_order(&mut owned.executor, &mut inputs.probe);
+            self.publish(&mut owned.executor, &mut told, &named);
+            owned = match inputs.next(&mut owned).await? {
+                Input::Request(Request::Enforce(desired, reply)) => {
+                    named = desired.rules.interfaces.keys().cloned().collect();
+                    let (mut owned, ()) = owned.blocking(|it| it.enforce(desired)).await?;
+                    let report = owned.executor.report();
+                    told.clone_from(&report.enforcement);
+                    reply.send(report);
+                    owned
+                }
+                Input::Request(Request::Holding(reply)) => {
+                    reply.send(owned.executor.holding());
+                    owned
+                }
+                Input::Request(Request::TearDown(reply)) => {
+                    named.clear();
+                    let (mut owned, result) = owned.blocking(Executor::tear_down).await?;
+                    let report = result.map(|()| owned.executor.report());
+                    reply.send(report.map_err(|error| Error::msg(format!("{error:#}"))));
+                    owned
+                }
+                Input::Resync => owned.blocking(Executor::resync).await?.0,
+                Input::Probe(_, Progress::Waiting(watched)) => {
+                    owned.blocking(move |it| it.watch(&watched)).await?.0
+                }
+                Input::Probe(id, Progress::Done(reached)) => {
+                    owned.blocking(move |it| it.probed(id, reached)).await?.0
+                }
+            };
         }
-        let mut glance = tokio::time::interval(GLANCE);
-        glance.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    }
+}
+
+impl MapOwner {
+    fn follow_probe_order(&self, executor: &mut Executor, probe: &mut Option<RunningProbe>) {
+        match executor.probe_order.take() {
+            Some(ProbeOrder::Start(id, delay)) => {
+                let (sender, progress) = mpsc::unbounded_channel();
+                let _task = AbortOnDropHandle::new(tokio::spawn(self.prober.clone().run(delay, sender)));
+                *probe = Some(RunningProbe { id, progress, _task });
+            }
+            Some(ProbeOrder::Cancel) => *probe = None,
+            None => {}
+        }
+    }
+
+    /// Updates the health, and wakes the reconciler if the kernel is not as it was `told`.
+    fn publish(&self, executor: &mut Executor, told: &mut Option<Enforcement>, named: &BTreeSet<String>) {
+        let mut interfaces = named.clone();
+        if let Some(target) = executor.state().target() {
+            interfaces.extend(target.rules.interfaces.keys().cloned());
+            let now = executor.enforcement();
+            if now.is_some() && now != *told {
+                *told = now;
+                self.status_changed.wake_all();
+            }
+        }
+        let readiness = executor.load_error().map_or(Readiness::Ready, Readiness::CannotLoad);
+        self.health.send_replace(Health { readiness, interfaces });
+    }
+}
+
+impl Inputs {
+    /// Waits for something that the executor must see, and passes on drop events meanwhile.
+    async fn next(&mut self, Owned { executor, news }: &mut Owned) -> Result<Input> {
+        // Any sync may have made or dropped the ring.
+        let ring: Option<AsyncFd<OwnedFd>> =
+            executor.datapath.event_fd().map(sys::watch_readable).transpose()?;
         loop {
             tokio::select! {
-                request = mailbox.recv() => self.answer(request, &mut life).await?,
-                () = self.links_changed.notified(), if life.enforcing => self.resync(&mut life).await,
-                _ = glance.tick(), if life.enforcing => {
-                    let due = life.reported.is_none() || life.last_sync.is_none_or(|last| last.elapsed() >= INSPECTION);
-                    if due || self.datapath.lock().await.is_disturbed() {
-                        self.resync(&mut life).await;
+                request = self.mailbox.recv() => return Ok(Input::Request(request)),
+                Some(first) = news.recv() => {
+                    // One sync does for all the news so far.
+                    let waiting = (0..news.len()).map_while(|_| news.try_recv().ok());
+                    if waiting.chain([first]).filter(|it| executor.datapath.is_outdated_by(it)).count() > 0 {
+                        break;
                     }
                 }
-                Some(intent) = life.keeper.confirmed() => life.keeper.save(intent).await,
-                Some(ready) = async { Some(life.ring.as_ref()?.readable().await) } => {
-                    if self.pass_on_events().await {
+                now = self.poll.tick() => {
+                    let has_rules = !matches!(executor.state(), State::Open);
+                    if now >= self.next_resync || (has_rules && executor.datapath.has_drifted()) {
+                        break;
+                    }
+                }
+                Some(input) = async {
+                    let probe = self.probe.as_mut()?;
+                    Some(Input::Probe(probe.id, probe.progress.recv().await?))
+                } => return Ok(input),
+                Some(ready) = async { Some(ring.as_ref()?.readable().await) } => {
+                    if executor.pass_on_events() == Ring::Empty {
                         ready?.clear_ready();
                     }
                     tokio::task::yield_now().await;
                 }
             }
         }
+        self.next_resync = Instant::now() + RESYNC_INTERVAL;
+        Ok(Input::Resync)
     }
 }
 
-impl MapOwner {
-    async fn answer(&self, request: Request, life: &mut Life) -> Result<()> {
-        match request {
-            Request::Enforce(rules, reply) => {
-                self.blocking(move |datapath| datapath.want(rules)).await?;
-                life.enforcing = true;
-                let enforcement = self.sync(life).await;
-                reply.send(
-                    enforcement
-                        .map(|enforcement| Report { enforcement, complaint: life.keeper.complaint.take() }),
-                );
-            }
-            Request::TearDown(reply) => {
-                self.pass_on_events().await;
-                (life.enforcing, life.reported, life.ring, life.adjournment) = (false, None, None, None);
-                // The file goes first, so that a crash in between cannot bring the rules back.
-                life.keeper.forget().await;
-                let result = self.blocking(Datapath::tear_down).await?;
-                reply.send(result.map_err(|error| Error::msg(format!("{error:#}"))));
-            }
-        }
-        Ok(())
-    }
-
-    /// Syncs unasked, and has the reconciler report any difference.
-    async fn resync(&self, life: &mut Life) {
-        let before = life.reported.clone();
-        if self.sync(life).await.ok() != before {
-            self.status_changed.wake_all();
-        }
-    }
-
-    async fn sync(&self, life: &mut Life) -> Result<Enforcement> {
-        let before = life.reported.take();
-        life.last_sync = Some(Instant::now());
-        let mut enforcement = self.install().await?;
-        let in_force = self.datapath.lock().await.in_force().cloned();
-        let is_filtered = |name: &str| enforcement.interfaces.iter().any(|it| it.name == name && it.enforced);
-        match in_force.map(|intent| intent.with_trial_of(is_filtered)) {
-            Some(intent) if life.adjournment.as_ref().is_some_and(|it| it.holds_for(&intent.rules)) => {}
-            Some(intent) if intent.fallback.is_some() => {
-                enforcement = self.settle(intent, &enforcement, life).await?
-            }
-            Some(intent) => life.keeper.save_when_confirmed(intent, &self.probe),
-            // Whoever detaches may be escaping these very rules.
-            None if self.datapath.lock().await.is_detached() => life.keeper.forget().await,
-            None => {}
-        }
-        self.watch_ring(life).await?;
-        if before.as_ref() != Some(&enforcement) {
-            let Enforcement { digest, summary, .. } = &enforcement;
-            tracing::info!(digest, "{}", summary.as_deref().unwrap_or_default());
-            if let Some(trouble) = enforcement.trouble() {
-                tracing::warn!("{trouble}");
-            }
-        }
-        life.reported = Some(enforcement.clone());
-        Ok(enforcement)
-    }
-
-    /// Brings the kernel to what the datapath wants.
-    async fn install(&self) -> Result<Enforcement> {
-        let names = self.datapath.lock().await.interfaces();
-        let devices = self.monitor.call(|reply| Lookup { names, reply }).await?;
-        self.blocking(move |datapath| datapath.sync(&devices)).await
-    }
-
-    /// Decides on rules that are on trial, and saves whichever the API server has answered under.
-    async fn settle(&self, intent: Intent, installed: &Enforcement, life: &mut Life) -> Result<Enforcement> {
-        let finding = if self.guarded { Some(self.try_out(&intent).await) } else { None };
-        let earlier = life.adjournment.take();
-        let is_outage = matches!(finding, Some(Ok(Finding::Outage)));
-        if is_outage {
-            life.adjournment = Adjournment::after(earlier, &intent.rules);
-        }
-        let mut decided = match finding {
-            Some(Ok(Finding::LockOut)) => intent.rolled_back(),
-            // These stay on trial for a later sync.
-            Some(Err(_)) => intent,
-            _ if life.adjournment.is_some() => intent,
-            _ => intent.kept(),
-        };
-        let open = installed.interfaces.iter().filter(|it| !it.enforced).map(|it| it.name.clone());
-        decided.untried = open.filter(|name| decided.rules.interfaces.contains_key(name)).collect();
-        let wanted = decided.clone();
-        self.blocking(|datapath| datapath.intend(wanted)).await?;
-        let enforcement = self.install().await?;
-        // Only now is this true: the trial may have ended with the old rules in force.
-        if is_outage {
-            tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
-        }
-        match finding.transpose()? {
-            Some(Finding::Harmless | Finding::LockOut) => life.keeper.save(decided).await,
-            _ if decided.fallback.is_some() => life.keeper.stop_waiting(),
-            _ => life.keeper.save_when_confirmed(decided, &self.probe),
-        }
-        Ok(enforcement)
-    }
-
-    async fn try_out(&self, intent: &Intent) -> Result<Finding> {
-        let drops = self.blocking(|datapath| datapath.drops()).await?;
-        guard::try_out(&mut Trial { owner: self, intent, drops }).await
-    }
-
-    /// Any sync may have made or dropped the ring.
-    async fn watch_ring(&self, life: &mut Life) -> Result<()> {
-        life.ring = self.datapath.lock().await.event_fd().map(sys::watch_readable).transpose()?;
-        Ok(())
-    }
-
-    /// Passes on a batch of events, and says whether that emptied the ring.
-    async fn pass_on_events(&self) -> bool {
-        let mut datapath = self.datapath.lock().await;
-        (0..EVENT_BATCH).any(|_| datapath.next_event().map(|event| self.events.publish(event)).is_none())
-    }
-
+impl Owned {
     /// Runs system calls, or the compiler, off the async workers.
     async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Datapath) -> T + Send + 'static,
-    ) -> Result<T> {
-        let mut datapath = self.datapath.clone().lock_owned().await;
-        Ok(tokio::task::spawn_blocking(move || work(&mut datapath)).await?)
-    }
-}
-
-struct Trial<'a> {
-    owner: &'a MapOwner,
-    intent: &'a Intent,
-    /// The kernel's count when the trial began.
-    drops: Option<u64>,
-}
-
-impl Subject for Trial<'_> {
-    async fn contact(&mut self) -> Contact {
-        self.owner.probe.ask().await
-    }
-
-    async fn has_dropped(&mut self) -> Result<bool> {
-        Ok(self
-            .owner
-            .blocking(|datapath| datapath.drops())
-            .await?
-            .is_none_or(|drops| Some(drops) != self.drops))
-    }
-
-    async fn install(&mut self, generation: Generation) -> Result<()> {
-        // Events are put into words with the rules in the kernel, so the first drops, which tell why, go now.
-        self.owner.pass_on_events().await;
-        let rules = match generation {
-            Generation::New => self.intent.rules.clone(),
-            Generation::Old => self.intent.fallback.clone().unwrap_or_default(),
-        };
-        self.owner.blocking(move |datapath| datapath.stand_in(&rules)).await?;
-        self.owner.install().await.map(drop)
+        mut self,
+        work: impl FnOnce(&mut Executor) -> T + Send + 'static,
+    ) -> Result<(Self, T)> {
+        let task = tokio::task::spawn_blocking(move || {
+            let result = work(&mut self.executor);
+            (self, result)
+        });
+        Ok(task.await?)
     }
 }

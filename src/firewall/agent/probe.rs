@@ -1,64 +1,122 @@
-//! Asks whether the API server can still be reached.
+//! Asks whether the cluster, and whatever else the node must reach, still answers.
 
-use std::{error::Error, io, time::Duration};
+use std::{
+    error::Error,
+    io,
+    net::SocketAddr,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
-use kube::{Client, Config, client::Body};
-use tokio::time::{sleep, timeout};
+use futures::{
+    StreamExt,
+    future::{join, join_all},
+    stream::FuturesUnordered,
+};
+use kube::{Client, Config, Resource, client::Body};
+use tokio::{net::TcpStream, sync::mpsc, time::sleep};
 
-/// Long enough for one lost SYN, which is repeated after a second.
-const PATIENCE: Duration = Duration::from_secs(3);
-const PAUSE: Duration = Duration::from_millis(250);
+use super::lifelines::{self, ApiServer};
+use crate::firewall::{api::NodeState, kernel::Watched};
+
+/// Long enough for a lost SYN, which is repeated after a second, to be dropped again under watch.
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// When each connection is opened, in milliseconds. One that hangs holds up no other.
+const ATTEMPTS: [u64; 4] = [0, 200, 1000, 2000];
+/// Nearly every probe is over by then, and so is spared the listing of connections.
+const WATCH_AFTER: Duration = Duration::from_millis(300);
+
+/// What a probe tells the map owner.
+#[derive(Debug)]
+pub enum Progress {
+    /// It hangs, and may be waiting for these packets.
+    Waiting(Vec<Watched>),
+    Done(Reached),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Contact {
-    Answers,
-    /// Nothing listens there. The firewall drops silently, so this is not its doing.
-    Refuses,
-    Silent,
+pub enum Reached {
+    Everything,
+    /// But not all of the further addresses.
+    ApiServer,
+    NoApiServer,
 }
 
 #[derive(Clone)]
-pub struct Probe {
+pub struct Prober {
     /// `None` for the cluster that the environment names.
     pub cluster: Option<Config>,
+    pub namespace: String,
+    pub must_reach: Vec<SocketAddr>,
 }
 
-impl Probe {
+impl Prober {
+    /// Makes one probe.
+    pub async fn run(self, delay: Duration, progress: mpsc::UnboundedSender<Progress>) {
+        sleep(delay).await;
+        let answered = AtomicBool::new(false);
+        let api_server = async {
+            persist(|| self.ask_api_server()).await;
+            answered.store(true, Ordering::Relaxed);
+        };
+        let others = join_all(self.must_reach.iter().map(|address| persist(|| connect(*address))));
+        let watch = async {
+            sleep(WATCH_AFTER).await;
+            let api_server =
+                if answered.load(Ordering::Relaxed) { ApiServer::Answered } else { ApiServer::Silent };
+            match async { tokio::task::spawn_blocking(move || lifelines::find(api_server)).await? }.await {
+                Ok(watched) => drop(progress.send(Progress::Waiting(watched))),
+                Err(error) => tracing::warn!("the lock-out guard cannot tell what to watch for: {error:#}"),
+            }
+            // Counted from here, since a large conntrack table takes a while to list.
+            sleep(TIMEOUT - WATCH_AFTER).await;
+        };
+        let reached = tokio::select! {
+            _ = join(api_server, others) => Reached::Everything,
+            () = watch => if answered.load(Ordering::Relaxed) { Reached::ApiServer } else { Reached::NoApiServer },
+        };
+        // This fails only if the probe was cancelled.
+        let _ = progress.send(Progress::Done(reached));
+    }
+
     /// Makes a whole request on a new connection. An old one may be let through where a new one is not, and a load
     /// balancer on the node accepts connections that it cannot pass on.
-    pub async fn ask(&self) -> Contact {
-        let persist = async {
-            loop {
-                match self.request().await {
-                    Ok(status) if !matches!(status.as_u16(), 502..=504) => return Contact::Answers,
-                    Err(error) if is_refusal(&*error) => return Contact::Refuses,
-                    failed => tracing::debug!("the API server did not answer: {failed:?}"),
-                }
-                sleep(PAUSE).await;
-            }
-        };
-        timeout(PATIENCE, persist).await.unwrap_or(Contact::Silent)
-    }
-
-    pub async fn until_it_answers(self) {
-        while self.ask().await != Contact::Answers {
-            sleep(PATIENCE).await;
-        }
-    }
-
-    async fn request(&self) -> Result<http::StatusCode, Box<dyn Error + Send + Sync>> {
+    async fn ask_api_server(&self) -> Result<(), Failure> {
         let mut config = match &self.cluster {
             Some(config) => config.clone(),
             None => Config::infer().await?,
         };
         config.default_retry = false;
-        let request = http::Request::get("/version").body(Body::empty())?;
-        Ok(Client::try_from(config)?.send(request).await?.status())
+        // A list with no version must consult etcd, which `/version` does not. No object has this name.
+        let path = NodeState::url_path(&(), Some(&self.namespace)) + "?fieldSelector=metadata.name%3D-";
+        let request = http::Request::get(path).body(Body::empty())?;
+        let status = Client::try_from(config)?.send(request).await?.status();
+        if status.is_server_error() { Err(status.to_string().into()) } else { Ok(()) }
     }
 }
 
-fn is_refusal(error: &(dyn Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |&error| error.source())
-        .filter_map(|error| error.downcast_ref::<io::Error>())
-        .any(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// A refusal is an answer too: it got through the firewall.
+async fn connect(address: SocketAddr) -> Result<(), Failure> {
+    match TcpStream::connect(address).await {
+        Err(error) if error.kind() != io::ErrorKind::ConnectionRefused => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Ends when one of the attempts succeeds, and otherwise never.
+async fn persist<F: Future<Output = Result<(), Failure>>>(attempt: impl Fn() -> F) {
+    let attempt = &attempt;
+    let mut attempts = FuturesUnordered::from_iter(ATTEMPTS.map(|delay| async move {
+        sleep(Duration::from_millis(delay)).await;
+        attempt().await
+    }));
+    while let Some(result) = attempts.next().await {
+        match result {
+            Ok(()) => return,
+            Err(error) => tracing::debug!("a probe failed: {error}"),
+        }
+    }
+    std::future::pending().await
 }

@@ -1,25 +1,25 @@
 //! Hands this node's NodeState to the map owner, and reports what came of it.
 
+use std::time::Duration;
+
 use kubecast_actors::{Cleanup, Context, Handle, Key, Next, Reconciler, Result};
 use serde::{Deserialize, Serialize};
 
-use super::owner::{Report, Request};
-use crate::firewall::{
-    api::{AGENT_FINALIZER, Enforcement, NodeState},
-    model::NodeRules,
+use super::{
+    desired::Desired,
+    owner::Request,
+    report::{Holding, Notice, Report},
+    selection::standing_policy,
 };
+use crate::firewall::api::{AGENT_FINALIZER, Enforcement, NodeState, NodeStateSpec};
+
+/// How often a node that has rules and no NodeState looks whether a policy still selects it.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Enforcer {
     owner: Handle<Request>,
     /// What the kubelet reports in its Node, too.
     boot_id: Option<String>,
-}
-
-impl Enforcer {
-    pub fn new(owner: Handle<Request>) -> Self {
-        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        Self { owner, boot_id: boot_id.map(|id| id.trim().to_owned()) }
-    }
 }
 
 /// The agent's part of the status. The rest is the operator's.
@@ -28,27 +28,68 @@ struct AgentStatus {
     enforcement: Option<Enforcement>,
 }
 
+/// The note of the last Event about trouble, so that each is recorded once.
+#[derive(Default)]
+struct LastWarning(Option<String>);
+
+impl Enforcer {
+    pub fn new(owner: Handle<Request>) -> Self {
+        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+        Self { owner, boot_id: boot_id.map(|id| id.trim().to_owned()) }
+    }
+
+    /// Opens the node for want of `state`, unless a policy still selects it. Says when to look again.
+    async fn remove_rules(&self, state: &NodeState, cx: &mut Context) -> Result<Next> {
+        let (namespace, node) = (cx.key().namespace().unwrap_or_default(), cx.key().name());
+        let standing = match cx.call(&self.owner, Request::Holding).await? {
+            Holding::Nothing => Ok(None),
+            Holding::Unknown => standing_policy(cx.client(), namespace, node, None).await,
+            Holding::Rules(rules) => standing_policy(cx.client(), namespace, node, Some(&rules)).await,
+        };
+        match standing {
+            Ok(None) => {}
+            Ok(Some(policy)) => {
+                let note = format!(
+                    "the NodeState was deleted, but the rules stay, as policy {policy} selects the node"
+                );
+                if is_news(cx, Some(&note)) {
+                    tracing::info!("{note}");
+                    cx.warn_on(state, "RulesKept", note);
+                }
+                return Ok(Next::After(RECHECK_INTERVAL));
+            }
+            // The first release's role can never find out, and deleting the last policy must open the node.
+            Err(kube::Error::Api(status)) if status.code == 403 => {
+                tracing::warn!("the NodeState's deletion is taken at its word: {}", status.message);
+            }
+            Err(error) => return Err(error.into()),
+        }
+        let Report { notices, .. } = cx.call(&self.owner, Request::TearDown).await??;
+        record(&notices, state, cx);
+        Ok(Next::Idle)
+    }
+}
+
 impl Reconciler for Enforcer {
     type Resource = NodeState;
 
     const FINALIZER: Option<&str> = Some(AGENT_FINALIZER);
 
     async fn reconcile(&self, state: &NodeState, cx: &mut Context) -> Result<Next> {
-        let (rules, problems) = NodeRules::from_node_state(state);
-        let Report { mut enforcement, complaint } =
-            cx.call(&self.owner, |reply| Request::Enforce(rules, reply)).await??;
+        let (desired, problems) = Desired::read(state);
+        let left_out = (problems.first())
+            .map(|first| format!("left out {} unusable CIDRs or rules, such as {first}", problems.len()));
+        let warning = left_out.or(desired.warning());
+        let Report { enforcement, notices } =
+            cx.call(&self.owner, |reply| Request::Enforce(desired, reply)).await?;
+        record(&notices, state, cx);
+        let Some(mut enforcement) = enforcement else { return Ok(Next::Idle) };
         enforcement.boot_id.clone_from(&self.boot_id);
-        if let Some(complaint) = complaint {
-            cx.warn("SavedRules", complaint);
-        }
-        if let Some(first) = problems.first() {
-            let left_out = || format!("left out {} unusable CIDRs or rules, such as {first}", problems.len());
-            enforcement.message.get_or_insert_with(left_out);
-        }
+        enforcement.message = enforcement.message.or(warning);
 
         // Events tell of trouble even on upstream's CRD, which has no place for it in the status.
         let trouble = enforcement.trouble();
-        if std::mem::replace(cx.state::<Option<String>>(), trouble.clone()) != trouble
+        if is_news(cx, trouble.as_ref())
             && let Some(trouble) = trouble
         {
             cx.warn(if enforcement.rolled_back.is_some() { "RolledBack" } else { "NotEnforced" }, trouble);
@@ -57,18 +98,30 @@ impl Reconciler for Enforcer {
         Ok(Next::Idle)
     }
 
-    async fn finalize(&self, _: &NodeState, cx: &mut Context) -> Result<Cleanup> {
-        cx.call(&self.owner, Request::TearDown).await??;
+    /// The finalizer goes even if the rules stay, so that the operator can make a new NodeState.
+    async fn finalize(&self, state: &NodeState, cx: &mut Context) -> Result<Cleanup> {
+        self.remove_rules(state, cx).await?;
         Ok(Cleanup::Done)
     }
 
-    /// No NodeState means no rules, even if its finalizer was forced off while no agent ran.
-    async fn gone(&self, key: &Key, _: Option<&NodeState>, cx: &mut Context) -> Result<Next> {
+    /// Covers a NodeState whose finalizer was forced off, and one that went while no agent ran.
+    async fn gone(&self, key: &Key, last: Option<&NodeState>, cx: &mut Context) -> Result<Next> {
         // A successor's rules are swapped in over the old ones, with no gap.
-        let successor = cx.get::<NodeState>(key.name())?;
-        if successor.is_none_or(|state| state.metadata.deletion_timestamp.is_some()) {
-            cx.call(&self.owner, Request::TearDown).await??;
+        if cx.get::<NodeState>(key.name())?.is_some_and(|state| state.metadata.deletion_timestamp.is_none()) {
+            return Ok(Next::Idle);
         }
-        Ok(Next::Idle)
+        let mut stand_in = NodeState::new(key.name(), NodeStateSpec::default());
+        stand_in.metadata.namespace = key.namespace().map(Into::into);
+        self.remove_rules(last.unwrap_or(&stand_in), cx).await
     }
+}
+
+fn record(notices: &[Notice], state: &NodeState, cx: &Context) {
+    for Notice { reason, note } in notices {
+        cx.warn_on(state, reason, note);
+    }
+}
+
+fn is_news(cx: &mut Context, note: Option<&String>) -> bool {
+    std::mem::replace(&mut cx.state::<LastWarning>().0, note.cloned()).as_ref() != note
 }

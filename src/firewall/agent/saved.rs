@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::kernel::Intent;
+use crate::firewall::wire::Checkpoint;
 
 const VERSION: u32 = 1;
 /// Several times what the largest NodeState comes to.
@@ -23,7 +23,8 @@ struct Contents {
     node: String,
     /// Of the rules, to notice damage that is still valid JSON.
     digest: String,
-    intent: Intent,
+    #[serde(rename = "intent")]
+    checkpoint: Checkpoint,
 }
 
 #[derive(Clone, Debug)]
@@ -44,7 +45,7 @@ impl SavedRules {
         self.path().exists()
     }
 
-    pub fn read(&self, node: &str) -> Result<Option<Intent>> {
+    pub fn read(&self, node: &str) -> Result<Option<Checkpoint>> {
         let read = || {
             let mut json = Vec::new();
             match File::open(self.path()) {
@@ -58,13 +59,13 @@ impl SavedRules {
     }
 
     /// Replaces the file in one step, so that a crash or a power cut leaves the old rules or the new.
-    pub fn write(&self, node: &str, intent: &Intent) -> Result<()> {
+    pub fn write(&self, node: &str, checkpoint: &Checkpoint) -> Result<()> {
         let write = || -> io::Result<()> {
             let contents = Contents {
                 version: VERSION,
                 node: node.into(),
-                digest: intent.rules.digest(),
-                intent: intent.kept(),
+                digest: checkpoint.rules.digest(),
+                checkpoint: checkpoint.clone(),
             };
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             let draft = self.path().with_extension("new");
@@ -88,7 +89,7 @@ impl SavedRules {
     }
 }
 
-fn parse(json: &[u8], node: &str) -> Result<Intent> {
+fn parse(json: &[u8], node: &str) -> Result<Checkpoint> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,
@@ -97,11 +98,11 @@ fn parse(json: &[u8], node: &str) -> Result<Intent> {
     ensure!(version == VERSION, "its format is version {version}, and this agent reads version {VERSION}");
     let contents: Contents = serde_json::from_slice(json).context("it is damaged")?;
     ensure!(
-        contents.digest == contents.intent.rules.digest(),
+        contents.digest == contents.checkpoint.rules.digest(),
         "it is damaged: the rules do not match their digest"
     );
     ensure!(contents.node == node, "it was saved by node {:?}", contents.node);
-    Ok(contents.intent.kept())
+    Ok(contents.checkpoint)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! `IngressNodeFirewallConfig`: where and how the agents run.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
@@ -13,6 +13,9 @@ pub const CONFIG_NAME: &str = "ingressnodefirewallconfig";
 
 /// On the Config from before the operator starts the first agent until it has removed the last.
 pub const TEARDOWN_FINALIZER: &str = "kubecast.io/teardown";
+
+/// The most further addresses that the lock-out guard probes.
+pub const MAX_MUST_REACH: usize = 16;
 
 resource! {
     /// Runs the firewall's agents. Only the one named ingressnodefirewallconfig in the operator's namespace counts.
@@ -38,7 +41,7 @@ pub struct ConfigSpec {
     /// Asks for bpfman to load the programs, which is not supported: the Config then reports Degraded.
     #[serde(default)]
     pub ebpf_program_manager_mode: bool,
-    /// Where to attach: XDP, TCX, or Auto, the default, which tries XDP and falls back to TCX.
+    /// Where to attach: TCX, Clsact, XDP, or Auto, the default, which is TCX where the kernel has it and else Clsact.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<HookChoice>,
     /// Puts IP protocols that rules cannot name, such as GRE, ESP and VRRP, under the rules that name no
@@ -48,6 +51,17 @@ pub struct ConfigSpec {
     /// Whether agents roll back rules that cut their node off from the API server. By default they do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lockout_guard: Option<bool>,
+    /// Further TCP addresses, such as 10.0.0.9:22 or [fd00::9]:443, that rules must not cut a node off from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_MUST_REACH), inner(length(max = 64)))]
+    pub must_reach: Vec<String>,
+}
+
+impl ConfigSpec {
+    /// An item of `mustReach` that an agent would refuse to start with.
+    pub fn invalid_address(&self) -> Option<&String> {
+        self.must_reach.iter().find(|text| text.parse::<SocketAddr>().is_err())
+    }
 }
 
 /// Which hook the agents use.
@@ -59,6 +73,7 @@ pub enum HookChoice {
     Xdp,
     #[serde(rename = "TCX")]
     Tcx,
+    Clsact,
 }
 
 /// The state of the agents.

@@ -7,10 +7,13 @@ mod node_state;
 mod policy;
 mod resource;
 
-pub use config::{CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice, TEARDOWN_FINALIZER};
+pub use config::{
+    CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice, MAX_MUST_REACH, TEARDOWN_FINALIZER,
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 pub use node_state::{
     AGENT_FINALIZER, Enforcement, Hook, InterfaceStatus, NodeState, NodeStateSpec, NodeStateStatus,
+    RETRY_ANNOTATION,
 };
 pub use policy::{
     Action, Entry, Firewall, FirewallSpec, FirewallStatus, IcmpConfig, MODE_ANNOTATION, Ports, PortsConfig,

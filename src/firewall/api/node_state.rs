@@ -10,6 +10,9 @@ use super::{Entry, resource::resource};
 /// Held by a node's agent until it has taken the rules out of the kernel.
 pub const AGENT_FINALIZER: &str = "ingressnodefirewall.openshift.io/finalizer";
 
+/// A new value has the agent try rules again that it rolled back.
+pub const RETRY_ANNOTATION: &str = "kubecast.io/retry";
+
 resource! {
     /// The merged firewall rules of the node with the same name. The operator writes it; do not edit it.
     NodeState { spec: NodeStateSpec, status: NodeStateStatus }
@@ -58,6 +61,9 @@ pub struct Enforcement {
     /// Identifies rules that the agent took out again, because they cut the node off from the API server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rolled_back: Option<String>,
+    /// The policies whose changes that rollback keeps out. If any are named, all others are in the kernel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_back: Vec<String>,
     /// The boot that this report is about. A reboot empties the kernel.
     #[serde(rename = "bootID", default, skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<String>,
@@ -87,9 +93,12 @@ pub struct InterfaceStatus {
     pub name: String,
     /// Whether packets that arrive here are judged by the rules.
     pub enforced: bool,
-    /// Where the program is attached.
+    /// Where the program is attached, if that is XDP or TCX.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<Hook>,
+    /// How the program is attached: tcx, clsact, xdp or xdp-generic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attachment: Option<String>,
     /// How many source CIDRs are installed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cidrs: Option<u32>,

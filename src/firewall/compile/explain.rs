@@ -58,13 +58,14 @@ impl Compiled {
             Traffic::Icmp { kind, code } => Service::new(icmp, u16::from_be_bytes([kind, code])),
             Traffic::Other => Service::new(Transport::Other, 0),
         };
-        let mut judgement = Table(&self.bytes).judge(binding, source.into(), service);
+        let rules = Table(&self.bytes).rules(binding, source.into());
+        let mut judgement = rules.judge(service);
         let can_answer = match traffic {
             Traffic::Icmp { kind, .. } => icmp_can_answer(Source::from(source).family, kind),
             _ => true,
         };
         if is_reply && can_answer && judgement.flow_table().is_some() {
-            judgement = Table(&self.bytes).judge_reply(binding, source.into(), service);
+            judgement = rules.judge_reply(service);
         }
         let rule = |outcome: Option<Outcome>| match outcome?.cause() {
             Cause::Rule(number) => self.numbers.get(number),

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
     num::NonZeroU32,
     ops::RangeInclusive,
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -11,24 +12,21 @@ use kubecast_ebpf::{
     FromBytes, IntoBytes,
     packet::{Defect, Framing, Service, Transport},
     ranges::Ranges,
-    table::{self, BINDINGS, Binding, Cause, Header, Outcome},
+    table::{self, BINDINGS, Binding, Cause, Header, Outcome, Port, Role, Tracking},
 };
 
 use super::{
+    intervals::{IntervalMap, TooManySteps},
     numbers::RuleNumbers,
-    ranges::{Canvas, TooManySteps},
 };
-use crate::firewall::{
-    kernel::sys,
-    model::{self, Action, InterfaceRules, Match, NodeRules, Rule, RuleSet},
-};
+use crate::firewall::model::{self, Action, InterfaceRules, Match, NodeRules, Rule, RuleSet};
 
 /// More than the kernel's table holds.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TableFull {
     #[error("the compiled rules exceed the limit of the kernel's table, {} MiB", table::SIZE >> 20)]
     Rules,
-    #[error("the rules' interfaces and their bond members exceed the limit of {BINDINGS} per node")]
+    #[error("the rules' interfaces and their bridge ports exceed the limit of {BINDINGS} per node")]
     Devices,
 }
 
@@ -52,13 +50,28 @@ pub struct Compiled {
 }
 
 /// One device whose packets are judged by the rules of a named interface.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bound {
     pub ifindex: u32,
     pub interface: String,
-    /// The index of that interface, which differs for a bond's member.
-    pub interface_index: u32,
     pub framing: Framing,
+    pub tracking: Tracking,
+    pub role: BridgeRole,
+}
+
+/// A device's part in a bridge whose packets are judged on its ports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BridgeRole {
+    #[default]
+    None,
+    Bridge,
+    Port {
+        bridge: u32,
+        /// The only Ethernet destination that is judged, if not all are.
+        destination: Option<[u8; 6]>,
+        /// Whether the bridge need not judge again what passed here.
+        judges_for_bridge: bool,
+    },
 }
 
 impl Compiled {
@@ -87,25 +100,30 @@ impl Compiled {
         Ok(Self { bytes: compiler.bytes, interfaces, numbers })
     }
 
-    /// Whether an interface has a rule that lets replies pass.
-    pub fn needs_flows(&self, interface: &str) -> bool {
-        self.interfaces.get(interface).is_some_and(|binding| binding.flows != 0)
-    }
-
-    /// Completes the table for these devices, with at most `event_rate` drop events a second.
-    pub fn bind(&self, devices: &[Bound], event_rate: u32) -> Result<Vec<u8>, TableFull> {
+    /// Completes the table for these devices, with at most `event_rate` drop events a second, on a kernel whose tick
+    /// lasts `jiffy`.
+    pub fn bind(&self, devices: &[Bound], event_rate: u32, jiffy: Duration) -> Result<Vec<u8>, TableFull> {
         let mut bytes = self.bytes.clone();
         let (header, _) = Header::mut_from_prefix(&mut bytes).expect("a table starts with its header");
-        for &Bound { ifindex, ref interface, interface_index, framing } in devices {
+        for &Bound { ifindex, ref interface, framing, tracking, role } in devices {
             let Some(&binding) = self.interfaces.get(interface) else { continue };
             let usable = |slot: &usize| [0, ifindex].contains(&{ header.bindings[*slot].ifindex });
             let slot = table::slots(ifindex).find(usable).ok_or(TableFull::Devices)?;
-            let flows = if binding.flows == 0 { 0 } else { interface_index };
-            header.bindings[slot] = Binding { ifindex, framing: framing as u32, flows, ..binding };
+            let (role, port) = match role {
+                BridgeRole::None => (Role::Alone, Port::default()),
+                BridgeRole::Bridge => (Role::Bridge, Port::default()),
+                BridgeRole::Port { bridge, destination, judges_for_bridge } => {
+                    let mark = if judges_for_bridge { Port::mark_of(slot) } else { 0 };
+                    (Role::Port, Port { bridge, destination: destination.unwrap_or_default(), mark })
+                }
+            };
+            let (framing, tracking, role) = (framing as u8, tracking as u8, role as u8);
+            header.bindings[slot] = Binding { ifindex, framing, tracking, role, port, ..binding };
         }
         header.event_interval =
             1_000_000_000u32.checked_div(event_rate).map_or(0, |interval| interval.max(1));
-        header.jiffy = sys::jiffy().subsec_nanos();
+        header.jiffy = jiffy.subsec_nanos();
+        header.jiffy_fraction = Header::jiffy_fraction(jiffy);
         Ok(bytes)
     }
 }
@@ -114,7 +132,7 @@ struct Compiler<'a> {
     bytes: Vec<u8>,
     numbers: HashMap<&'a Rule, u32>,
     /// The maps of services written so far, so that equal ones are stored once.
-    services: HashMap<Canvas, Ranges<u32>>,
+    services: HashMap<IntervalMap, Ranges<u32>>,
     filter_other_protocols: bool,
 }
 
@@ -125,18 +143,18 @@ impl Compiler<'_> {
             let sets = self.rule_set(&group.rules)?;
             sources.extend(group.cidrs.iter().map(|cidr| (*cidr, sets)));
         }
-        // Painting the narrowest last leaves each address with its longest prefix alone.
+        // Setting the narrowest last leaves each address with its longest prefix alone.
         sources.sort_by_key(|(cidr, _)| cidr.prefix_len());
-        let (mut ipv4, mut ipv6) = (Canvas::new(), Canvas::new());
+        let (mut ipv4, mut ipv6) = (IntervalMap::new(), IntervalMap::new());
         if let Some(&(_, everywhere)) = sources.first().filter(|(cidr, _)| cidr.prefix_len() == 0) {
-            // As upstream has it, a lone /0 covers both families. A second one repaints its own.
-            ipv4.paint(0..=u32::MAX, everywhere);
-            ipv6.paint(0..=u128::MAX, everywhere);
+            // As upstream has it, a lone /0 covers both families. A second one takes over its own.
+            ipv4.set(0..=u32::MAX, everywhere);
+            ipv6.set(0..=u128::MAX, everywhere);
         }
         for (cidr, sets) in sources {
             match cidr {
-                IpNet::V4(cidr) => ipv4.paint(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
-                IpNet::V6(cidr) => ipv6.paint(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
+                IpNet::V4(cidr) => ipv4.set(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
+                IpNet::V6(cidr) => ipv6.set(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
             }
         }
 
@@ -146,9 +164,8 @@ impl Compiler<'_> {
         let audited = defects(sets().flat_map(|set| &set.audit));
         let binding = Binding {
             unknown: self.pair(&enforced, &audited, 0)?,
-            flows: rules.allows_replies().into(),
-            ipv4: ipv4.append_narrow(&mut self.bytes)?,
-            ipv6: ipv6.append_wide(&mut self.bytes)?,
+            ipv4: ipv4.append_u32(&mut self.bytes)?,
+            ipv6: ipv6.append_u128(&mut self.bytes)?,
             ..Binding::default()
         };
         self.check_room().map(|()| binding)
@@ -173,19 +190,24 @@ impl Compiler<'_> {
     }
 
     /// Appends the rule sets for one source, and returns the offset of the enforced one.
-    fn pair(&mut self, enforced: &Canvas, audited: &Canvas, replies: u32) -> Result<u32, TableFull> {
+    fn pair(
+        &mut self,
+        enforced: &IntervalMap,
+        audited: &IntervalMap,
+        replies: u32,
+    ) -> Result<u32, TableFull> {
         let audited = self.append(audited, 0, 0)?;
         self.append(enforced, audited, replies)
     }
 
     /// Appends a rule set and returns its offset, or zero if it would say nothing.
-    fn append(&mut self, outcomes: &Canvas, audited: u32, replies: u32) -> Result<u32, TableFull> {
+    fn append(&mut self, outcomes: &IntervalMap, audited: u32, replies: u32) -> Result<u32, TableFull> {
         let mut set = table::RuleSet { audited, replies, ..Default::default() };
         for (class, ranges) in set.services.iter_mut().enumerate() {
             *ranges = match self.services.entry(outcomes.crop(Service::keys_of(class))) {
                 Entry::Occupied(stored) => *stored.get(),
                 Entry::Vacant(new) => {
-                    let ranges = new.key().append_narrow(&mut self.bytes)?;
+                    let ranges = new.key().append_u32(&mut self.bytes)?;
                     *new.insert(ranges)
                 }
             };
@@ -202,9 +224,9 @@ impl Compiler<'_> {
         if self.bytes.len() > table::SIZE { Err(TableFull::Rules) } else { Ok(()) }
     }
 
-    /// The outcome for every service, of rules in ascending order. Painting the first last lets it win.
-    fn outcomes(&self, rules: &[&Rule]) -> Canvas {
-        let mut canvas = defects(rules.iter().copied());
+    /// The outcome for every service, of rules in ascending order. Setting the first last lets it win.
+    fn outcomes(&self, rules: &[&Rule]) -> IntervalMap {
+        let mut map = defects(rules.iter().copied());
         for rule in rules.iter().rev() {
             let number = self.numbers[rule];
             let allows = rule.action == Action::Allow;
@@ -215,39 +237,39 @@ impl Compiler<'_> {
             };
             let outcome = outcome.0.get();
             if let Some((transport, ports)) = named(rule.matcher) {
-                canvas.paint(services(transport, ports), outcome);
+                map.set(services(transport, ports), outcome);
                 // A later fragment has no ports, so it passes if its first one might have. That one is
                 // judged in full, and without it nothing is delivered.
                 if allows {
-                    canvas.paint(later_fragments(transport), 0);
-                    canvas.paint(later_fragments(Transport::Hidden), 0);
+                    map.set(later_fragments(transport), 0);
+                    map.set(later_fragments(Transport::Hidden), 0);
                 }
                 continue;
             }
             for transport in Transport::ALL {
                 if transport != Transport::Other || self.filter_other_protocols {
-                    canvas.paint(services(transport, 0..=u16::MAX), outcome);
+                    map.set(services(transport, 0..=u16::MAX), outcome);
                     // The first fragment might have been a reply.
                     if !rule.allow_replies {
-                        canvas.paint(later_fragments(transport), outcome);
+                        map.set(later_fragments(transport), outcome);
                     }
                 }
             }
         }
-        canvas
+        map
     }
 }
 
 /// Refuses defective packets if any of the rules denies: the defect might be hiding a match.
-fn defects<'a>(mut rules: impl Iterator<Item = &'a Rule>) -> Canvas {
-    let mut canvas = Canvas::new();
+fn defects<'a>(mut rules: impl Iterator<Item = &'a Rule>) -> IntervalMap {
+    let mut map = IntervalMap::new();
     if rules.any(|rule| rule.action == Action::Deny) {
         for defect in Defect::ALL {
             let key = Service::defective(defect).key();
-            canvas.paint(key..=key, Outcome::refuse(defect).0.get());
+            map.set(key..=key, Outcome::refuse(defect).0.get());
         }
     }
-    canvas
+    map
 }
 
 /// The protocol and ports that a rule names. ICMP's type and code take the place of a port.

@@ -1,12 +1,13 @@
 //! The connections that the kernel knows of: the node's own sockets, and what conntrack has seen it forward.
 
 use std::{
+    collections::HashSet,
     io,
     net::{IpAddr, SocketAddr},
 };
 
 use anyhow::{Context, Result};
-use kubecast_ebpf::flow::Step;
+use kubecast_ebpf::flow::Signal;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple, Tuple},
@@ -22,33 +23,41 @@ const TCP: u8 = 6;
 const UDP: u8 = 17;
 
 /// One connection, with the addresses that it has on the wire.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Connection {
     pub protocol: u8,
     pub local: SocketAddr,
     pub remote: SocketAddr,
-    /// Who opened it, before any translation. Unknown for a socket.
+    pub direction: Direction,
+    /// Who opened an outbound one, before any translation. Unknown for a socket.
     pub origin: Option<IpAddr>,
-    /// What its next packet would do, which sets its timeout.
-    pub step: Step,
+    /// Whom that one asked for, such as a Service's address. Unknown for a socket.
+    pub dialed: Option<SocketAddr>,
+    /// Identifies a socket. Absent for what conntrack has.
+    pub inode: Option<u64>,
+    /// What its next packet would say, which sets its timeout.
+    pub signal: Signal,
 }
 
+/// Which end opened a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// The local one.
+    Outbound,
+    /// The remote one.
+    Inbound,
+}
+
+/// Conntrack's come first, since it knows their direction for sure. It does not know which end is on the wire, so each
+/// is there twice: as outbound to its server, and as inbound from its client.
 pub fn all() -> Result<Vec<Connection>> {
     let mut connections = Vec::new();
-    for (file, protocol) in [("tcp", TCP), ("tcp6", TCP), ("udp", UDP), ("udp6", UDP)] {
-        match std::fs::read_to_string(format!("/proc/thread-self/net/{file}")) {
-            Ok(text) => connections.extend(text.lines().filter_map(|line| socket(line, protocol))),
-            // IPv6 is turned off.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot list {file} sockets")),
-        }
-    }
     let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
     let request = NetfilterMessage::new(header, ConntrackMessage::Get(Vec::new()));
     let dump = Socket::new(NETLINK_NETFILTER).and_then(|netlink| {
-        ask(&netlink, request, NLM_F_DUMP, |answer| {
+        ask(&netlink, request, NLM_F_DUMP, |answer: NetfilterMessage| {
             if let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = answer.inner {
-                connections.extend(tracked(&attributes));
+                connections.extend(tracked(&attributes).into_iter().flatten());
             }
         })
     });
@@ -58,11 +67,40 @@ pub fn all() -> Result<Vec<Connection>> {
             "older forwarded connections resume with their next packet out; conntrack says: {error}"
         );
     }
+    for (file, protocol) in [("tcp", TCP), ("tcp6", TCP), ("udp", UDP), ("udp6", UDP)] {
+        match std::fs::read_to_string(format!("/proc/thread-self/net/{file}")) {
+            Ok(text) => connections.extend(sockets(&text, protocol)),
+            // IPv6 is turned off.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot list {file} sockets")),
+        }
+    }
     Ok(connections)
 }
 
-/// Reads a line such as `0: 0100007F:9C40 0100007F:0050 01 ...`, if it is a connected socket's.
-fn socket(line: &str, protocol: u8) -> Option<Connection> {
+/// The connected sockets in a table. One that shares its port with a listener was accepted by it.
+fn sockets(table: &str, protocol: u8) -> impl Iterator<Item = Connection> {
+    const LISTEN: &str = "0A";
+    let rows = || table.lines().filter_map(row);
+    let listeners: HashSet<_> =
+        rows().filter(|row| row.2 == LISTEN).map(|(local, ..)| local.port()).collect();
+    rows().filter_map(move |(local, remote, state, inode)| {
+        let signal = match (protocol, state) {
+            (UDP, "01") => Signal::Datagram,
+            (TCP, "01") => Signal::Ack,
+            (TCP, "02") => Signal::Syn,
+            // FIN_WAIT1, FIN_WAIT2 or CLOSE_WAIT.
+            (TCP, "04" | "05" | "08") => Signal::Fin,
+            _ => return None,
+        };
+        let direction =
+            if listeners.contains(&local.port()) { Direction::Inbound } else { Direction::Outbound };
+        Some(Connection { protocol, local, remote, direction, origin: None, dialed: None, inode, signal })
+    })
+}
+
+/// Reads the two ends, the state and the inode from a line such as `0: 0100007F:9C40 0100007F:0050 01 ...`.
+fn row(line: &str) -> Option<(SocketAddr, SocketAddr, &str, Option<u64>)> {
     let address = |text: &str| {
         let (address, port) = text.split_once(':')?;
         let word = |digits| u32::from_str_radix(str::from_utf8(digits).ok()?, 16).ok().map(u32::to_ne_bytes);
@@ -72,26 +110,25 @@ fn socket(line: &str, protocol: u8) -> Option<Connection> {
         Some(SocketAddr::new(address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
     };
     let mut fields = line.split_whitespace().skip(1);
-    let (local, remote) = (address(fields.next()?)?, address(fields.next()?)?);
-    let step = match (protocol, fields.next()?) {
-        (TCP, "01") => Step::Continues,
-        // Connected UDP; or SYN_SENT, FIN_WAIT1, FIN_WAIT2 or CLOSE_WAIT.
-        (_, "01" | "02" | "04" | "05" | "08") => Step::Opens,
-        _ => return None,
-    };
-    Some(Connection { protocol, local, remote, origin: None, step })
+    Some((
+        address(fields.next()?)?,
+        address(fields.next()?)?,
+        fields.next()?,
+        fields.nth(5).and_then(|it| it.parse().ok()),
+    ))
 }
 
-/// Reads a conntrack entry. Its reply tuple is what comes back, before any masquerading is undone.
-fn tracked(attributes: &[ConntrackAttribute]) -> Option<Connection> {
-    let (mut original, mut reply, mut step) = (None, None, Step::Opens);
+/// Reads a conntrack entry. Its original tuple is what the client sends, before any translation, and its reply tuple is
+/// what the server sends.
+fn tracked(attributes: &[ConntrackAttribute]) -> Option<[Connection; 2]> {
+    let (mut original, mut reply, mut signal) = (None, None, Signal::Datagram);
     for attribute in attributes {
         match attribute {
             ConntrackAttribute::CtaTupleOrig(parts) => original = tuple(parts),
             ConntrackAttribute::CtaTupleReply(parts) => reply = tuple(parts),
             ConntrackAttribute::CtaProtoInfo(protocols) => match tcp_state(protocols) {
                 // ESTABLISHED
-                Some(3) => step = Step::Continues,
+                Some(3) => signal = Signal::Ack,
                 // TIME_WAIT and CLOSE
                 Some(7 | 8) => return None,
                 _ => {}
@@ -99,8 +136,13 @@ fn tracked(attributes: &[ConntrackAttribute]) -> Option<Connection> {
             _ => {}
         }
     }
-    let ((_, origin, _), (protocol, remote, local)) = (original?, reply?);
-    Some(Connection { protocol, local, remote, origin: Some(origin.ip()), step })
+    let ((_, client, dialed), (protocol, remote, local)) = (original?, reply?);
+    let (direction, origin) = (Direction::Outbound, Some(client.ip()));
+    let outbound =
+        Connection { protocol, local, remote, direction, origin, dialed: Some(dialed), inode: None, signal };
+    let inbound =
+        Connection { local: dialed, remote: client, direction: Direction::Inbound, origin: None, ..outbound };
+    Some([outbound, inbound])
 }
 
 fn tcp_state(protocols: &[ProtoInfo]) -> Option<u8> {
@@ -138,12 +180,20 @@ mod tests {
 
     #[test]
     fn connected_sockets_are_read_and_a_mapped_address_counts_as_ipv4() {
-        let ends = |line| socket(line, TCP).map(|it| format!("{} {} {:?}", it.local, it.remote, it.step));
+        let ends =
+            |line| sockets(line, TCP).next().map(|it| format!("{} {} {:?}", it.local, it.remote, it.signal));
         let mapped = "0: 0000000000000000FFFF00000100000A:9C40 0000000000000000FFFF00000200000A:01BB 01 0";
-        assert_eq!(ends(mapped).unwrap(), "10.0.0.1:40000 10.0.0.2:443 Continues");
+        assert_eq!(ends(mapped).unwrap(), "10.0.0.1:40000 10.0.0.2:443 Ack");
         let ipv6 = "1: 000000FD000000000000000001000000:9C40 000000FD000000000000000002000000:0050 02 0";
-        assert_eq!(ends(ipv6).unwrap(), "[fd00::1]:40000 [fd00::2]:80 Opens");
+        assert_eq!(ends(ipv6).unwrap(), "[fd00::1]:40000 [fd00::2]:80 Syn");
         assert_eq!(ends("2: 00000000:0050 00000000:0000 0A 0"), None);
         assert_eq!(ends("sl local_address rem_address st"), None);
+    }
+
+    #[test]
+    fn a_socket_on_a_listeners_port_is_inbound() {
+        let table = "0: 0100000A:0016 0200000A:9C40 01\n1: 00000000:0016 00000000:0000 0A\n2: 0100000A:9C41 0200000A:0016 01";
+        let directions: Vec<_> = sockets(table, TCP).map(|it| it.direction).collect();
+        assert_eq!(directions, [Direction::Inbound, Direction::Outbound]);
     }
 }

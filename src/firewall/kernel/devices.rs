@@ -1,18 +1,47 @@
-//! Decides, for the devices that the rules name, which indexes to bind and which hooks to try.
+//! Looks network devices up over netlink.
+
+use std::{collections::BTreeMap, fs, io};
 
 use kubecast_ebpf::packet::Framing;
+use rtnetlink::{
+    packet_core::{DefaultNla, NLM_F_DUMP},
+    packet_route::{
+        RouteNetlinkMessage,
+        link::{LinkAttribute, LinkLayerType, LinkMessage},
+    },
+    sys::{Socket, protocols::NETLINK_ROUTE},
+};
 
-use super::links::Attachment;
-use crate::firewall::{api::HookChoice, compile::Bound};
+use super::netlink::{Field, Message, ask};
+use crate::firewall::model::MAX_INTERFACE_NAME;
 
-/// A network device that the rules name, as netlink describes it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+const IFLA_INFO_KIND: u16 = 1;
+const IFLA_INFO_DATA: u16 = 2;
+const IFLA_BR_NF_CALL_IPTABLES: u16 = 36;
+const IFLA_BR_NF_CALL_IP6TABLES: u16 = 37;
+/// `IFLA_XDP_PROG_ID`, and the same for the driver's and the generic hook.
+const IFLA_XDP_PROGRAM_IDS: [u16; 3] = [4, 5, 6];
+
+/// The devices that exist, by the names that the rules give them.
+pub type Devices = BTreeMap<String, Device>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Device {
+    /// Its main name.
     pub name: String,
+    /// Those that udev or `ip link property` gave it besides.
+    pub other_names: Vec<String>,
     pub ifindex: u32,
     pub medium: Medium,
-    /// The indexes and names of a bond's members.
-    pub members: Vec<(u32, String)>,
+    pub kind: Kind,
+    /// Its Ethernet address.
+    pub address: [u8; 6],
+    /// The index of the bond or bridge that it belongs to, or zero.
+    pub controller: u32,
+    /// The index of the device that it is stacked on, or zero.
+    pub parent: u32,
+    /// A bond's members, a [`Kind::NatBridge`]'s ports, or a virtual NIC's hardware function.
+    pub members: Vec<Self>,
     /// The IDs of the XDP programs on it, whoever they belong to.
     pub xdp_programs: Vec<u32>,
 }
@@ -26,84 +55,112 @@ pub enum Medium {
     Unsupported(String),
 }
 
+impl Default for Medium {
+    fn default() -> Self {
+        Self::Supported(Framing::Ethernet)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    Bridge,
+    /// A bridge that hands its frames to netfilter, so that their addresses are translated before its hook runs.
+    NatBridge,
+    /// A veth or a tap, which usually leads to a pod or a virtual machine.
+    Guest,
+    #[default]
+    Other,
+}
+
 impl Device {
-    /// The ways to attach to this device, best first, or why there is none.
-    pub(super) fn attachments(&self, choice: HookChoice, named: &[Self]) -> Result<Vec<Attachment>, String> {
-        let needs_tcx = match &self.medium {
-            Medium::Loopback => return Err("loopback is never filtered".into()),
-            Medium::Unsupported(kind) => return Err(format!("links of type {kind} are not supported")),
-            Medium::Supported(Framing::Ip) => Some("a device with no Ethernet header"),
-            // In XDP a bond's packets bear the member's index, and so would get only the member's rules.
-            Medium::Supported(Framing::Ethernet) => (self.members.iter())
-                .any(|(member, _)| named.iter().any(|device| device.ifindex == *member))
-                .then_some("a bond whose member has rules of its own"),
+    /// Each name is asked for by itself. A dump can skip devices while others come and go, and a device that seemed
+    /// absent would lose its rules.
+    pub fn look_up<'a>(names: impl IntoIterator<Item = &'a String>) -> io::Result<Devices> {
+        let netlink = Socket::new(NETLINK_ROUTE)?;
+        let is_possible =
+            |name: &&String| (1..=MAX_INTERFACE_NAME).contains(&name.len()) && !name.contains('\0');
+        let mut devices = Devices::new();
+        for name in names.into_iter().filter(is_possible) {
+            // This attribute finds a device by its main name too.
+            let name_attribute = DefaultNla::new(libc::IFLA_ALT_IFNAME, [name.as_bytes(), &[0]].concat());
+            let found = get(&netlink, 0, Some(LinkAttribute::Other(name_attribute)), 0)?;
+            let Some(mut device) = found.into_iter().next() else { continue };
+            if device.kind != Kind::Bridge {
+                let filter = LinkAttribute::Controller(device.ifindex);
+                device.members = get(&netlink, 0, Some(filter), NLM_F_DUMP)?;
+            }
+            devices.insert(name.clone(), device);
+        }
+        Ok(devices)
+    }
+
+    pub(super) fn with_index(netlink: &Socket, ifindex: u32) -> io::Result<Option<Self>> {
+        Ok(get(netlink, ifindex, None, 0)?.pop())
+    }
+
+    pub(super) fn read(Message { body, .. }: &Message) -> Self {
+        let (header, attributes) = (Field(body), Field(body).skip(16));
+        let medium = match LinkLayerType::from(u16::from_ne_bytes(header.skip(2).bytes())) {
+            LinkLayerType::Ether => Medium::Supported(Framing::Ethernet),
+            LinkLayerType::None | LinkLayerType::Rawip => Medium::Supported(Framing::Ip),
+            LinkLayerType::Tunnel
+            | LinkLayerType::Tunnel6
+            | LinkLayerType::Sit
+            | LinkLayerType::Ipgre
+            | LinkLayerType::Ip6gre => Medium::Supported(Framing::Tunnel),
+            LinkLayerType::Loopback => Medium::Loopback,
+            other => Medium::Unsupported(other.to_string()),
         };
-        match (choice, needs_tcx) {
-            (HookChoice::Auto, None) => Ok(Attachment::INGRESS.into()),
-            (HookChoice::Xdp, None) => Ok(vec![Attachment::Xdp, Attachment::XdpGeneric]),
-            (HookChoice::Xdp, Some(what)) => Err(format!("{what} needs TCX, but the hook is set to XDP")),
-            (HookChoice::Auto | HookChoice::Tcx, _) => Ok(vec![Attachment::Tcx]),
-        }
-    }
-}
-
-/// The indexes under which the devices' packets can reach a program. A bond has its own in TCX and its
-/// members' in XDP. A later entry overrides an earlier one, so a member that is named gets its own rules.
-pub(super) fn bindings(devices: &[Device]) -> Vec<Bound> {
-    let members = devices.iter().flat_map(|bond| bond.members.iter().map(move |(member, _)| (*member, bond)));
-    members
-        .chain(devices.iter().map(|device| (device.ifindex, device)))
-        .filter_map(|(ifindex, device)| match device.medium {
-            Medium::Supported(framing) => Some(Bound {
-                ifindex,
-                interface: device.name.clone(),
-                interface_index: device.ifindex,
-                framing,
-            }),
-            _ => None,
-        })
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn device(name: &str, ifindex: u32, members: &[u32]) -> Device {
-        let members = members.iter().map(|member| (*member, format!("eth{member}"))).collect();
-        Device {
-            name: name.into(),
-            ifindex,
-            medium: Medium::Supported(Framing::Ethernet),
-            members,
-            xdp_programs: vec![],
+        let info = attributes.get(libc::IFLA_LINKINFO);
+        let kind = match info.get(IFLA_INFO_KIND).text().as_str() {
+            "bridge" if calls_netfilter(info.get(IFLA_INFO_DATA)) => Kind::NatBridge,
+            "bridge" => Kind::Bridge,
+            "veth" | "tun" => Kind::Guest,
+            _ => Kind::Other,
+        };
+        // A veth's link is its peer, whose index may be one of another namespace.
+        let link_is_here = attributes.all(libc::IFLA_LINK_NETNSID).next().is_none();
+        let xdp_programs = IFLA_XDP_PROGRAM_IDS.iter().flat_map(|id| attributes.get(libc::IFLA_XDP).all(*id));
+        Self {
+            name: attributes.get(libc::IFLA_IFNAME).text(),
+            other_names: attributes
+                .get(libc::IFLA_PROP_LIST)
+                .all(libc::IFLA_ALT_IFNAME)
+                .map(Field::text)
+                .collect(),
+            ifindex: header.skip(4).number(),
+            medium,
+            kind,
+            address: attributes.get(libc::IFLA_ADDRESS).bytes(),
+            controller: attributes.get(libc::IFLA_MASTER).number(),
+            parent: if link_is_here { attributes.get(libc::IFLA_LINK).number() } else { 0 },
+            members: Vec::new(),
+            xdp_programs: xdp_programs.map(Field::number).collect(),
         }
     }
 
-    fn bound(devices: &[Device]) -> Vec<String> {
-        bindings(devices).iter().map(|bound| format!("{} {}", bound.ifindex, bound.interface)).collect()
+    /// Itself and its members.
+    pub(super) fn family(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.members)
     }
+}
 
-    #[test]
-    fn a_bond_is_bound_under_its_own_index_and_its_members() {
-        let devices = [device("bond0", 9, &[2, 3])];
-        assert_eq!(bound(&devices), ["2 bond0", "3 bond0", "9 bond0"]);
-        assert_eq!(devices[0].attachments(HookChoice::Auto, &devices).unwrap(), Attachment::INGRESS);
+fn get(netlink: &Socket, ifindex: u32, filter: Option<LinkAttribute>, flags: u16) -> io::Result<Vec<Device>> {
+    let (mut request, mut devices) = (LinkMessage::default(), Vec::new());
+    request.header.index = ifindex;
+    request.attributes.extend(filter);
+    match ask(netlink, RouteNetlinkMessage::GetLink(request), flags, |link| devices.push(Device::read(&link)))
+    {
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(Vec::new()),
+        asked => asked.map(|()| devices),
     }
+}
 
-    #[test]
-    fn a_named_member_keeps_its_rules_and_moves_the_bond_to_tcx() {
-        let devices = [device("eth2", 2, &[]), device("bond0", 9, &[2, 3])];
-        assert_eq!(bound(&devices), ["2 bond0", "3 bond0", "2 eth2", "9 bond0"]);
-        assert_eq!(devices[1].attachments(HookChoice::Auto, &devices).unwrap(), [Attachment::Tcx]);
-        assert!(devices[1].attachments(HookChoice::Xdp, &devices).unwrap_err().contains("needs TCX"));
-    }
-
-    #[test]
-    fn an_unknown_link_layer_is_refused_rather_than_misread() {
-        let devices = [Device { medium: Medium::Unsupported("INFINIBAND".into()), ..device("ib0", 4, &[]) }];
-        assert_eq!(bound(&devices), [""; 0]);
-        let refusal = devices[0].attachments(HookChoice::Auto, &devices).unwrap_err();
-        assert_eq!(refusal, "links of type INFINIBAND are not supported");
-    }
+/// Either the bridge's own option or the sysctl turns it on. The sysctl exists once `br_netfilter` is loaded.
+fn calls_netfilter(options: Field<'_>) -> bool {
+    let switches = [("iptables", IFLA_BR_NF_CALL_IPTABLES), ("ip6tables", IFLA_BR_NF_CALL_IP6TABLES)];
+    switches.into_iter().any(|(tables, option)| {
+        fs::read_to_string(format!("/proc/sys/net/bridge/bridge-nf-call-{tables}"))
+            .is_ok_and(|sysctl| sysctl.trim() != "0" || options.get(option).bytes() != [0])
+    })
 }

@@ -1,6 +1,9 @@
 //! JSON in a pinned array, since bpffs holds no files.
 
-use std::os::fd::AsFd;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    os::fd::AsFd,
+};
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, IterableMap, MapData};
@@ -22,17 +25,23 @@ pub fn read<T: DeserializeOwned>(pins: &Pins, map: Pinned) -> Result<Option<T>> 
         .with_context(|| format!("cannot read the pinned {}", map.name()))
 }
 
-/// Replaces what is pinned, in one step.
-pub fn write(pins: &Pins, map: Pinned, value: &impl Serialize) -> Result<()> {
-    let write = || -> Result<()> {
+/// Replaces what is pinned, in one step, unless `pinned` says that it is there already.
+pub fn write(pins: &Pins, map: Pinned, value: &impl Serialize, pinned: &mut Option<u64>) -> Result<()> {
+    let mut write = || -> Result<()> {
         let mut json = serde_json::to_vec(value)?;
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&json);
+        if *pinned == Some(hash) {
+            return Ok(());
+        }
         json.resize(json.len().next_multiple_of(CHUNK), b' ');
         let (chunks, _) = json.as_chunks::<CHUNK>();
         let mut array = Chunks::create(chunks.len().try_into()?, 0)?;
         for (index, chunk) in (0..).zip(chunks) {
             array.set(index, chunk, 0)?;
         }
-        Ok(pins::replace(array.map().fd().as_fd(), &pins.map(map))?)
+        pins::replace(array.map().fd().as_fd(), &pins.map(map))?;
+        *pinned = Some(hash);
+        Ok(())
     };
     write().with_context(|| format!("cannot pin the {}", map.name()))
 }

@@ -1,31 +1,39 @@
-//! The maps, programs and links that carry the compiled rules.
+//! The maps, programs and hooks that carry the compiled rules.
 //!
-//! [`Datapath`] changes the kernel, and [`Snapshot`]
-//! reads it. All of it is synchronous and knows nothing of actors or the API server.
+//! [`Datapath`] changes the kernel, and [`Snapshot`] reads it. All of it is synchronous and knows nothing of actors or
+//! the API server.
 
-mod connections;
+mod attach;
+pub mod connections;
 mod counters;
+mod datapath;
+mod detach;
 mod devices;
 mod events;
 mod flows;
 mod host;
-mod intent;
+mod install;
 mod json;
-mod links;
 mod manifest;
-mod netlink;
-mod node;
+pub mod netlink;
+mod news;
 mod pins;
+mod placement;
 mod programs;
 mod routes;
 mod snapshot;
 pub mod sys;
+mod watch;
 
-pub use devices::{Device, Medium};
+pub use attach::Attachment;
+pub use datapath::{Adopted, Datapath, Refusal, SyncError, Synced};
+pub use devices::{Device, Devices, Medium};
 pub use events::{DropEvent, Fate, TransportHeader};
-pub use intent::Intent;
-pub use links::Attachment;
-pub use node::{Datapath, Settings};
+pub use flows::Flows;
+pub use install::{Retain, Settings};
+pub use kubecast_ebpf::report::MAX_WATCHED;
+pub use news::{LinkNews, NewsSocket};
 pub use pins::Pins;
-pub use programs::Programs;
+pub use programs::{Program, Programs};
 pub use snapshot::{FlowCount, Snapshot};
+pub use watch::{Watched, WatchedDrop};

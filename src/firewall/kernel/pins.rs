@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! maps/NAME-vN        N is the version of the map's layout
-//! links/IFINDEX-HOOK  never versioned: any agent can put its own program on any link
+//! links/IFINDEX-HOOK  XDP and TCX only; never versioned: any agent can put its own program on any link
 //! detached/           present while `kubecast firewall detach` holds
 //! ```
 
@@ -19,11 +19,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Map, MapData};
 use kubecast_ebpf::{
-    flow::{self, FlowTable},
+    flow_table::{self, FlowTable},
     report, table,
 };
 
-use super::{links, sys};
+use super::sys;
 
 /// The maps that are pinned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,6 @@ pub enum Pinned {
     RuleCounters,
     Totals,
     Events,
-    FlowSlot,
     Flows(FlowTable),
     Manifest,
     Intent,
@@ -40,8 +39,7 @@ pub enum Pinned {
 
 impl Pinned {
     /// Those that the programs use.
-    pub const SHARED: [Self; 5] =
-        [Self::Table, Self::RuleCounters, Self::Totals, Self::Events, Self::FlowSlot];
+    pub const SHARED: [Self; 4] = [Self::Table, Self::RuleCounters, Self::Totals, Self::Events];
     /// Those that the agent makes.
     pub const OWN: [Self; 4] =
         [Self::Flows(FlowTable::Enforced), Self::Flows(FlowTable::Audited), Self::Manifest, Self::Intent];
@@ -53,7 +51,6 @@ impl Pinned {
             Self::RuleCounters => "rule_counters",
             Self::Totals => "totals",
             Self::Events => "events",
-            Self::FlowSlot => "flow_slot",
             Self::Flows(FlowTable::Enforced) => "flows",
             Self::Flows(FlowTable::Audited) => "audit_flows",
             Self::Manifest => "manifest",
@@ -64,7 +61,7 @@ impl Pinned {
     fn layout(self) -> u32 {
         match self {
             Self::Table => table::LAYOUT,
-            Self::FlowSlot | Self::Flows(_) => flow::LAYOUT,
+            Self::Flows(_) => flow_table::LAYOUT,
             Self::RuleCounters | Self::Totals | Self::Events | Self::Manifest => report::LAYOUT,
             // Its JSON is that of the saved rules, which later versions only add to.
             Self::Intent => 1,
@@ -111,11 +108,11 @@ impl Pins {
         }
     }
 
-    fn unusable(&self) -> String {
+    pub(super) fn unusable(&self) -> String {
         format!("cannot use the pin folder {}", self.root.display())
     }
 
-    fn maps(&self) -> PathBuf {
+    pub(super) fn maps(&self) -> PathBuf {
         self.root.join("maps")
     }
 
@@ -124,7 +121,16 @@ impl Pins {
     }
 
     pub(super) fn map(&self, map: Pinned) -> PathBuf {
-        self.maps().join(format!("{}-v{}", map.name(), map.layout()))
+        self.map_of_layout(map, map.layout())
+    }
+
+    pub(super) fn map_of_layout(&self, map: Pinned, layout: u32) -> PathBuf {
+        self.maps().join(format!("{}-v{layout}", map.name()))
+    }
+
+    /// The slots of the tables of this layout and of earlier ones.
+    pub(super) fn table_slots(&self) -> impl Iterator<Item = PathBuf> {
+        (1..=table::LAYOUT).map(|layout| self.map_of_layout(Pinned::Table, layout)).filter(|pin| pin.exists())
     }
 
     /// Opens a map as one of aya's typed maps.
@@ -146,33 +152,12 @@ impl Pins {
         unpin_all_but(&self.maps(), &current)
     }
 
-    /// Takes the firewall out of the kernel, and says how many links that removed. The caller has the lock.
-    pub(super) fn clear(&self) -> Result<usize> {
-        let links = links::detach_all(self)?;
-        unpin_all_but(&self.maps(), &[]).map(|()| links)
-    }
-
-    fn marker(&self) -> PathBuf {
+    pub(super) fn marker(&self) -> PathBuf {
         self.root.join("detached")
     }
 
     pub fn is_detached(&self) -> bool {
         self.marker().exists()
-    }
-
-    /// Takes the firewall out of the kernel, and keeps agents from putting it back. Counts the links.
-    pub fn detach(&self) -> Result<usize> {
-        let _lock = self.lock()?;
-        fs::create_dir_all(self.marker()).with_context(|| self.unusable())?;
-        self.clear()
-    }
-
-    /// Lets agents enforce again. Says whether they were being held off.
-    pub fn undo_detach(&self) -> Result<bool> {
-        match fs::remove_dir(self.marker()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            removed => removed.map(|()| true).with_context(|| self.unusable()),
-        }
     }
 }
 

@@ -1,87 +1,178 @@
-//! Loads the programs onto the pinned maps, and swaps the table that they read.
+//! Creates the maps, loads the programs onto them, and swaps the table that they read.
+//!
+//! aya's own loader is not used. It parses all of the kernel's types, which the programs do not need, gives the
+//! templates of inner maps types that Linux 6.1 then demands of every table, and loads a program only once.
 
-use std::os::fd::{AsFd, BorrowedFd};
-
-use anyhow::{Context, Result, bail};
-use aya::{
-    Ebpf, EbpfLoader,
-    maps::{Array, ArrayOfMaps, IterableMap, Map, MapData},
-    programs::{Program, ProgramError},
+use std::{
+    collections::HashMap,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
-use kubecast_ebpf::{flow::FlowTable, table::SIZE};
+
+use anyhow::{Context, Result};
+use aya_obj::{EbpfSectionKind, Map, Object};
+use kubecast_ebpf::{
+    IntoBytes,
+    flow_table::{Bucket, FlowTable, WAYS},
+    table::SIZE,
+};
 
 use super::{
     host,
-    links::Attachment,
     pins::{Pinned, Pins},
-    sys,
+    sys::{self, MapSpec, ProgramSpec},
 };
 
-type Table = Array<MapData, [u8; SIZE]>;
+const TABLE: MapSpec = MapSpec::mappable_array(SIZE, 1);
+const FLOW_SLOT: &str = "flow_slot";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Program {
+    /// Filters on TCX or clsact.
+    Ingress,
+    /// Records flows there.
+    Egress,
+    /// Filters by the rules of one interface, on whichever device runs it.
+    Xdp { ifindex: u32 },
+}
 
 /// This version's programs. Dropping them detaches nothing.
 pub struct Programs {
-    object: Ebpf,
+    maps: HashMap<String, OwnedFd>,
+    loaded: HashMap<Program, OwnedFd>,
+    /// The only shape of flow table that these programs accept.
+    pub(super) flow_table: MapSpec,
 }
 
 impl Programs {
-    /// Opens the pinned maps, creating those that are missing.
-    pub fn new(pins: &Pins) -> Result<Self> {
-        host::check_capabilities()?;
-        let mut loader = EbpfLoader::new();
-        loader.btf(None);
-        for map in Pinned::SHARED {
-            loader.map_pin_path(map.name(), pins.map(map));
+    /// Opens the pinned maps, creating those that are missing. With no `pins`, all maps are new and private.
+    pub fn new(pins: Option<&Pins>, max_flows: u32) -> Result<Self> {
+        host::prepare()?;
+        // The first element is the table's layout.
+        let flow_table = MapSpec::mappable_array(size_of::<Bucket>(), 1 + max_flows.div_ceil(WAYS as u32));
+        let mut maps = HashMap::new();
+        for (name, map) in parse()?.maps.into_iter().filter(|(_, map)| !is_constants(map)) {
+            let pin = pins
+                .zip(Pinned::SHARED.into_iter().find(|it| it.name() == name))
+                .map(|(pins, it)| pins.map(it));
+            let provide = || {
+                if let Some(pin) = pin.as_ref().filter(|pin| pin.exists()) {
+                    return sys::open_pin(pin);
+                }
+                let inner = map.inner().map(|_| if name == FLOW_SLOT { flow_table } else { TABLE });
+                let template = inner.map(|spec| sys::create_map(&name, spec, None)).transpose()?;
+                let fd = sys::create_map(&name, spec_of(&map), template.as_ref().map(AsFd::as_fd))?;
+                pin.iter().try_for_each(|pin| sys::pin(fd.as_fd(), pin)).map(|()| fd)
+            };
+            let fd =
+                provide().map_err(host::explain).with_context(|| format!("cannot create the map {name}"))?;
+            maps.insert(name, fd);
         }
-        let object = loader
-            .load(kubecast_ebpf::OBJECT)
-            .context("cannot create the firewall's maps")
-            .map_err(host::explain_refusal)?;
-        // Every loader parses the kernel's own types, which take several times the memory of an idle agent's heap.
-        sys::release_free_memory();
-        Ok(Self { object })
+        Ok(Self { maps, loaded: HashMap::new(), flow_table })
     }
 
-    /// A hook's program, loaded at first use, so that a kernel that refuses one can still run the other.
-    pub fn get(&mut self, way: impl Into<Attachment>) -> Result<BorrowedFd<'_>> {
-        let name = match way.into() {
-            Attachment::Xdp | Attachment::XdpGeneric => "kubecast_xdp",
-            Attachment::Tcx => "kubecast_tcx",
-            Attachment::Egress => "kubecast_egress",
-        };
-        let program = self.object.program_mut(name).with_context(|| format!("the object lacks {name}"))?;
-        let loaded = match program {
-            _ if program.fd().is_ok() => Ok(()),
-            Program::Xdp(program) => program.load(),
-            Program::SchedClassifier(program) => program.load(),
-            _ => Err(ProgramError::UnexpectedProgramType),
-        };
-        match loaded {
-            // The log runs to megabytes, which is no message for a status.
-            Err(ProgramError::LoadError { io_error, verifier_log }) => {
-                tracing::debug!(program = name, %verifier_log, "the verifier refused a program");
-                return Err(io_error)
-                    .context("the kernel refused the program")
-                    .map_err(host::explain_refusal);
+    /// A program, loaded at first use, so that a kernel that refuses one can still run the others.
+    pub fn get(&mut self, program: Program) -> Result<BorrowedFd<'_>> {
+        if !self.loaded.contains_key(&program) {
+            self.loaded.insert(program, self.load(program)?);
+        }
+        Ok(self.loaded[&program].as_fd())
+    }
+
+    /// Lets go of the XDP programs of other interfaces than these.
+    pub(super) fn retain_xdp(&mut self, is_bound: impl Fn(u32) -> bool) {
+        self.loaded.retain(|program, _| !matches!(program, Program::Xdp { ifindex } if !is_bound(*ifindex)));
+    }
+
+    /// Loads a new copy of a program.
+    pub(super) fn load(&self, program: Program) -> Result<OwnedFd> {
+        self.link(program, |spec| {
+            sys::load_program(spec, None).map_err(|error| {
+                // Only now is the log asked for, since one that overflows would fail a good program.
+                let mut log = String::new();
+                let _refused_again = sys::load_program(spec, Some(&mut log));
+                host::explain_refusal(error, &log).context(format!("cannot load the program {}", spec.name))
+            })
+        })
+    }
+
+    /// How many instructions this kernel's verifier walks to accept a program. It gives up at a million.
+    pub fn verified_instructions(&self, program: Program) -> Result<u32> {
+        let mut log = String::new();
+        self.link(program, |spec| {
+            sys::load_program(spec, Some(&mut log)).map_err(|error| host::explain_refusal(error, &log))
+        })?;
+        let count = log.split_once("processed ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        count.with_context(|| format!("the verifier gave no count: {log}"))
+    }
+
+    /// Joins a program with its functions, maps and constants, and hands it to `load`.
+    fn link(
+        &self,
+        program: Program,
+        load: impl FnOnce(&ProgramSpec<'_>) -> Result<OwnedFd>,
+    ) -> Result<OwnedFd> {
+        let (name, kind, flags, interface) = match program {
+            Program::Ingress => ("kubecast_tc", sys::BPF_PROG_TYPE_SCHED_CLS, 0, 0),
+            Program::Egress => ("kubecast_egress", sys::BPF_PROG_TYPE_SCHED_CLS, 0, 0),
+            Program::Xdp { ifindex } if host::has_xdp_frags() => {
+                ("kubecast_xdp", sys::BPF_PROG_TYPE_XDP, sys::BPF_F_XDP_HAS_FRAGS, ifindex)
             }
-            loaded => loaded?,
+            Program::Xdp { ifindex } => ("kubecast_xdp_sb", sys::BPF_PROG_TYPE_XDP, 0, ifindex),
+        };
+        let mut object = parse()?;
+        object.programs.retain(|other, _| other == name);
+        object.patch_map_data([("XDP_INTERFACE", (interface.as_bytes(), true))].into())?;
+        let maps = std::mem::take(&mut object.maps);
+        let mut constants = HashMap::new();
+        for (name, map) in maps.iter().filter(|(_, map)| is_constants(map)) {
+            let fd = sys::create_map("constants", spec_of(map), None).map_err(host::explain)?;
+            sys::update(fd.as_fd(), 0u32.as_bytes(), map.data()).and_then(|()| sys::freeze(fd.as_fd()))?;
+            constants.insert(name, fd);
         }
-        Ok(program.fd()?.as_fd())
+        let fd = |name: &String| constants.get(name).unwrap_or_else(|| &self.maps[name]).as_raw_fd();
+        let sections = object.functions.keys().map(|(section, _)| *section).collect();
+        object.relocate_maps(maps.iter().map(|(name, map)| (name.as_str(), fd(name), map)), &sections)?;
+        object.relocate_calls(&sections)?;
+        let entry = object.programs.get(name).with_context(|| format!("the object lacks {name}"))?;
+        let instructions = &object.functions[&entry.function_key()].instructions;
+        load(&ProgramSpec { name, kind, flags, instructions, licence: &entry.license })
     }
 
-    /// Puts a new table in force on every link at once. The old one goes when its last reader has left.
-    pub fn swap_table(&mut self, bytes: &[u8]) -> Result<()> {
-        let table = Table::create(1, sys::BPF_F_MMAPABLE).context("cannot create a table")?;
-        sys::fill_table(table.map().fd().as_fd(), bytes).context("cannot fill a table")?;
-        let slot = self.object.map_mut(Pinned::Table.name()).context("the object lacks its table")?;
-        ArrayOfMaps::<_, Table>::try_from(slot)?.set(0, &table, 0).context("cannot swap the table")
+    /// Puts a new table in force on every hook at once. The old one goes when its last reader has left.
+    pub fn swap_table(&self, bytes: &[u8]) -> Result<()> {
+        let table =
+            sys::create_map("rules", TABLE, None).map_err(host::explain).context("cannot create a table")?;
+        sys::Mapping::new(table.as_fd(), bytes.len()).context("cannot fill a table")?.write(bytes);
+        sys::set_slot(self.map(Pinned::Table.name()), 0, Some(table.as_fd())).context("cannot swap the table")
     }
 
     /// Gives the programs a table to record flows in, or takes it away.
-    pub fn set_flows(&mut self, table: FlowTable, flows: Option<BorrowedFd<'_>>) -> Result<()> {
-        let Some(Map::ArrayOfMaps(slot)) = self.object.map(Pinned::FlowSlot.name()) else {
-            bail!("the object lacks its flow slot");
-        };
-        sys::set_slot(slot.fd().as_fd(), table as u32, flows).context("cannot swap the flow table")
+    pub(super) fn set_flows(&self, table: FlowTable, flows: Option<BorrowedFd<'_>>) -> Result<()> {
+        sys::set_slot(self.map(FLOW_SLOT), table as u32, flows).context("cannot swap the flow table")
+    }
+
+    /// One of the object's maps.
+    pub(super) fn map(&self, name: &str) -> BorrowedFd<'_> {
+        self.maps[name].as_fd()
+    }
+}
+
+fn parse() -> Result<Object> {
+    Object::parse(kubecast_ebpf::OBJECT).context("cannot read the built-in programs")
+}
+
+fn is_constants(map: &Map) -> bool {
+    map.section_kind() == EbpfSectionKind::Rodata
+}
+
+fn spec_of(map: &Map) -> MapSpec {
+    // The object describes what a ring carries, and the kernel takes no size for that.
+    let value_size = if map.map_type() == sys::BPF_MAP_TYPE_RINGBUF { 0 } else { map.value_size() };
+    MapSpec {
+        kind: map.map_type(),
+        key_size: map.key_size(),
+        value_size,
+        entries: map.max_entries(),
+        flags: map.map_flags(),
     }
 }

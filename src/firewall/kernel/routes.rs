@@ -4,15 +4,11 @@ use std::{collections::HashMap, io, net::IpAddr};
 
 use rtnetlink::{
     RouteMessageBuilder,
-    packet_route::{
-        RouteNetlinkMessage,
-        link::{LinkAttribute, LinkMessage},
-        route::RouteAttribute,
-    },
+    packet_route::{RouteNetlinkMessage, route::RouteAttribute},
     sys::{Socket, protocols::NETLINK_ROUTE},
 };
 
-use super::{connections::Connection, netlink::ask};
+use super::{connections::Connection, devices::Device, netlink::ask};
 
 /// Asks the kernel which way addresses lie.
 pub struct Routes {
@@ -23,10 +19,10 @@ pub struct Routes {
     relatives: HashMap<u32, Relatives>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Relatives {
-    controller: Option<u32>,
-    parent: Option<u32>,
+    controller: u32,
+    parent: u32,
 }
 
 impl Routes {
@@ -47,29 +43,15 @@ impl Routes {
     /// Routes name a bridge or a VLAN, and the packets then leave through its port or its parent.
     fn carries(&mut self, interface: u32, routed: u32) -> bool {
         routed == interface
-            || self.relatives(interface).controller == Some(routed)
-            || self.relatives(routed).parent == Some(interface)
+            || self.relatives(interface).controller == routed
+            || self.relatives(routed).parent == interface
     }
 
+    /// One that has gone has none.
     fn relatives(&mut self, interface: u32) -> Relatives {
         *self.relatives.entry(interface).or_insert_with(|| {
-            let (mut request, mut found) = (LinkMessage::default(), Relatives::default());
-            request.header.index = interface;
-            let take = |answer| {
-                let RouteNetlinkMessage::NewLink(link) = answer else { return };
-                // A veth's link is its peer, whose index is one of another namespace.
-                let is_here = !link.attributes.iter().any(|it| matches!(it, LinkAttribute::LinkNetNsId(_)));
-                for attribute in link.attributes {
-                    match attribute {
-                        LinkAttribute::Controller(index) => found.controller = Some(index),
-                        LinkAttribute::Link(index) if is_here => found.parent = Some(index),
-                        _ => {}
-                    }
-                }
-            };
-            // One that has gone has no relatives.
-            let _ = ask(&self.netlink, RouteNetlinkMessage::GetLink(request), 0, take);
-            found
+            let device = Device::with_index(&self.netlink, interface).ok().flatten().unwrap_or_default();
+            Relatives { controller: device.controller, parent: device.parent }
         })
     }
 

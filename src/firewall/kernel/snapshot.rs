@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 use kubecast_ebpf::{
-    flow::FlowTable,
+    flow_table::FlowTable,
     report::{Counter, Totals},
 };
 
 use super::{
+    attach::{Attached, Attachment},
     counters::{self, RuleCounters},
     flows::Flows,
     json,
-    links::{Attachment, Link},
-    manifest::Manifest,
+    manifest::{Manifest, not_enforced},
     pins::{Pinned, Pins},
 };
 use crate::firewall::{api::InterfaceStatus, model::Rule};
@@ -53,10 +53,11 @@ impl Snapshot {
         snapshot.interfaces = interfaces(pins, &manifest)?;
         (snapshot.digest, snapshot.rolled_back) = (manifest.digest, manifest.rolled_back);
         let flows = Flows::open(pins, FlowTable::Enforced)?;
-        // Counting a full table takes long enough to hold up a swap.
+        // Counting the largest table takes long enough to hold up a swap.
         drop(lock);
-        snapshot.flows =
-            flows.map(|flows| FlowCount { live: flows.live() as u64, limit: flows.capacity.into() });
+        if let Some(flows) = flows {
+            snapshot.flows = Some(FlowCount { live: flows.live()? as u64, limit: flows.capacity() as u64 });
+        }
         Ok(snapshot)
     }
 }
@@ -66,22 +67,15 @@ pub(super) fn interfaces(
     pins: &Pins,
     manifest: &Manifest,
 ) -> Result<Vec<(InterfaceStatus, Option<Attachment>)>> {
-    let links = Link::all(pins)?;
-    let check = |status: &InterfaceStatus| {
-        let on_it = |link: &&Link| manifest.devices.get(&link.ifindex) == Some(&status.name);
-        match links
-            .iter()
-            .filter(on_it)
-            .filter_map(|link| link.attachment)
-            .find(|way| *way != Attachment::Egress)
-        {
-            None if status.enforced => (not_enforced(&status.name, "its link is gone"), None),
-            attachment => (status.clone(), attachment),
-        }
+    let indexes: Vec<_> = manifest.interfaces.iter().map(|status| manifest.index_of(&status.name)).collect();
+    let attached = Attached::on(pins, indexes.iter().flatten().copied())?;
+    let check = |(status, ifindex): (&InterfaceStatus, Option<u32>)| match attached
+        .iter()
+        .filter_map(|it| it.way_on(ifindex?))
+        .find(|way| way.filters())
+    {
+        None if status.enforced => (not_enforced(&status.name, "its link is gone"), None),
+        way => (status.clone(), way),
     };
-    Ok(manifest.interfaces.iter().map(check).collect())
-}
-
-pub(super) fn not_enforced(name: &str, why: impl Into<String>) -> InterfaceStatus {
-    InterfaceStatus { name: name.into(), message: Some(why.into()), ..InterfaceStatus::default() }
+    Ok(manifest.interfaces.iter().zip(indexes).map(check).collect())
 }

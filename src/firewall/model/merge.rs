@@ -21,7 +21,7 @@ pub struct Conflict<'a> {
 pub struct Budget(usize);
 
 impl Budget {
-    fn spend(&mut self, items: usize) -> Result<(), LimitError> {
+    pub(super) fn spend(&mut self, items: usize) -> Result<(), LimitError> {
         self.0 += items;
         if self.0 > MAX_MERGE_ITEMS { Err(LimitError::Expansion) } else { Ok(()) }
     }
@@ -60,7 +60,7 @@ pub fn merge_interface<'a>(
 }
 
 /// A CIDR hides all broader ones, so one that is only audited must repeat the rules that it hides.
-fn inherit(
+pub(super) fn inherit(
     audit_only: Vec<SourceGroup>,
     enforced: &[SourceGroup],
     budget: &mut Budget,

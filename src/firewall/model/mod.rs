@@ -3,8 +3,10 @@
 mod matcher;
 mod merge;
 mod policy;
+mod revert;
 mod rules;
 mod selector;
+mod spec;
 
 pub use matcher::{FieldError, Match, PortRange, Transport, parse_cidr};
 pub use merge::{Budget, Conflict, merge_interface};
@@ -16,3 +18,6 @@ pub use rules::{
 pub use selector::{Labels, NodeSelector};
 
 pub use super::api::Action;
+
+/// The longest name that Linux can know an interface by, in bytes. Its main name has at most 15.
+pub const MAX_INTERFACE_NAME: usize = 127;

@@ -85,6 +85,10 @@ impl Reconciler for Agents {
         if !departing.is_empty() {
             return report_teardown(cx, &departing).await;
         }
+        if let Some(address) = config.spec.invalid_address() {
+            let message = format!("mustReach: {address:?} is not an IP address and a port");
+            return report(cx, State::Degraded, "InvalidAddress", &message).await;
+        }
         let wanted = daemon_set::wanted(&config.spec, &self.namespace, image, &self.overrides);
         if let Err(error) = cx.apply(&wanted).await {
             if !error.is_conflict() {

@@ -56,6 +56,7 @@ pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str, overrides: &Ove
         HookChoice::Auto => "auto",
         HookChoice::Xdp => "xdp",
         HookChoice::Tcx => "tcx",
+        HookChoice::Clsact => "clsact",
     };
     let settings = [
         ("KUBECAST_HOOK", hook),
@@ -72,6 +73,9 @@ pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str, overrides: &Ove
         value_from: None,
     };
 
+    let must_reach = (!config.must_reach.is_empty())
+        .then(|| variable(("KUBECAST_MUST_REACH", &config.must_reach.join(","))));
+
     let mut daemon_set = MANIFEST.clone();
     daemon_set.metadata.namespace = Some(namespace.to_owned());
     let spec = daemon_set.spec.get_or_insert_default();
@@ -83,7 +87,10 @@ pub fn wanted(config: &ConfigSpec, namespace: &str, image: &str, overrides: &Ove
     }
     for container in &mut pod.containers {
         container.image = Some(image.to_owned());
-        container.env.get_or_insert_default().extend(settings.map(variable));
+        container
+            .env
+            .get_or_insert_default()
+            .extend(settings.map(variable).into_iter().chain(must_reach.clone()));
     }
     spec.template.merge_from(overrides.template.clone());
     daemon_set

@@ -118,7 +118,11 @@ fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, Strin
     if report.boot_id.zip(enforcement.boot_id.as_deref()).is_some_and(|(now, then)| now != then) {
         return Some((Blocker::Rebooted, "its agent has not reported since it rebooted".to_owned()));
     }
-    if enforcement.digest.as_deref() != Some(report.wanted) {
+    // A rollback that names the policies at fault leaves all others in force.
+    let is_spared = enforcement.rolled_back.as_deref() == Some(report.wanted)
+        && !enforcement.held_back.is_empty()
+        && !enforcement.held_back.iter().any(|name| **name == *policy.name);
+    if enforcement.digest.as_deref() != Some(report.wanted) && !is_spared {
         return Some(match (&enforcement.message, enforcement.rolled_back.as_deref()) {
             (Some(message), None) => (Blocker::NodeFailed, message.clone()),
             (Some(message), Some(digest)) if digest == report.wanted => {

@@ -13,7 +13,7 @@ use kube::{
 };
 use kubecast::firewall::{
     agent,
-    api::{AGENT_FINALIZER, Firewall, Hook},
+    api::{AGENT_FINALIZER, Firewall},
     kernel::sys,
     model::MAX_RULES_PER_CIDR,
 };
@@ -21,8 +21,8 @@ use kubecast_actors::testing::{Running, until};
 use serde_json::json;
 
 use super::{
-    bpf::XDP_PASS,
-    interfaces::{assert_filtered, deny_dns, foreign},
+    cluster,
+    interfaces::{assert_filtered, deny_dns},
     wire::{Probe::Udp, Wire},
     with_agent_capabilities,
     world::{NAMESPACE, Node, PIN_DIR, World, from_anywhere, policy, rule},
@@ -40,9 +40,7 @@ async fn a_thousand_swaps_twenty_restarts_and_an_upgrade_leak_and_lose_nothing()
     let Some(world) = World::start(None).await else { return };
     let _operator = world.operator().await;
     let node = world.node("steady").await;
-    // A second interface is on TCX, so that both hooks go through it all.
     let eth1 = Wire::new(&node.namespace, "eth1", 2, "");
-    let _taken = foreign(&node, "eth1", Hook::Xdp, XDP_PASS, 0).unwrap();
     // The generations differ in every table, so that a mix of two would give a wrong verdict.
     let generation = |number: u32| {
         let (cidr, rules) = if number.is_multiple_of(2) {
@@ -58,8 +56,9 @@ async fn a_thousand_swaps_twenty_restarts_and_an_upgrade_leak_and_lose_nothing()
         policy
     };
     let policies = Api::<Firewall>::all(world.server.client());
-    let flags = ["--event-format=off"];
-    let mut agent = node.agent(&flags);
+    // The hook changes at every other restart, so that both go through it all, and so does the move between them.
+    let flags = |swap: u32| ["--event-format=off", ["--hook=tcx", "--hook=xdp"][swap as usize / 100 % 2]];
+    let mut agent = node.agent(&flags(0));
     world.enforce(&generation(1)).await;
     let streams = [&node.eth0, &eth1].map(|wire| wire.stream(53, 54));
 
@@ -82,33 +81,22 @@ async fn a_thousand_swaps_twenty_restarts_and_an_upgrade_leak_and_lose_nothing()
                 }
             }
             streams[0].flows().await;
-            agent = node.synced_agent(&flags).await;
+            agent = node.synced_agent(&flags(swap)).await;
             assert!(
                 programs(&node).iter().all(|program| !before.contains(program)),
                 "each link has a new program"
             );
-            assert_eq!((node.pins("links").len(), node.pins("maps").len()), (2, 7));
+            assert_eq!((node.pins("links").len(), node.pins("maps").len()), (2, 6));
         }
     }
     let datagrams = streams.map(|stream| stream.end());
     assert!(datagrams.iter().all(|count| *count > 1000), "too little traffic to tell: {datagrams:?}");
-    eprintln!("datagrams in each flow, on XDP and on TCX: {datagrams:?}");
+    eprintln!("datagrams in each flow: {datagrams:?}");
 }
 
 #[tokio::test]
-async fn failures_leave_the_node_neither_open_nor_stuck() {
-    let Some(world) = World::start(None).await else { return };
-    a_killed_map_owner_comes_back_and_nothing_leaks(&world).await;
-    a_node_state_that_is_forced_away_takes_its_rules_along(&world).await;
-    oversized_rules_leave_the_old_ones_in_force(&world).await;
-    detach_holds_until_it_is_undone(&world).await;
-    a_stalled_event_reader_holds_up_nothing(&world).await;
-    a_node_without_bpffs_says_so_and_lets_go(&world).await;
-    a_missing_capability_is_named(&world).await;
-    interfaces_are_closed_without_the_api_server(&world).await;
-}
-
-async fn a_killed_map_owner_comes_back_and_nothing_leaks(world: &World) {
+async fn a_killed_map_owner_comes_back_and_nothing_leaks() {
+    let Some(world) = &cluster::unoperated().await else { return };
     #[derive(Parser)]
     struct Flags {
         #[command(flatten)]
@@ -147,7 +135,9 @@ async fn a_killed_map_owner_comes_back_and_nothing_leaks(world: &World) {
     runtime.shutdown_background();
 }
 
-async fn a_node_state_that_is_forced_away_takes_its_rules_along(world: &World) {
+#[tokio::test]
+async fn a_node_state_that_is_forced_away_takes_its_rules_along() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("forced").await;
     let force_away = async || {
         let state = "ingressnodefirewallnodestate/forced";
@@ -179,7 +169,9 @@ async fn a_node_state_that_is_forced_away_takes_its_rules_along(world: &World) {
     until("nothing is pinned", async || node.pins("maps").is_empty()).await;
 }
 
-async fn oversized_rules_leave_the_old_ones_in_force(world: &World) {
+#[tokio::test]
+async fn oversized_rules_leave_the_old_ones_in_force() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("oversized").await;
     let agent = node.agent(&[]);
     node.set_rules(&["eth0", "eth1"], &deny_dns()).await;
@@ -207,7 +199,9 @@ async fn oversized_rules_leave_the_old_ones_in_force(world: &World) {
     assert_eq!(node.snapshot().digest, old);
 }
 
-async fn detach_holds_until_it_is_undone(world: &World) {
+#[tokio::test]
+async fn detach_holds_until_it_is_undone() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("detached").await;
     assert!(node.firewall("status").await.ok().starts_with("No firewall is pinned here."));
     assert!(node.firewall("events").await.err().contains("cannot reach an agent"));
@@ -252,7 +246,9 @@ async fn detach_holds_until_it_is_undone(world: &World) {
     assert_filtered(&node.eth0);
 }
 
-async fn a_stalled_event_reader_holds_up_nothing(world: &World) {
+#[tokio::test]
+async fn a_stalled_event_reader_holds_up_nothing() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("stalled").await;
     node.set_rules(&["eth0"], &deny_dns()).await;
     // The shell leaves the agent a pipe that nobody reads, and becomes the agent.
@@ -275,7 +271,9 @@ async fn a_stalled_event_reader_holds_up_nothing(world: &World) {
     agent.terminate().await;
 }
 
-async fn a_node_without_bpffs_says_so_and_lets_go(world: &World) {
+#[tokio::test]
+async fn a_node_without_bpffs_says_so_and_lets_go() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("no-bpffs").await;
     let folder = tempfile::tempdir().unwrap();
     let _agent = node.agent(&["--pin-dir", folder.path().to_str().unwrap()]);
@@ -285,7 +283,9 @@ async fn a_node_without_bpffs_says_so_and_lets_go(world: &World) {
     world.kubectl("delete ingressnodefirewallnodestate no-bpffs --timeout=90s").await;
 }
 
-async fn a_missing_capability_is_named(world: &World) {
+#[tokio::test]
+async fn a_missing_capability_is_named() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let mut node = world.node("incapable").await;
     node.set_rules(&["eth0"], &deny_dns()).await;
     for (granted, missing) in [
@@ -300,7 +300,9 @@ async fn a_missing_capability_is_named(world: &World) {
     }
 }
 
-async fn interfaces_are_closed_without_the_api_server(world: &World) {
+#[tokio::test]
+async fn interfaces_are_closed_without_the_api_server() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let mut node = world.node("cut-off").await;
     node.set_rules(&["eth0", "eth1"], &deny_dns()).await;
     let agent = node.synced_agent(&[]).await;

@@ -2,16 +2,12 @@
 
 use std::{fs, os::fd::AsFd};
 
-use aya::maps::{HashMap, Map, MapData};
 use kubecast::firewall::{
     api::Hook,
-    kernel::{
-        Snapshot,
-        sys::{self, Value},
-    },
+    kernel::{Flows, Retain, Snapshot, sys},
     model::{Action, InterfaceRules, Match, NodeRules, PortRange, Rule, Transport},
 };
-use kubecast_ebpf::flow::{Flow, Life};
+use kubecast_ebpf::flow_table::{Entry, Expiry, FlowTable, Phase};
 
 use super::{
     bpf::{TCX_PASS, TEST_IFINDEX, constant_program},
@@ -49,17 +45,20 @@ impl Rig {
         Snapshot::read(&self.pins).unwrap().flows.unwrap().live
     }
 
-    fn flow_table(&self) -> HashMap<MapData, Value<Flow>, Value<Life>> {
-        let pinned = MapData::from_pin("/sys/fs/bpf/rig-true/maps/flows-v1").unwrap();
-        Map::from_map_data(pinned).unwrap().try_into().unwrap()
+    fn flow_table(&self) -> Flows {
+        Flows::open(&self.pins, FlowTable::Enforced).unwrap().unwrap()
     }
 
     /// The seconds that the only flow has left, rounded up to whole minutes.
-    fn remaining(&self) -> u64 {
-        let lives: Vec<_> = self.flow_table().iter().map(|entry| entry.unwrap().1.0).collect();
-        assert_eq!(lives.len(), 1);
-        (lives[0].until.saturating_sub(sys::flow_clock()) / 1_000_000_000).next_multiple_of(60)
+    fn remaining(&self) -> u32 {
+        (only_entry(&self.flow_table()).get().until() - sys::flow_clock().unwrap()).next_multiple_of(60)
     }
+}
+
+fn only_entry(table: &Flows) -> Entry<'_> {
+    let used: Vec<_> = table.entries().map(|(entry, _)| entry).filter(|it| it.get().until() != 0).collect();
+    assert_eq!(used.len(), 1);
+    used[0]
 }
 
 fn icmp(packet: &Described, [v4, v6]: [u8; 2]) -> Described {
@@ -144,16 +143,14 @@ fn a_connection_is_remembered_for_as_long_as_its_state_calls_for() {
         assert!(!rig.passes(&segment(ACK).frame()));
 
         rig.send(&segment(SYN).reversed());
-        let mut table = rig.flow_table();
-        let (flow, _) = table.iter().next().unwrap().unwrap();
-        let soon = Life { until: sys::flow_clock() + 60_000_000_000, closing: 0 };
-        table.insert(flow, Value(soon), 0).unwrap();
+        let (table, now) = (rig.flow_table(), sys::flow_clock().unwrap());
+        let (entry, soon) = (only_entry(&table), Expiry::new(now + 60, Phase::Open));
+        entry.set(soon);
         assert!(rig.passes(&segment(ACK).frame()));
-        assert_eq!(table.get(&flow, 0).unwrap().0, soon, "a reply prolongs nothing");
-        table.insert(flow, Value(Life { until: sys::flow_clock(), closing: 0 }), 0).unwrap();
+        assert_eq!(entry.get(), soon, "a reply prolongs nothing");
+        entry.set(Expiry::new(now, Phase::Open));
         assert!(!rig.passes(&segment(ACK).frame()));
-        rig.sync();
-        assert_eq!(table.keys().count(), 0, "a sync sweeps it away");
+        assert_eq!(rig.flows(), 0);
     });
 }
 
@@ -206,11 +203,9 @@ fn what_an_audit_lets_in_is_no_reply_once_it_is_enforced() {
 fn flows_outlast_the_trial_of_rules_that_have_no_use_for_them() {
     under_zero_trust(|rig, from_peer| {
         rig.send(&from_peer(UDP, 50_000).reversed());
-        let (earlier, none) = (rig.datapath.in_force().unwrap().clone(), InterfaceRules::default());
-        rig.datapath.want(NodeRules { interfaces: [("eth0".into(), none)].into() });
-        rig.sync();
-        rig.datapath.intend(earlier);
-        rig.sync();
+        let (earlier, none) = (rig.rules.clone(), InterfaceRules::default());
+        rig.sync(NodeRules { interfaces: [("eth0".into(), none)].into() }.into(), Retain::All);
+        rig.sync(earlier, Retain::Needed);
         assert!(rig.passes(&from_peer(UDP, 50_000).frame()));
     });
 }

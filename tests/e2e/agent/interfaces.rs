@@ -14,25 +14,14 @@ use serde_json::Value;
 
 use super::{
     bpf::{TCX_DROP, TCX_PASS, XDP_PASS, constant_program},
+    cluster,
     frames::{Described, UDP},
     wire::{
         Probe::{BigUdp, Udp},
         Wire,
     },
-    world::{Node, World, from_anywhere, rule},
+    world::{Node, from_anywhere, rule},
 };
-
-#[tokio::test]
-async fn interfaces_are_followed_and_shared() {
-    let Some(world) = World::start(None).await else { return };
-    late_renamed_and_recreated_interfaces_are_followed(&world).await;
-    changes_while_no_agent_ran_are_caught_up_with(&world).await;
-    one_bad_interface_blocks_no_other(&world).await;
-    devices_without_native_xdp_or_ethernet_are_filtered(&world).await;
-    vlan_tags_get_the_same_verdicts_on_both_hooks(&world).await;
-    another_xdp_program_is_never_taken_for_ours(&world).await;
-    ours_stays_first_in_a_tcx_chain_and_passes_packets_on(&world).await;
-}
 
 pub fn deny_dns() -> Value {
     from_anywhere(&[rule(1, "Deny", "UDP", 53)])
@@ -43,10 +32,12 @@ pub fn assert_filtered(wire: &Wire) {
     assert_eq!([53, 54].map(|port| wire.passes(Udp(port))), [false, true]);
 }
 
-async fn late_renamed_and_recreated_interfaces_are_followed(world: &World) {
+#[tokio::test]
+async fn late_renamed_and_recreated_interfaces_are_followed() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("followed").await;
     let (ip, name) = (|arguments: &str| node.namespace.ip(arguments), "eth0.100");
-    let agent = node.agent(&[]);
+    let agent = node.agent(&["--hook=xdp"]);
     node.set_rules(&["eth0", name], &deny_dns()).await;
     assert_eq!(node.interface(name, false).await.message.unwrap(), "no such interface");
 
@@ -80,7 +71,9 @@ async fn late_renamed_and_recreated_interfaces_are_followed(world: &World) {
     until("only two links are left", async || node.pins("links").len() == 2).await;
 }
 
-async fn changes_while_no_agent_ran_are_caught_up_with(world: &World) {
+#[tokio::test]
+async fn changes_while_no_agent_ran_are_caught_up_with() {
+    let Some(world) = &cluster::unoperated().await else { return };
     for hook in ["xdp", "tcx"] {
         let node = world.node(&format!("away-{hook}")).await;
         let [_first, _second, unwanted] =
@@ -107,7 +100,9 @@ async fn changes_while_no_agent_ran_are_caught_up_with(world: &World) {
     }
 }
 
-async fn one_bad_interface_blocks_no_other(world: &World) {
+#[tokio::test]
+async fn one_bad_interface_blocks_no_other() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("mixed").await;
     let _agent = node.agent(&[]);
     let mut entries = deny_dns();
@@ -123,20 +118,28 @@ async fn one_bad_interface_blocks_no_other(world: &World) {
     until("an Event tells of it", async || events().await.contains("NotEnforced")).await;
 }
 
-async fn devices_without_native_xdp_or_ethernet_are_filtered(world: &World) {
+#[tokio::test]
+async fn devices_without_native_xdp_or_ethernet_are_filtered() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("exotic").await;
     for command in ["link add br0 type bridge", "address flush dev eth0", "link set eth0 master br0"] {
         node.namespace.ip(command);
     }
     node.namespace.ip("link set eth0 address 02:00:00:00:ff:01");
     node.eth0.configure("br0");
+    // A bridge that calls netfilter is never on XDP. The settings exist only while that module is loaded.
+    for tables in ["iptables", "ip6tables"] {
+        let _ = node
+            .namespace
+            .run(|| std::fs::write(format!("/proc/sys/net/bridge/bridge-nf-call-{tables}"), "0"));
+    }
     let mut tun = node.namespace.run(|| open_tun(b"tun0", libc::IFF_TUN));
     node.namespace.ip("link set tun0 up");
     node.set_rules(&["br0", "tun0"], &deny_dns()).await;
 
     let agent = node.synced_agent(&[]).await;
     let bridge = node.interface("br0", true).await;
-    assert_eq!(bridge.message.unwrap(), "using tcx (xdp: the driver does not support it)");
+    assert_eq!((bridge.hook, bridge.message), (Some(Hook::Tcx), None));
     for (source, port) in [("10.9.0.2", 54), ("fd00:9::2", 54), ("10.9.0.2", 53), ("fd00:9::2", 53)] {
         tun.write_all(&Described::plain(source.parse().unwrap(), UDP, port).frame()[14..]).unwrap();
     }
@@ -152,7 +155,9 @@ async fn devices_without_native_xdp_or_ethernet_are_filtered(world: &World) {
 }
 
 /// The kernel takes the outer tag out of the frame before TCX, but not before XDP.
-async fn vlan_tags_get_the_same_verdicts_on_both_hooks(world: &World) {
+#[tokio::test]
+async fn vlan_tags_get_the_same_verdicts_on_both_hooks() {
+    let Some(world) = &cluster::unoperated().await else { return };
     for hook in ["xdp", "tcx"] {
         let node = world.node(&format!("tagged-{hook}")).await;
         let mut tap = node.namespace.run(|| open_tun(b"tap0", libc::IFF_TAP));
@@ -169,7 +174,9 @@ async fn vlan_tags_get_the_same_verdicts_on_both_hooks(world: &World) {
     }
 }
 
-async fn another_xdp_program_is_never_taken_for_ours(world: &World) {
+#[tokio::test]
+async fn another_xdp_program_is_never_taken_for_ours() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("xdp-neighbour").await;
     let theirs = foreign(&node, "eth0", Hook::Xdp, XDP_PASS, 0).unwrap();
     node.set_rules(&["eth0"], &deny_dns()).await;
@@ -192,7 +199,9 @@ async fn another_xdp_program_is_never_taken_for_ours(world: &World) {
     assert_eq!(foreign(&node, "eth0", Hook::Xdp, XDP_PASS, 0).unwrap_err().raw_os_error(), Some(libc::EBUSY));
 }
 
-async fn ours_stays_first_in_a_tcx_chain_and_passes_packets_on(world: &World) {
+#[tokio::test]
+async fn ours_stays_first_in_a_tcx_chain_and_passes_packets_on() {
+    let Some(world) = &cluster::unoperated().await else { return };
     let node = world.node("tcx-neighbour").await;
     // Like a CNI's, this program ends the chain.
     let earlier = foreign(&node, "eth0", Hook::Tcx, TCX_PASS, 0).unwrap();

@@ -1,14 +1,18 @@
 //! The node side of the firewall, on a real kernel.
 
 mod bpf;
+mod cluster;
 mod failures;
 mod flows;
 mod frames;
+mod guard;
 mod interfaces;
 mod policies;
 mod recovery;
 mod reference;
+mod removal;
 mod rig;
+mod start;
 mod verdicts;
 pub mod wire;
 pub mod world;

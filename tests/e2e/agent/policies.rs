@@ -7,6 +7,7 @@ use kubecast_actors::testing::{eventually, until};
 use serde_json::{Value, json};
 
 use super::{
+    cluster,
     wire::{
         Probe::{BigUdp, Ping, Tcp, Udp},
         Wire,
@@ -16,16 +17,8 @@ use super::{
 use crate::support::{self, Daemon, upstream};
 
 #[tokio::test]
-async fn policies_reach_the_wire() {
-    let Some(world) = World::start(None).await else { return };
-    let _operator = world.operator().await;
-    a_policy_drops_packets_until_it_is_deleted(&world).await;
-    counters_and_events_name_the_policy(&world).await;
-    an_audited_policy_changes_no_verdict(&world).await;
-    the_most_cidrs_are_enforced_and_one_more_is_refused(&world).await;
-}
-
-async fn a_policy_drops_packets_until_it_is_deleted(world: &World) {
+async fn a_policy_drops_packets_until_it_is_deleted() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = world.node("lifecycle").await;
     let mut capabilities = node.confined("grep");
     capabilities.args(["CapEff", "/proc/self/status"]);
@@ -41,7 +34,7 @@ async fn a_policy_drops_packets_until_it_is_deleted(world: &World) {
     let verdicts = [true, true, true, true, false, false, false, false];
     assert_eq!(probes.map(|probe| node.eth0.passes(probe)), verdicts);
     assert!(world.kubectl("get ingressnodefirewall zero-trust").await.contains("enforced on 1/1 nodes"));
-    assert!(node.namespace.ip("link show eth0").contains(" xdp "), "it runs in the driver");
+    assert_eq!(node.interface("eth0", true).await.attachment.unwrap(), "tcx");
 
     agent.terminate().await;
     assert_eq!(probes.map(|probe| node.eth0.passes(probe)), verdicts, "with no agent");
@@ -58,7 +51,9 @@ async fn lines(process: &Daemon, count: usize) -> Vec<String> {
     eventually("the events are printed", async || printed()).await.lines().map(String::from).collect()
 }
 
-async fn counters_and_events_name_the_policy(world: &World) {
+#[tokio::test]
+async fn counters_and_events_name_the_policy() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = world.node("counted").await;
     let agent = node.agent(&[]);
     let mut rules =
@@ -110,7 +105,7 @@ async fn counters_and_events_name_the_policy(world: &World) {
     let status = node.firewall("status").await.ok();
     let expected = "\
 INTERFACE  ENFORCED  HOOK  CIDRS  NOTE
-eth0       yes       xdp   1
+eth0       yes       tcx   1
 
 POLICY  ORDER  ACTION  MATCH    PACKETS  BYTES
 dns     5      Deny    TCP 23   0        0
@@ -127,7 +122,9 @@ Events lost: 0
     until("the metrics go with the rules", async || denied().await == Some(0)).await;
 }
 
-async fn an_audited_policy_changes_no_verdict(world: &World) {
+#[tokio::test]
+async fn an_audited_policy_changes_no_verdict() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = world.node("audited").await;
     let agent = node.agent(&["--event-format=json"]);
     world.enforce(&policy("live", &node, from_anywhere(&[rule(1, "Deny", "UDP", 53)]))).await;
@@ -153,7 +150,9 @@ async fn an_audited_policy_changes_no_verdict(world: &World) {
     node.eth0.until(Udp(69), false).await;
 }
 
-async fn the_most_cidrs_are_enforced_and_one_more_is_refused(world: &World) {
+#[tokio::test]
+async fn the_most_cidrs_are_enforced_and_one_more_is_refused() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = world.node("large").await;
     let _agent = node.agent(&[]);
     let host = |index: usize| Ipv4Addr::from_bits(0x0a80_0000 + 2 * index as u32);

@@ -6,63 +6,57 @@ use kubecast_actors::testing::until;
 use serde_json::{Value, json};
 
 use super::{
+    cluster,
     interfaces::{assert_filtered, deny_dns},
     wire::Probe::Udp,
     world::{Node, PIN_DIR, World, from_anywhere, policy, rule},
 };
-use crate::support;
-
-#[tokio::test]
-async fn a_node_finds_its_way_back() {
-    let Some(world) = World::start(None).await else { return };
-    let _operator = world.operator().await;
-    tokio::join!(
-        a_lock_out_is_rolled_back_once(&world),
-        a_trial_outlives_its_agent(&world),
-        an_outage_leaves_a_change_in_force(&world),
-        a_lock_out_that_an_outage_hid_is_rolled_back_after_it(&world),
-        an_interface_that_comes_late_has_a_trial_of_its_own(&world),
-        saved_rules_are_enforced_after_a_reboot(&world),
-    );
-}
+use crate::support::{self, netns::Netns};
 
 /// A node that reaches the API server through `eth0`.
-async fn remote_node(world: &World, name: &str) -> Node {
-    let (mut node, port) = (world.node(name).await, world.server.port());
-    node.relay = Some(node.eth0.peer.relay_at([10, 1, 0, 2].into(), port));
-    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&node.kubeconfig).unwrap()).unwrap();
-    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
-    (cluster["server"], cluster["tls-server-name"]) =
-        (format!("https://10.1.0.2:{port}").into(), "127.0.0.1".into());
-    std::fs::write(&node.kubeconfig, kubeconfig.to_string()).unwrap();
+pub async fn remote_node(world: &World, name: &str) -> Node {
+    let mut node = world.node(name).await;
+    node.relay = Some(node.eth0.peer.relay_at([10, 1, 0, 2].into(), world.server.port()));
+    dial(&node, &format!("10.1.0.2:{}", world.server.port()));
     node
 }
 
-fn deny_all(node: &Node) -> Value {
+/// Has the node's next agent look for the API server at this address.
+pub fn dial(node: &Node, address: &str) {
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&node.kubeconfig).unwrap()).unwrap();
+    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
+    cluster["server"] = format!("https://{address}").into();
+    cluster["tls-server-name"] = "127.0.0.1".into();
+    std::fs::write(&node.kubeconfig, kubeconfig.to_string()).unwrap();
+}
+
+pub fn deny_all(node: &Node) -> Value {
     policy(&format!("{}-all", node.name), node, from_anywhere(&[json!({"order": 100, "action": "Deny"})]))
 }
 
-async fn has_reason(world: &World, policy: &str, reason: &str) {
+pub async fn has_reason(world: &World, policy: &str, reason: &str) {
     let condition = format!("--for=jsonpath={{.status.conditions[0].reason}}={reason}");
     world.kubectl(&format!("wait {condition} --timeout=90s ingressnodefirewall/{policy}")).await;
 }
 
-async fn has_event(world: &World, object: &str, reason: &str) {
+pub async fn has_event(world: &World, object: &str, reason: &str) {
     let list = format!("get events -o name --field-selector=involvedObject.name={object},reason={reason}");
     until(&format!("{object} has the Event {reason}"), async || !world.kubectl(&list).await.is_empty()).await;
 }
 
 /// All that a reboot does to the firewall. The agent must have ended.
-async fn reboot(node: &Node) {
+pub async fn reboot(node: &Node) {
     node.namespace.run(|| std::fs::remove_dir_all(Path::new(PIN_DIR))).unwrap();
     node.eth0.until(Udp(53), true).await;
 }
 
-fn saved(node: &Node) -> Option<Value> {
+pub fn saved(node: &Node) -> Option<Value> {
     serde_json::from_slice(&std::fs::read(node.saved_rules()).ok()?).ok()
 }
 
-async fn a_lock_out_is_rolled_back_once(world: &World) {
+#[tokio::test]
+async fn a_lock_out_is_rolled_back_once() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = remote_node(world, "locked").await;
     let agent = node.agent(&[]);
     world.enforce(&policy("locked-dns", &node, deny_dns())).await;
@@ -107,7 +101,9 @@ async fn a_lock_out_is_rolled_back_once(world: &World) {
     assert!(!node.eth0.passes(Udp(54)) && !node.snapshot().rolled_back);
 }
 
-async fn a_trial_outlives_its_agent(world: &World) {
+#[tokio::test]
+async fn a_trial_outlives_its_agent() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = remote_node(world, "interrupted").await;
     let agent = node.agent(&["--lockout-guard=true"]);
     world.apply(&deny_all(&node)).await;
@@ -131,31 +127,36 @@ async fn a_trial_outlives_its_agent(world: &World) {
 }
 
 /// The watch stays up, so that a change still arrives, but new connections get no answer.
-const OUTAGE: &str =
+pub const OUTAGE: &str =
     "table ip outage {\n chain in {\n type filter hook input priority 0; tcp flags == syn drop;\n }\n}\n";
 
-/// Sets rules on the way to the API server.
-async fn nft(node: &Node, rules: &str) {
-    let mut nft = node.eth0.peer.command("nft");
+pub async fn nft(namespace: &Netns, rules: &str) {
+    let mut nft = namespace.command("nft");
     nft.args(["-f", "-"]);
     support::run(nft, rules).await.ok();
 }
 
 /// As when the policy selects the control plane too, and that is rescued by hand.
-async fn a_lock_out_that_an_outage_hid_is_rolled_back_after_it(world: &World) {
+#[tokio::test]
+async fn a_lock_out_that_an_outage_hid_is_rolled_back_after_it() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = remote_node(world, "hidden").await;
     let agent = node.agent(&[]);
     world.enforce(&policy("hidden-dns", &node, deny_dns())).await;
-    nft(&node, OUTAGE).await;
+    nft(&node.eth0.peer, OUTAGE).await;
     world.apply(&deny_all(&node)).await;
-    until("the trial is adjourned", async || agent.log().contains("not because of the new rules")).await;
     node.eth0.until(Udp(54), false).await;
-    nft(&node, "flush ruleset\n").await;
+    let has_decided =
+        |log: String| ["not because of the new rules", "is held back"].iter().any(|it| log.contains(it));
+    until("the first probe is over", async || has_decided(agent.log())).await;
+    nft(&node.eth0.peer, "flush ruleset\n").await;
     has_reason(world, "hidden-all", "RolledBack").await;
     assert_filtered(&node.eth0);
 }
 
-async fn an_interface_that_comes_late_has_a_trial_of_its_own(world: &World) {
+#[tokio::test]
+async fn an_interface_that_comes_late_has_a_trial_of_its_own() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = remote_node(world, "late").await;
     let _agent = node.agent(&[]);
     let mut deny_all = deny_all(&node);
@@ -167,14 +168,16 @@ async fn an_interface_that_comes_late_has_a_trial_of_its_own(world: &World) {
     has_reason(world, "late-all", "RolledBack").await;
 }
 
-async fn an_outage_leaves_a_change_in_force(world: &World) {
+#[tokio::test]
+async fn an_outage_leaves_a_change_in_force() {
+    let Some(world) = &cluster::operated().await else { return };
     let node = remote_node(world, "outage").await;
     let agent = node.agent(&[]);
     world.enforce(&policy("outage", &node, deny_dns())).await;
     let old = saved(&node).unwrap();
-    nft(&node, OUTAGE).await;
+    nft(&node.eth0.peer, OUTAGE).await;
 
-    // With packets being dropped, the agent cannot rule the firewall out without trying the old rules.
+    // These drops are not the probe's, and so prove nothing.
     let stream = node.eth0.stream(53, 54);
     world
         .apply(&policy(
@@ -192,14 +195,16 @@ async fn an_outage_leaves_a_change_in_force(world: &World) {
     drop(agent);
     let _agent = node.synced_agent(&[]).await;
     assert!(!node.eth0.passes(Udp(55)));
-    nft(&node, "flush ruleset\n").await;
+    nft(&node.eth0.peer, "flush ruleset\n").await;
     until("the new rules are saved", async || {
         saved(&node).unwrap()["digest"] == json!(node.snapshot().digest)
     })
     .await;
 }
 
-async fn saved_rules_are_enforced_after_a_reboot(world: &World) {
+#[tokio::test]
+async fn saved_rules_are_enforced_after_a_reboot() {
+    let Some(world) = &cluster::operated().await else { return };
     let mut node = world.node("rebooted").await;
     let agent = node.agent(&[]);
     world.enforce(&policy("rebooted", &node, deny_dns())).await;

@@ -1,14 +1,14 @@
 //! The loaded programs with no agent around them, for tests that run them on single frames.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, os::fd::BorrowedFd, sync::Arc};
 
 use ipnet::IpNet;
 use kubecast::firewall::{
     api::{Hook, HookChoice},
-    kernel::{Attachment, Datapath, Device, DropEvent, Intent, Medium, Pins, Programs, Settings, Snapshot},
+    kernel::{Datapath, Device, DropEvent, Pins, Program, Retain, Settings, Snapshot},
     model::{Action, InterfaceRules, Match, NodeRules, Rule, RuleSet, SourceGroup},
 };
-use kubecast_ebpf::{packet::Framing, report::Counter};
+use kubecast_ebpf::report::Counter;
 
 use super::{
     bpf::{self, TCX_DROP, TCX_NEXT, TEST_IFINDEX, XDP_DROP, XDP_PASS},
@@ -24,7 +24,8 @@ pub type Sources = Vec<(IpNet, RuleSet)>;
 pub struct Rig {
     pub pins: Pins,
     pub datapath: Datapath,
-    pub programs: Programs,
+    /// The last that were installed.
+    pub rules: Arc<NodeRules>,
 }
 
 impl Rig {
@@ -39,9 +40,10 @@ impl Rig {
             max_flows: MAX_FLOWS,
         };
         let mut datapath = Datapath::new(settings);
-        datapath.want(NodeRules::default());
-        assert_eq!(datapath.sync(&[]).message, None);
-        Self { programs: Programs::new(&pins).unwrap(), pins, datapath }
+        let rules = Arc::default();
+        datapath.want(&rules).unwrap();
+        assert_eq!(datapath.sync(&(), Retain::Needed).error.map(|error| error.to_string()), None);
+        Self { pins, datapath, rules }
     }
 
     pub fn install(&mut self, sources: &Sources) -> NodeRules {
@@ -50,22 +52,32 @@ impl Rig {
         let rules = NodeRules {
             interfaces: [("eth0".into(), InterfaceRules::new(sources.iter().map(group)))].into(),
         };
-        self.datapath.intend(Intent { rules: rules.clone().into(), ..Intent::default() });
-        self.sync();
+        self.sync(rules.clone().into(), Retain::Needed);
         rules
     }
 
-    pub fn sync(&mut self) {
-        let medium = Medium::Supported(Framing::Ethernet);
-        let device = Device {
-            name: "eth0".into(),
-            ifindex: TEST_IFINDEX,
-            medium,
-            members: vec![],
-            xdp_programs: vec![],
-        };
-        let enforcement = self.datapath.sync(&[device]);
-        assert_eq!(enforcement.summary.as_deref(), Some("enforcing on 1/1 interfaces"), "{enforcement:?}");
+    pub fn sync(&mut self, rules: Arc<NodeRules>, retain: Retain) {
+        self.datapath.want(&rules).unwrap();
+        self.rules = rules;
+        let device = Device { name: "eth0".into(), ifindex: TEST_IFINDEX, ..Device::default() };
+        let synced = self.datapath.sync_on([("eth0".into(), device)].into(), &(), retain);
+        assert!(
+            synced.error.is_none() && matches!(&synced.interfaces[..], [eth0] if eth0.enforced),
+            "{synced:?}"
+        );
+    }
+
+    fn program(&mut self, program: Program) -> BorrowedFd<'_> {
+        self.datapath.programs().unwrap().get(program).unwrap()
+    }
+
+    /// The program that filters on a hook.
+    pub fn filter(&mut self, hook: Hook) -> BorrowedFd<'_> {
+        self.program(if hook == Hook::Xdp {
+            Program::Xdp { ifindex: TEST_IFINDEX }
+        } else {
+            Program::Ingress
+        })
     }
 
     /// Shows the egress program a frame that the node sends.
@@ -77,12 +89,12 @@ impl Rig {
     pub fn forward(&mut self, frame: &[u8], from: u32) {
         // Its place in the context.
         let ingress_ifindex = [&[0; 9][..], &[from]].concat();
-        let program = self.programs.get(Attachment::Egress).unwrap();
+        let program = self.program(Program::Egress);
         assert_eq!(bpf::test_run(program, frame, &ingress_ifindex, 1).unwrap().0, TCX_NEXT);
     }
 
     pub fn try_drops(&mut self, hook: Hook, frame: &[u8], context: &[u32]) -> std::io::Result<bool> {
-        let (result, _) = bpf::test_run(self.programs.get(hook).unwrap(), frame, context, 1)?;
+        let (result, _) = bpf::test_run(self.filter(hook), frame, context, 1)?;
         match (hook, result) {
             (Hook::Xdp, XDP_DROP) | (Hook::Tcx, TCX_DROP) => Ok(true),
             (Hook::Xdp, XDP_PASS) | (Hook::Tcx, TCX_NEXT) => Ok(false),

@@ -312,7 +312,7 @@ fn every_drop_is_an_event_or_a_counted_loss() {
         in_a_namespace(|| {
             let mut rig = Rig::new(false, rate);
             rig.install(&deny("fd00::/8", &[WEB]));
-            let (program, began) = (rig.programs.get(Hook::Xdp).unwrap(), Instant::now());
+            let (program, began) = (rig.filter(Hook::Xdp), Instant::now());
             bpf::test_run(program, &frame, &[], DROPS as u32).unwrap();
             let most = f64::from(rate) * (1.2 + began.elapsed().as_secs_f64());
 

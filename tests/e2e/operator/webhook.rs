@@ -73,8 +73,8 @@ async fn bad_policies_are_refused() {
         ),
         (protocol(json!({ "protocol": "UDP", "udp": {} })), "udp.ports: is required"),
         (entry("10.0.0.0/8: 1 Deny TCP 6000-6444"), "failsafe port 6443 (Kubernetes API)"),
-        (on(""), r#"spec.interfaces[0]: "": an interface name has 1 to 15 bytes"#),
-        (on("sixteen-bytes-xx"), "1 to 15 bytes"),
+        (on(""), r#"spec.interfaces[0]: "": an interface name has 1 to 127 bytes"#),
+        (on(&"x".repeat(128)), "1 to 127 bytes"),
         (on("0eth"), "must not start with a digit"),
         (
             with(

@@ -4,22 +4,22 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use kubecast_ebpf::{
     IntoBytes,
-    ranges::{Bucket, Key, MAX_STEPS, Ranges, Step, Wide},
+    ranges::{Bucket, Key, MAX_STEPS, Ranges, Step, U128},
 };
 
-/// Values over ranges of keys, painted one on top of another. Zero is the blank value.
+/// Values over ranges of keys, where a later range overwrites an earlier one. Zero is the blank value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Canvas {
+pub struct IntervalMap {
     steps: BTreeMap<u128, u32>,
 }
 
-impl Canvas {
+impl IntervalMap {
     pub fn new() -> Self {
         Self { steps: BTreeMap::from([(0, 0)]) }
     }
 
     /// Sets a range, whatever it held before.
-    pub fn paint(&mut self, range: RangeInclusive<impl Into<u128>>, value: u32) {
+    pub fn set(&mut self, range: RangeInclusive<impl Into<u128>>, value: u32) {
         let (first, last) = range.into_inner();
         let (first, last) = (first.into(), last.into());
         if let Some(after) = last.checked_add(1) {
@@ -50,13 +50,13 @@ impl Canvas {
     }
 
     /// Appends this to a table as a map with 32-bit keys. A blank one takes no room.
-    pub fn append_narrow(&self, table: &mut Vec<u8>) -> Result<Ranges<u32>, TooManySteps> {
+    pub fn append_u32(&self, table: &mut Vec<u8>) -> Result<Ranges<u32>, TooManySteps> {
         self.append(table, |start| u32::try_from(start).ok())
     }
 
     /// The same with 128-bit keys.
-    pub fn append_wide(&self, table: &mut Vec<u8>) -> Result<Ranges<Wide>, TooManySteps> {
-        self.append(table, |start| Some(Wide::from(start)))
+    pub fn append_u128(&self, table: &mut Vec<u8>) -> Result<Ranges<U128>, TooManySteps> {
+        self.append(table, |start| Some(U128::from(start)))
     }
 
     fn append<K: Key>(
@@ -126,21 +126,21 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_search_finds_the_last_value_painted(strokes in prop::collection::vec((key(), key(), 0..4u32), 0..30)) {
-            let strokes: Vec<_> = strokes.into_iter().map(|(a, b, value)| (a.min(b)..=a.max(b), value)).collect();
-            let mut canvas = Canvas::new();
-            for (range, value) in &strokes {
-                canvas.paint(range.clone(), *value);
+        fn a_search_finds_the_last_value_set(intervals in prop::collection::vec((key(), key(), 0..4u32), 0..30)) {
+            let intervals: Vec<_> = intervals.into_iter().map(|(a, b, value)| (a.min(b)..=a.max(b), value)).collect();
+            let mut map = IntervalMap::new();
+            for (range, value) in &intervals {
+                map.set(range.clone(), *value);
             }
             let mut table = vec![0];
-            let (narrow, wide) = (canvas.append_narrow(&mut table).unwrap(), canvas.append_wide(&mut table).unwrap());
+            let (narrow, wide) = (map.append_u32(&mut table).unwrap(), map.append_u128(&mut table).unwrap());
 
-            let edges = strokes.iter().flat_map(|(range, _)| [*range.start(), *range.end()]).chain([0]);
+            let edges = intervals.iter().flat_map(|(range, _)| [*range.start(), *range.end()]).chain([0]);
             for key in edges.flat_map(|edge| [edge.wrapping_sub(1), edge, edge.wrapping_add(1)]) {
-                let painted = strokes.iter().rfind(|(range, _)| range.contains(&key)).map_or(0, |stroke| stroke.1);
-                prop_assert_eq!(wide.find(&table, Wide::from(key)).map_or(0, u32::from), painted);
+                let expected = intervals.iter().rfind(|(range, _)| range.contains(&key)).map_or(0, |interval| interval.1);
+                prop_assert_eq!(wide.find(&table, U128::from(key)).map_or(0, u32::from), expected);
                 if let Ok(key) = u32::try_from(key) {
-                    prop_assert_eq!(narrow.find(&table, key).map_or(0, u32::from), painted);
+                    prop_assert_eq!(narrow.find(&table, key).map_or(0, u32::from), expected);
                 }
             }
         }
@@ -148,15 +148,17 @@ mod tests {
 
     #[test]
     fn the_largest_map_can_be_searched_even_in_one_bucket() {
-        let mut canvas = Canvas::new();
+        let mut map = IntervalMap::new();
         let last = MAX_STEPS as u32 - 2;
-        (1..=last).for_each(|key| canvas.paint(key..=u32::MAX, key));
-        canvas.paint(u32::MAX..=u32::MAX, 0);
+        (1..=last).for_each(|key| map.set(key..=u32::MAX, key));
+        map.set(u32::MAX..=u32::MAX, 0);
         let mut table = vec![0];
-        let map = canvas.append_wide(&mut table).unwrap();
-        assert!((1..=last).all(|key| map.find(&table, Wide::from(u128::from(key))) == key.try_into().ok()));
+        let ranges = map.append_u128(&mut table).unwrap();
+        assert!(
+            (1..=last).all(|key| ranges.find(&table, U128::from(u128::from(key))) == key.try_into().ok())
+        );
 
-        canvas.paint(last + 1..=last + 1, 1);
-        assert!(canvas.append_narrow(&mut table).is_err());
+        map.set(last + 1..=last + 1, 1);
+        assert!(map.append_u32(&mut table).is_err());
     }
 }

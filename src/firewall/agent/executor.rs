@@ -1,0 +1,304 @@
+//! Carries out the state machine's commands on the kernel and the saved rules. All of it may block.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use anyhow::Result;
+
+use super::{
+    desired::Desired,
+    feed::Publisher,
+    machine::{Command, Event, Guard, Installed, Machine, ProbeId, ProbeResult, State},
+    probe::Reached,
+    report::{self, Holding, Notice, Report},
+    saved::SavedRules,
+};
+use crate::firewall::{
+    api::Enforcement,
+    kernel::{Datapath, Retain, Settings, SyncError, Synced, Watched},
+    wire::Checkpoint,
+};
+
+/// The most drop events passed on before other work gets a turn.
+const EVENT_BATCH: usize = 256;
+
+/// What the map owner is to do about probes.
+pub enum ProbeOrder {
+    Start(ProbeId, Duration),
+    Cancel,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ring {
+    Empty,
+    HasMore,
+}
+
+pub struct Executor {
+    pub datapath: Datapath,
+    machine: Machine,
+    node: Arc<str>,
+    file: SavedRules,
+    /// What the file holds.
+    saved: Option<Checkpoint>,
+    /// How the last use of the file failed. It is tried again and again, and told once.
+    file_error: Option<String>,
+    events: Publisher,
+    /// Whether an earlier agent left filters, and they have not been removed.
+    adopted_filters: bool,
+    /// The result of the last install.
+    synced: Option<Synced>,
+    /// Why the NodeState's rules were not taken on.
+    refusal: Option<String>,
+    /// Why the kernel does not accept the programs.
+    load_error: Option<String>,
+    /// The last trouble in the log.
+    logged: Option<String>,
+    /// The last report in the log.
+    reported: Option<Enforcement>,
+    notices: Vec<Notice>,
+    /// The latest one that the map owner has yet to see.
+    pub probe_order: Option<ProbeOrder>,
+}
+
+impl Executor {
+    pub fn new(settings: Settings, guard: Guard, file: SavedRules, events: Publisher) -> Self {
+        Self {
+            node: settings.node.clone(),
+            datapath: Datapath::new(settings),
+            machine: Machine::new(guard),
+            file,
+            saved: None,
+            file_error: None,
+            events,
+            adopted_filters: false,
+            synced: None,
+            refusal: None,
+            load_error: None,
+            logged: None,
+            reported: None,
+            notices: Vec::new(),
+            probe_order: None,
+        }
+    }
+
+    /// Enforces what is pinned, or what is saved if the kernel is empty.
+    pub fn start(&mut self) {
+        self.saved = self.on_file(SavedRules::read).flatten();
+        let adopted = self.datapath.adopt();
+        let pinned = self.datapath.pinned_state().unwrap_or_else(|error| {
+            tracing::warn!("the kernel stays as it is until the NodeState has been read: {error:#}");
+            None
+        });
+        self.adopted_filters = adopted.is_filtering;
+        // Filters whose rules are unknown may still be newer than the saved ones.
+        let saved = self.saved.clone().filter(|_| !adopted.is_filtering);
+        if let Some(event) = pinned.map(Event::Adopted).or(saved.map(Event::Booted)) {
+            self.run(event);
+        }
+        self.check_programs();
+    }
+
+    pub fn enforce(&mut self, desired: Desired) {
+        let current = self.machine.state().target();
+        let refusal = current.and_then(|current| desired.would_lose_from(&current.rules));
+        let refusal = refusal.or_else(|| self.datapath.want(&desired.rules).err().map(|it| it.to_string()));
+        self.refusal = refusal.map(|why| format!("the rules were refused, and the earlier ones stay: {why}"));
+        match self.refusal {
+            Some(_) => self.run(Event::Drifted),
+            None => self.run(Event::Desired { rules: desired.rules, retry: desired.retry }),
+        }
+    }
+
+    /// Looks at the devices and pins again, and retries whatever failed.
+    pub fn resync(&mut self) {
+        self.run(Event::Drifted);
+        if self.load_error.is_some() {
+            self.check_programs();
+        }
+    }
+
+    pub fn tear_down(&mut self) -> Result<()> {
+        self.refusal = None;
+        self.try_run(Event::TearDown)
+    }
+
+    pub fn watch(&mut self, watched: &[Watched]) {
+        if let Err(error) = self.datapath.watch(watched) {
+            tracing::warn!("the lock-out guard is blind: {error:#}");
+        }
+    }
+
+    pub fn probed(&mut self, id: ProbeId, reached: Reached) {
+        tracing::debug!("a probe reached {reached:?}");
+        let drops = self.datapath.watched_drops().unwrap_or_else(|error| {
+            tracing::warn!("the lock-out guard is blind: {error:#}");
+            Vec::new()
+        });
+        let result = match reached {
+            Reached::Everything => ProbeResult::Answered,
+            // A further address that is merely down must not keep the rules from being saved.
+            Reached::ApiServer if drops.is_empty() => ProbeResult::Answered,
+            _ => ProbeResult::Unanswered(drops.into_iter().map(Into::into).collect()),
+        };
+        self.run(Event::Probed(id, result));
+        if self.machine.state().failed_probes() == Some(1) {
+            tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
+        }
+    }
+
+    fn run(&mut self, event: Event) {
+        if let Err(error) = self.try_run(event) {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    fn try_run(&mut self, event: Event) -> Result<()> {
+        let had_rules = self.has_rules_in_force();
+        let mut commands = VecDeque::from(self.machine.step(event));
+        while let Some(command) = commands.pop_front() {
+            match command {
+                Command::Install(checkpoint, retain) => {
+                    let installed = self.install(&checkpoint, retain);
+                    commands.extend(self.machine.step(Event::Installed(installed)));
+                }
+                Command::Probe(id, delay) => self.order_probe(ProbeOrder::Start(id, delay)),
+                Command::CancelProbe => self.order_probe(ProbeOrder::Cancel),
+                Command::Save(checkpoint) => self.save(checkpoint),
+                Command::RemoveSaved => {
+                    self.saved = None;
+                    self.on_file(|file, _| file.remove());
+                }
+                Command::ClearKernel => {
+                    self.pass_on_events();
+                    self.datapath.tear_down()?;
+                    self.adopted_filters = false;
+                    self.synced = None;
+                    self.reported = None;
+                }
+            }
+        }
+        let has_failed = self.synced.as_ref().is_some_and(|it| it.error.is_some());
+        if had_rules && !self.has_rules_in_force() && !has_failed {
+            let note = "the last rules have left this node, which is now open".to_owned();
+            tracing::info!("{note}");
+            self.notices.push(Notice { reason: "RulesRemoved", note });
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, checkpoint: &Checkpoint, retain: Retain) -> Installed {
+        if let Err(refusal) = self.datapath.want(&checkpoint.rules) {
+            self.warn_once(format!("the rules were refused: {refusal}"));
+            return Installed::Refused;
+        }
+        // Events are put into words with the rules in the kernel, so those that wait go first.
+        self.pass_on_events();
+        self.datapath.set_rolled_back(checkpoint.rolled_back.is_some());
+        let synced = self.synced.insert(self.datapath.sync(checkpoint, retain));
+        if synced.detached {
+            Installed::Detached
+        } else if self.datapath.is_in_force() {
+            Installed::On(
+                synced.interfaces.iter().filter(|it| it.enforced).map(|it| it.name.clone()).collect(),
+            )
+        } else {
+            Installed::Failed
+        }
+    }
+
+    fn order_probe(&mut self, order: ProbeOrder) {
+        self.watch(&[]);
+        self.probe_order = Some(order);
+    }
+
+    fn save(&mut self, checkpoint: Checkpoint) {
+        if self.saved.as_ref() != Some(&checkpoint) || !self.file.exists() {
+            self.saved = self.on_file(|file, node| file.write(node, &checkpoint)).map(|()| checkpoint);
+        }
+    }
+
+    /// A failure here never stops the rules from being enforced.
+    fn on_file<T>(&mut self, work: impl FnOnce(&SavedRules, &str) -> Result<T>) -> Option<T> {
+        let result = work(&self.file, &self.node);
+        let error = result.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(note) = error.clone().filter(|_| error != self.file_error) {
+            tracing::warn!("{note}");
+            self.notices.push(Notice { reason: "SavedRules", note });
+        }
+        self.file_error = error;
+        result.ok()
+    }
+
+    fn check_programs(&mut self) {
+        self.load_error = self.datapath.check_programs().err().map(|error| format!("{error:#}"));
+        if let Some(error) = self.load_error.clone() {
+            self.warn_once(error);
+        }
+    }
+
+    fn warn_once(&mut self, trouble: String) {
+        if self.logged.as_ref() != Some(&trouble) {
+            tracing::warn!("{trouble}");
+            self.logged = Some(trouble);
+        }
+    }
+
+    fn has_rules_in_force(&self) -> bool {
+        self.synced
+            .as_ref()
+            .map_or(self.adopted_filters, |it| it.digest.is_some() && !it.interfaces.is_empty())
+    }
+
+    /// Why this agent can enforce nothing.
+    pub fn load_error(&self) -> Option<String> {
+        match self.synced.as_ref().and_then(|synced| synced.error.as_ref()) {
+            Some(error @ SyncError::Load(_)) => Some(error.to_string()),
+            _ => self.load_error.clone(),
+        }
+    }
+
+    pub fn holding(&self) -> Holding {
+        match self.machine.state().target() {
+            Some(target) => Holding::Rules(target.rules),
+            None if self.adopted_filters => Holding::Unknown,
+            None => Holding::Nothing,
+        }
+    }
+
+    pub fn state(&self) -> &State {
+        self.machine.state()
+    }
+
+    /// What the kernel enforces. It logs any news. `None` while the first probe of a trial is under way, so that rules
+    /// which are about to be rolled back are never called enforced.
+    pub fn enforcement(&mut self) -> Option<Enforcement> {
+        if self.machine.state().failed_probes() == Some(0) {
+            return None;
+        }
+        let rollback = self.machine.state().target().and_then(|target| target.rollback);
+        let enforcement = report::enforcement(self.synced.as_ref(), self.refusal.as_deref(), rollback);
+        if self.reported.as_ref() != Some(&enforcement) && (self.synced.is_some() || self.refusal.is_some()) {
+            let Enforcement { digest, summary, .. } = &enforcement;
+            tracing::info!(digest, "{}", summary.as_deref().unwrap_or_default());
+            match enforcement.trouble() {
+                Some(trouble) => self.warn_once(trouble),
+                None => self.logged = None,
+            }
+            self.reported = Some(enforcement.clone());
+        }
+        Some(enforcement)
+    }
+
+    pub fn report(&mut self) -> Report {
+        Report { enforcement: self.enforcement(), notices: std::mem::take(&mut self.notices) }
+    }
+
+    /// Passes on a batch of drop events. This does not block.
+    pub fn pass_on_events(&mut self) -> Ring {
+        for _ in 0..EVENT_BATCH {
+            let Some(event) = self.datapath.next_event() else { return Ring::Empty };
+            self.events.publish(event);
+        }
+        Ring::HasMore
+    }
+}

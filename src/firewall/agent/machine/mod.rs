@@ -1,0 +1,366 @@
+//! The agent's decisions, as a state machine with no I/O and no clock: events in, commands out.
+//!
+//! ```text
+//!          new rules                  the probe is answered
+//! Open ---------------> Confirming --------------------------> Enforcing
+//!                        |  ^  ^ `---------------------------> RolledBack
+//!                        `--'  |   a rule drops its packets       |
+//!                   no answer, `----------------------------------'
+//!                 and no drop    new rules, or an untried interface
+//! ```
+//!
+//! A teardown leads from any state to Open. `kubecast firewall detach` leads to Detached, and its undoing to Confirming.
+//!
+//! Rules go back only on [`Evidence`]. Silence alone is an outage, through which the new rules stay in force.
+
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::rollback::{self, Evidence, Rollback, Target};
+use crate::firewall::{kernel::Retain, model::NodeRules, wire::Checkpoint};
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+
+/// Whether rules that cut the node off are rolled back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    On,
+    Off,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum State {
+    /// No rules are known. Any that an earlier agent left in the kernel are not touched.
+    #[default]
+    Open,
+    /// Rules are in force, and the API server has yet to answer under them.
+    Confirming(Trial),
+    /// The NodeState's rules are confirmed.
+    Enforcing(Confirmed),
+    /// Confirmed rules stand in for the NodeState's.
+    RolledBack(Confirmed, Rollback),
+    /// A person has taken the firewall off the node. These rules go in when that is undone.
+    Detached(Target),
+}
+
+/// Rules under which the API server has answered.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Confirmed {
+    rules: Arc<NodeRules>,
+    /// The interfaces for which that proves nothing: they were not filtered then, or it was before a reboot.
+    untried: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial {
+    target: Target,
+    fallback: Confirmed,
+    /// Absent until the kernel has the rules.
+    probe: Option<Probe>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Probe {
+    id: ProbeId,
+    /// The interfaces that its result speaks for.
+    filtered: BTreeSet<String>,
+    /// How many before it went unanswered.
+    failures: u32,
+}
+
+/// Ties a result to the rules that it was found under.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProbeId(u64);
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// An earlier agent's state was found in the kernel.
+    Adopted(Checkpoint),
+    /// The kernel is empty, and these rules were saved in an earlier boot.
+    Booted(Checkpoint),
+    /// The NodeState has these rules, and this value in its retry annotation.
+    Desired {
+        rules: Arc<NodeRules>,
+        retry: Option<String>,
+    },
+    /// Devices or pins may have changed.
+    Drifted,
+    Installed(Installed),
+    Probed(ProbeId, ProbeResult),
+    TearDown,
+}
+
+/// What came of [`Command::Install`].
+#[derive(Clone, Debug)]
+pub enum Installed {
+    /// The rules are in force on these interfaces.
+    On(BTreeSet<String>),
+    /// Not this time.
+    Failed,
+    /// Never: the rules exceed a limit.
+    Refused,
+    Detached,
+}
+
+#[derive(Clone, Debug)]
+pub enum ProbeResult {
+    Answered,
+    /// With the drops that could be why, likeliest first.
+    Unanswered(Vec<Evidence>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// Pin this, put its rules into the kernel, and answer with [`Event::Installed`].
+    Install(Checkpoint, Retain),
+    /// Start a probe after a delay, in place of any other, and answer with [`Event::Probed`].
+    Probe(ProbeId, Duration),
+    CancelProbe,
+    /// Keep this for the next boot.
+    Save(Checkpoint),
+    RemoveSaved,
+    ClearKernel,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    guard: Guard,
+    state: State,
+    /// The retry annotation, as last seen.
+    retry: Option<String>,
+    last_probe: ProbeId,
+}
+
+impl Machine {
+    pub fn new(guard: Guard) -> Self {
+        Self { guard, state: State::Open, retry: None, last_probe: ProbeId::default() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Takes in one event. The commands must be carried out in order, and an install answered before any other event.
+    pub fn step(&mut self, event: Event) -> Vec<Command> {
+        let probe = self.state.probe().map(|probe| probe.id);
+        let state = std::mem::take(&mut self.state);
+        let (state, mut commands) = match event {
+            Event::Adopted(checkpoint) => install(State::restore(checkpoint), self.guard),
+            Event::Booted(saved) => {
+                let untried = saved.rules.interfaces.keys().cloned().collect();
+                let fallback = Some(saved.rules.clone());
+                install(State::restore(Checkpoint { fallback, untried, ..saved }), self.guard)
+            }
+            Event::Desired { rules, retry } => {
+                self.retry = retry;
+                install(self.on_desired(state, rules), self.guard)
+            }
+            Event::Drifted => install(state, self.guard),
+            Event::Installed(installed) => self.on_installed(state, installed),
+            Event::Probed(id, result) => match state {
+                State::Confirming(trial) if probe == Some(id) => self.on_probed(trial, result),
+                stale => (stale, Vec::new()),
+            },
+            // The file goes first, so that a crash in between cannot bring the rules back.
+            Event::TearDown => (State::Open, vec![Command::RemoveSaved, Command::ClearKernel]),
+        };
+        if probe.is_some() && state.probe().is_none() {
+            commands.insert(0, Command::CancelProbe);
+        }
+        self.state = state;
+        commands
+    }
+
+    fn on_desired(&self, state: State, rules: Arc<NodeRules>) -> State {
+        let target = match state.target() {
+            Some(current) if self.guard == Guard::On => current.follow(rules, self.retry.as_ref()),
+            _ => rules.into(),
+        };
+        match state {
+            State::Open => State::Confirming(Trial::new(target, Confirmed::default())),
+            State::Detached(_) => State::Detached(target),
+            State::Confirming(trial) if trial.target.rules == target.rules => {
+                State::Confirming(Trial { target, ..trial })
+            }
+            State::Confirming(Trial { fallback: confirmed, .. })
+            | State::Enforcing(confirmed)
+            | State::RolledBack(confirmed, _) => State::heading_for(target, confirmed),
+        }
+    }
+
+    fn on_installed(&mut self, state: State, installed: Installed) -> (State, Vec<Command>) {
+        let Some(target) = state.target() else { return (state, Vec::new()) };
+        match (state, installed) {
+            // Whoever detaches may be escaping these very rules.
+            (_, Installed::Detached) => (State::Detached(target), vec![Command::RemoveSaved]),
+            (State::Confirming(trial), Installed::On(filtered)) => self.try_out(trial, filtered),
+            (State::Detached(_), Installed::On(filtered)) => {
+                self.try_out(Trial::new(target, Confirmed::default()), filtered)
+            }
+            (State::Enforcing(confirmed) | State::RolledBack(confirmed, _), Installed::On(filtered))
+                if !confirmed.untried.is_disjoint(&filtered) =>
+            {
+                self.try_out(Trial::new(target, confirmed), filtered)
+            }
+            (state, Installed::On(_)) => {
+                let save = state.checkpoint().map(Command::Save);
+                (state, save.into_iter().collect())
+            }
+            // Two versions of the policies can exceed a limit that each keeps to.
+            (State::Confirming(Trial { fallback, .. }), Installed::Refused)
+                if fallback.rules != target.rules =>
+            {
+                let rollback = target.rollback.map(|it| Rollback { holds: Vec::new(), ..it });
+                install(State::confirmed(fallback, rollback), self.guard)
+            }
+            (_, Installed::Refused) => (State::Open, Vec::new()),
+            (State::Confirming(trial), Installed::Failed) => {
+                (State::Confirming(Trial { probe: None, ..trial }), Vec::new())
+            }
+            (state, Installed::Failed) => (state, Vec::new()),
+        }
+    }
+
+    /// Starts a probe, unless the one under way began with the same interfaces filtered.
+    fn try_out(&mut self, trial: Trial, filtered: BTreeSet<String>) -> (State, Vec<Command>) {
+        match &trial.probe {
+            Some(probe) if probe.filtered == filtered => (State::Confirming(trial), Vec::new()),
+            probe => {
+                let failures = probe.as_ref().map_or(0, |probe| probe.failures);
+                self.probe(trial, filtered, failures, Duration::ZERO)
+            }
+        }
+    }
+
+    fn probe(
+        &mut self,
+        trial: Trial,
+        filtered: BTreeSet<String>,
+        failures: u32,
+        delay: Duration,
+    ) -> (State, Vec<Command>) {
+        self.last_probe.0 += 1;
+        let probe = Some(Probe { id: self.last_probe, filtered, failures });
+        (State::Confirming(Trial { probe, ..trial }), vec![Command::Probe(self.last_probe, delay)])
+    }
+
+    fn on_probed(&mut self, mut trial: Trial, result: ProbeResult) -> (State, Vec<Command>) {
+        let Some(Probe { filtered, failures, .. }) = trial.probe.take() else {
+            return (State::Confirming(trial), Vec::new());
+        };
+        let ProbeResult::Unanswered(drops) = result else {
+            let Target { rules, rollback } = trial.target;
+            let untried = rules.interfaces.keys().filter(|name| !filtered.contains(*name)).cloned().collect();
+            return install(State::confirmed(Confirmed { rules, untried }, rollback), self.guard);
+        };
+        let lock_out = drops.iter().find_map(|it| Some((it, trial.fallback.that_passes(it)?)));
+        match lock_out.filter(|_| self.guard == Guard::On) {
+            Some((evidence, fallback)) => {
+                let target = trial.target.roll_back(&fallback.rules, evidence, self.retry.as_ref());
+                install(State::heading_for(target, fallback), self.guard)
+            }
+            None => self.probe(trial, filtered, failures.saturating_add(1), backoff(failures)),
+        }
+    }
+}
+
+fn install(state: State, guard: Guard) -> (State, Vec<Command>) {
+    let may_go_back = guard == Guard::On && matches!(state, State::Confirming(_) | State::Detached(_));
+    let retain = if may_go_back { Retain::All } else { Retain::Needed };
+    let command = state.checkpoint().map(|checkpoint| Command::Install(checkpoint, retain));
+    (state, command.into_iter().collect())
+}
+
+fn backoff(failures: u32) -> Duration {
+    (Duration::from_millis(250) * 2u32.saturating_pow(failures)).min(LONGEST_BACKOFF)
+}
+
+impl Trial {
+    fn new(target: Target, fallback: Confirmed) -> Self {
+        Self { target, fallback, probe: None }
+    }
+}
+
+impl Confirmed {
+    /// What can be gone back to, to let a dropped packet pass. `None` if the node has done well without that packet.
+    fn that_passes(&self, Evidence { packet, .. }: &Evidence) -> Option<Self> {
+        if !rollback::drops(&self.rules, packet) {
+            return Some(self.clone());
+        }
+        let mut rest = self.clone();
+        rest.untried.take(&packet.interface)?;
+        Arc::make_mut(&mut rest.rules).interfaces.remove(&packet.interface);
+        Some(rest)
+    }
+}
+
+impl State {
+    fn confirmed(confirmed: Confirmed, rollback: Option<Rollback>) -> Self {
+        match rollback {
+            Some(rollback) => Self::RolledBack(confirmed, rollback),
+            None => Self::Enforcing(confirmed),
+        }
+    }
+
+    /// Only rules that differ from the confirmed ones need a trial.
+    fn heading_for(target: Target, confirmed: Confirmed) -> Self {
+        if target.rules == confirmed.rules {
+            Self::confirmed(confirmed, target.rollback)
+        } else {
+            Self::Confirming(Trial::new(target, confirmed))
+        }
+    }
+
+    fn restore(Checkpoint { rules, fallback, rolled_back, untried, holds, retry }: Checkpoint) -> Self {
+        let rollback = rolled_back.map(|digest| Rollback { digest, holds, retry });
+        match fallback {
+            Some(fallback) => Self::Confirming(Trial::new(
+                Target { rules, rollback },
+                Confirmed { rules: fallback, untried },
+            )),
+            None => Self::confirmed(Confirmed { rules, untried }, rollback),
+        }
+    }
+
+    fn checkpoint(&self) -> Option<Checkpoint> {
+        let Target { rules, rollback } = self.target()?;
+        let (fallback, untried) = match self {
+            Self::Confirming(Trial { fallback, .. }) => {
+                (Some(fallback.rules.clone()), fallback.untried.clone())
+            }
+            Self::Enforcing(confirmed) | Self::RolledBack(confirmed, _) => (None, confirmed.untried.clone()),
+            Self::Open | Self::Detached(_) => (Some(Arc::default()), BTreeSet::new()),
+        };
+        let checkpoint = Checkpoint { rules, fallback, untried, ..Checkpoint::default() };
+        Some(match rollback {
+            Some(Rollback { digest, holds, retry }) => {
+                Checkpoint { rolled_back: Some(digest), holds, retry, ..checkpoint }
+            }
+            None => checkpoint,
+        })
+    }
+
+    /// What the kernel should have.
+    pub fn target(&self) -> Option<Target> {
+        match self {
+            Self::Open => None,
+            Self::Confirming(Trial { target, .. }) | Self::Detached(target) => Some(target.clone()),
+            Self::Enforcing(confirmed) => Some(confirmed.rules.clone().into()),
+            Self::RolledBack(confirmed, rollback) => {
+                Some(Target { rules: confirmed.rules.clone(), rollback: Some(rollback.clone()) })
+            }
+        }
+    }
+
+    /// How many probes have gone unanswered, if one is under way.
+    pub fn failed_probes(&self) -> Option<u32> {
+        self.probe().map(|probe| probe.failures)
+    }
+
+    fn probe(&self) -> Option<&Probe> {
+        let Self::Confirming(trial) = self else { return None };
+        trial.probe.as_ref()
+    }
+}

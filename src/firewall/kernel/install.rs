@@ -1,0 +1,226 @@
+//! Brings the kernel to one set of rules, in an order that never leaves an interface open or cut off.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use anyhow::Result;
+use kubecast_ebpf::{
+    flow::Flow,
+    flow_table::FlowTable,
+    table::{Table, Tracking},
+};
+
+use super::{
+    attach::Attacher,
+    connections::{self, Direction},
+    flows::Flows,
+    manifest::not_enforced,
+    pins::Pins,
+    placement::{Placement, Site},
+    programs::Programs,
+    routes::Routes,
+    sys,
+};
+use crate::firewall::{
+    api::{HookChoice, InterfaceStatus},
+    compile::Bound,
+    model::{InterfaceRules, NodeRules},
+};
+
+pub const FLOW_TABLES: [FlowTable; 2] = [FlowTable::Enforced, FlowTable::Audited];
+
+/// How a node enforces whatever rules it gets.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node: Arc<str>,
+    pub pins: Pins,
+    pub hook: HookChoice,
+    pub filter_other_protocols: bool,
+    /// The most drop events a second.
+    pub event_rate: u32,
+    pub max_flows: u32,
+}
+
+/// What a sync does with the attachments and flow tables that its rules have no use for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retain {
+    Needed,
+    /// For rules that may yet give way to the earlier ones, which will want their flows back. Attaching XDP again
+    /// would also take some links down.
+    All,
+}
+
+/// The flow tables that rules need.
+pub fn flow_tables(rules: &NodeRules) -> Vec<FlowTable> {
+    let is_needed = |table: &FlowTable| {
+        rules.all().any(|rule| rule.allow_replies && rule.audit == (*table == FlowTable::Audited))
+    };
+    FLOW_TABLES.into_iter().filter(is_needed).collect()
+}
+
+/// One interface on its way into the kernel.
+pub struct Interface<'a> {
+    name: String,
+    rules: &'a InterfaceRules,
+    placement: Result<Placement<'a>, String>,
+    /// Why it cannot record flows.
+    untracked: Option<String>,
+}
+
+impl<'a> Interface<'a> {
+    pub fn new(name: String, rules: &'a InterfaceRules, placement: Result<Placement<'a>, String>) -> Self {
+        Self { name, rules, placement, untracked: None }
+    }
+
+    pub fn sites(&self) -> &[Site<'a>] {
+        self.placement.as_ref().map_or(&[], |placement| &placement.sites)
+    }
+
+    /// Has its devices record flows, if its rules let replies pass. This comes before the table, which would otherwise
+    /// drop all replies. `no_table` says why there is nowhere to record them.
+    pub fn track_flows(
+        &mut self,
+        attacher: &mut Attacher<'_>,
+        programs: &mut Programs,
+        no_table: Option<&str>,
+    ) {
+        let Some(placement) = self.placement.as_mut().ok().filter(|_| self.rules.allows_replies()) else {
+            return;
+        };
+        for site in &mut placement.sites {
+            let failure = match no_table {
+                Some(why) => Some(why.to_owned()),
+                None => attacher
+                    .claim(programs, site.device, &[site.egress])
+                    .err()
+                    .map(|error| format!("{error:#}")),
+            };
+            site.bound.tracking = if failure.is_some() { Tracking::Stateless } else { Tracking::Flows };
+            self.untracked = self.untracked.take().or(failure);
+        }
+    }
+
+    /// Puts this agent's programs on its devices. This comes after the table, so that none runs with no rules.
+    pub fn attach(&self, attacher: &mut Attacher<'_>, programs: &mut Programs) -> InterfaceStatus {
+        let placement = match &self.placement {
+            Ok(placement) => placement,
+            Err(why) => return not_enforced(&self.name, why),
+        };
+        // A port that fails must not keep the others open.
+        let mut claims = Vec::new();
+        for (index, Site { device, ways, .. }) in placement.sites.iter().enumerate() {
+            let claim = attacher.claim(programs, device, ways);
+            let claim = attacher.upgrade(programs, device.ifindex).and(claim);
+            claims.push(claim.map_err(|error| {
+                if index == 0 { error } else { error.context(format!("port {}", device.name)) }
+            }));
+        }
+        let claim = match claims.into_iter().collect::<Result<Vec<_>>>() {
+            Ok(mut claims) => claims.swap_remove(0),
+            Err(error) => return not_enforced(&self.name, format!("{error:#}")),
+        };
+        if let Some(why) = self.weakened() {
+            return not_enforced(&self.name, why);
+        }
+        let refusals = (!claim.refusals.is_empty())
+            .then(|| format!("using {} ({})", claim.way, claim.refusals.join("; ")));
+        InterfaceStatus {
+            name: self.name.clone(),
+            enforced: true,
+            hook: claim.way.hook(),
+            attachment: Some(claim.way.to_string()),
+            cidrs: Some(self.rules.cidr_count() as u32),
+            message: refusals.or(placement.note.clone()),
+        }
+    }
+
+    /// What it costs that flows cannot be recorded. An audit loses only some of its events.
+    fn weakened(&self) -> Option<String> {
+        let why = self.untracked.as_ref()?;
+        let rules = self.rules.groups().iter().flat_map(|group| &group.rules.enforced);
+        let policies: BTreeSet<_> = rules
+            .filter(|rule| rule.allow_replies)
+            .map(|rule| rule.policy.as_deref().unwrap_or_default())
+            .collect();
+        (!policies.is_empty()).then(|| {
+            let policies = Vec::from_iter(policies).join(", ");
+            format!("flows cannot be recorded, so {policies} lets in whatever could be a reply; all other rules apply: {why}")
+        })
+    }
+}
+
+/// Swaps the table in, and decides on the connections that are older than it. `first` has the devices that were not
+/// being filtered.
+pub fn swap(
+    programs: &Programs,
+    table: &[u8],
+    bound: &[Bound],
+    flows: &[Flows],
+    first: &HashSet<u32>,
+) -> Result<()> {
+    let tracked: Vec<_> =
+        bound.iter().filter(|it| it.tracking == Tracking::Flows).map(|it| it.ifindex).collect();
+    if tracked.is_empty() {
+        return programs.swap_table(table);
+    }
+    let flows = flows.iter().map(|flows| (flows.which, flows)).collect();
+    let mut older = OlderConnections { table: Table(table), tracked, flows, first, seen: HashSet::new() };
+    older.decide(Moment::BeforeSwap)?;
+    programs.swap_table(table)?;
+    // Once more, for those that opened in between. The swap is done, whatever comes of this.
+    if let Err(error) = older.decide(Moment::AfterSwap) {
+        tracing::warn!(
+            "a connection that opened during the swap resumes with its next packet out: {error:#}"
+        );
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Moment {
+    BeforeSwap,
+    AfterSwap,
+}
+
+/// The connections that a new table denies, but for their being replies.
+///
+/// Those that the node opened are recorded now, since their peers may speak first. Those that a peer opened are spared
+/// if the device had no rules, and otherwise end with the rule that let them in.
+struct OlderConnections<'a> {
+    table: Table<'a>,
+    tracked: Vec<u32>,
+    flows: BTreeMap<FlowTable, &'a Flows>,
+    first: &'a HashSet<u32>,
+    seen: HashSet<Flow>,
+}
+
+impl OlderConnections<'_> {
+    fn decide(&mut self, moment: Moment) -> Result<()> {
+        let (mut routes, now) = (Routes::new()?, sys::flow_clock()?);
+        for connection in connections::all()? {
+            let flow = Flow::new(connection.protocol, connection.local, connection.remote);
+            for &ifindex in &self.tracked {
+                let binding = self.table.binding(ifindex);
+                let home =
+                    binding.and_then(|binding| self.table.judge_replies_to(binding, &flow).flow_table());
+                let Some(flows) = home.and_then(|home| self.flows.get(&home)) else { continue };
+                if self.seen.contains(&flow) || !routes.leaves_through(&connection, ifindex) {
+                    continue;
+                }
+                self.seen.insert(flow);
+                if connection.direction == Direction::Outbound
+                    || self.first.contains(&ifindex)
+                    || flows.which == FlowTable::Audited
+                {
+                    flows.admit(&flow, connection.signal, now);
+                } else if moment == Moment::AfterSwap || flows.expiry(&flow.key()).until() <= now {
+                    // An entry from before the swap is that of a spared session. A later one is the node's own answer.
+                    flows.revoke(&flow, connection.signal, now);
+                }
+            }
+        }
+        Ok(())
+    }
+}
