@@ -41,6 +41,7 @@
 //! | read a cache outside a run | [`Reader`] |
 //! | run several replicas | [`Election`] |
 //! | validate objects on admission | [`Webhook`], and `Issuer` behind the feature `issuer` |
+//! | reach the cluster outside a manager | [`kubeconfig`], [`connect`] |
 //! | test on a real API server, or on none | `testing`, behind the feature of that name |
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
@@ -66,6 +67,7 @@ pub use crate::cache::invariants;
 pub use crate::webhook::Issuer;
 pub use crate::{
     cache::{Cache, Index, Listing, Reader},
+    client::{connect, kubeconfig},
     context::{Context, Written},
     controller::{Cleanup, Controller, NoObject, Rbac, Reconciler, Single, Singleton, Trigger, Verb},
     core::{Error, Key, Object, Result, Unknown},

@@ -20,12 +20,12 @@ pub(super) struct Cluster {
 
 impl Cluster {
     /// What `--kubeconfig` names, if it is given.
-    pub(super) async fn named(&self) -> anyhow::Result<Option<Config>> {
-        if self.kubeconfig.is_some() { self.config().await.map(Some) } else { Ok(None) }
+    pub(super) fn named(&self) -> anyhow::Result<Option<Config>> {
+        if self.kubeconfig.is_some() { self.config().map(Some) } else { Ok(None) }
     }
 
-    pub(super) async fn config(&self) -> anyhow::Result<Config> {
-        kubeconfig::load(self.kubeconfig.as_deref()).await
+    pub(super) fn config(&self) -> anyhow::Result<Config> {
+        kubeconfig::load(self.kubeconfig.as_deref())
     }
 
     pub(super) async fn client(&self) -> anyhow::Result<Client> {

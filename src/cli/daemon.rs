@@ -99,7 +99,7 @@ impl Agent {
         logging::start(self.shared.log_format);
         let cluster = &self.shared.cluster;
         // An unusable kubeconfig fails the manager's start, which comes after the saved rules are enforced.
-        let config = cluster.named().await.ok().flatten();
+        let config = cluster.named().ok().flatten();
         let (manager, _) = agent::assemble(&self.options, &cluster.namespace, config);
         self.shared
             .run(
@@ -124,10 +124,7 @@ impl Shared {
         }
         if self.cluster.kubeconfig.is_some() {
             let cluster = self.cluster.clone();
-            manager = manager.config_from(move || {
-                let cluster = cluster.clone();
-                async move { cluster.config().await.map_err(Error::msg) }
-            });
+            manager = manager.config_from(move || std::future::ready(cluster.config().map_err(Error::msg)));
         }
         if let Some(address) = metrics.resolve() {
             manager = manager.metrics_address(address);

@@ -1,28 +1,21 @@
 //! Finds the cluster, for every command that needs one.
-//!
-//! kube's errors pass through the runtime's, which leaves out the credentials that they quote.
 
 use std::path::Path;
 
-use anyhow::{Context, anyhow};
-use kube::{Client, Config, config::Kubeconfig};
+use anyhow::anyhow;
+use kube::{Client, Config};
 
 /// The cluster in `file`, or else the one in `KUBECONFIG`, in `~/.kube/config` or around this pod.
-pub async fn load(file: Option<&Path>) -> anyhow::Result<Config> {
-    let Some(file) = file else {
-        let found = Config::infer().await.map_err(describe);
-        return found.context("no usable kubeconfig; pass --kubeconfig, set KUBECONFIG or run in a pod");
-    };
-    let load =
-        async { Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await };
-    load.await.map_err(describe).with_context(|| format!("cannot use --kubeconfig {}", file.display()))
+pub fn load(file: Option<&Path>) -> anyhow::Result<Config> {
+    kubecast_actors::kubeconfig(file).map_err(|error| match file {
+        Some(file) => anyhow!("cannot use --kubeconfig {}: {error}", file.display()),
+        None => anyhow!("no usable kubeconfig; pass --kubeconfig, set KUBECONFIG or run in a pod: {error}"),
+    })
 }
 
 /// A client that leaves retries to its caller.
 pub async fn client(file: Option<&Path>) -> anyhow::Result<Client> {
-    let mut config = load(file).await?;
-    config.default_retry = false;
-    Client::try_from(config).map_err(describe).context("unusable kubeconfig")
+    kubecast_actors::connect(load(file)?).await.map_err(|error| anyhow!("unusable kubeconfig: {error}"))
 }
 
 /// Why a request failed, and what to do if it never reached the API server.
@@ -38,6 +31,7 @@ pub fn failure(error: kube::Error) -> anyhow::Error {
     }
 }
 
-fn describe(error: impl Into<kubecast_actors::Error>) -> anyhow::Error {
-    anyhow!("{}", error.into())
+/// The runtime's errors leave out the credentials that kube's quote.
+fn describe(error: kube::Error) -> anyhow::Error {
+    anyhow!("{}", kubecast_actors::Error::from(error))
 }

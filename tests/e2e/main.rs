@@ -3,6 +3,7 @@
 
 mod agent;
 mod bgp;
+mod connection;
 mod faults;
 mod input;
 mod operator;

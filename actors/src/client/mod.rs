@@ -1,8 +1,17 @@
-//! Requests to the API server, and Events.
+//! The way to the API server, requests to it, and Events.
 
+mod connection;
+mod credentials;
 mod events;
+mod kubeconfig;
+mod outage;
+mod plugin;
+mod proxy;
 mod rest;
+mod tls;
+mod transport;
 
+pub use self::{connection::connect, kubeconfig::kubeconfig};
 pub(crate) use self::{
     events::{EventSender, EventType, PendingEvent, Recorder, host_name},
     rest::{APPLY_PATCH, JSON, JSON_PATCH, MAX_OBJECT_BYTES, MERGE_PATCH, Rest, next_chunk},

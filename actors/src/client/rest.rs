@@ -2,10 +2,7 @@
 //!
 //! kube's typed calls decode every response in full and log the body when that fails, Secrets included.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{Method, Request, StatusCode, header};
@@ -15,8 +12,10 @@ use kube::{
     client::Body,
     core::{Status, response::StatusDetails},
 };
+use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::{connection, outage::Outage};
 use crate::core::{Error, Result};
 
 /// The largest object accepted from the API server, which by default stores none above 1.5 MiB.
@@ -33,36 +32,29 @@ pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 pub(crate) struct Rest {
     pub(crate) client: Client,
     host: Arc<str>,
-    /// Whether the last request found no server, or had its credentials refused.
-    cut_off: Arc<AtomicBool>,
+    /// Set if the last request found no server, or had its credentials refused.
+    outage: Arc<Mutex<Option<Outage>>>,
 }
 
 impl Rest {
-    pub(crate) fn connect(mut config: Config) -> Result<Self> {
-        // Retries belong to the scheduler: the client's own would hold a worker and could outlast a lease.
-        config.default_retry = false;
-        let mut url = config.cluster_url.into_parts();
-        // A password in front of the host is never sent, but it would be logged.
-        let authority = url.authority.as_ref().map_or("", |it| it.as_str());
-        let host = authority.rsplit('@').next().unwrap_or_default().to_owned();
-        url.authority = host.parse().ok();
-        config.cluster_url = http::Uri::from_parts(url)?;
+    pub(crate) async fn connect(config: Config) -> Result<Self> {
+        let host = connection::host(&config.cluster_url).to_owned();
         let client =
-            Client::try_from(config).map_err(|error| Error::from(error).context("unusable kubeconfig"))?;
+            connection::connect(config).await.map_err(|error| error.context("unusable kubeconfig"))?;
         Ok(Self::over(client, &host))
     }
 
     pub(crate) fn over(client: Client, host: &str) -> Self {
-        Self { client, host: host.into(), cut_off: Arc::default() }
+        Self { client, host: host.into(), outage: Arc::default() }
     }
 
     /// If so, the log has said it already, once for all who make requests.
     pub(crate) fn is_cut_off(&self) -> bool {
-        self.cut_off.load(Ordering::Relaxed)
+        self.outage.lock().is_some()
     }
 
     fn lose_contact(&self, failure: impl std::fmt::Display) {
-        if !self.cut_off.swap(true, Ordering::Relaxed) {
+        if self.outage.lock().get_or_insert_default().is_news(&failure.to_string(), Instant::now()) {
             tracing::warn!("{failure}; trying again until it works");
         }
     }
@@ -105,7 +97,7 @@ impl Rest {
         if head.status == StatusCode::UNAUTHORIZED {
             let host = &self.host;
             self.lose_contact(format!("{host} refuses our credentials; renew the token or certificate"));
-        } else if self.is_cut_off() && self.cut_off.swap(false, Ordering::Relaxed) {
+        } else if self.outage.lock().take().is_some() {
             tracing::info!("{} answers again", self.host);
         }
         if head.status.is_success() {

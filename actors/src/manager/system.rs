@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::{OptionFuture, join, join_all};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Config;
 
 use super::{
     Manager,
@@ -58,12 +57,12 @@ impl System {
         }
 
         let no_cluster =
-            |error| Error::from(error).context("no cluster to talk to; set KUBECONFIG or run in a pod");
+            |error: Error| error.context("no cluster to talk to; set KUBECONFIG or run in a pod");
         let config = match &manager.config {
             Some(load) => load().await?,
-            None => Config::infer().await.map_err(no_cluster)?,
+            None => crate::client::kubeconfig(None).map_err(no_cluster)?,
         };
-        let rest = Rest::connect(config)?;
+        let rest = Rest::connect(config).await?;
         let stall_timeout = manager.stall_timeout.unwrap_or(Duration::from_secs(90));
         let (recorder, queue) = Recorder::new();
         let parts = build(&mut manager, &rest, &recorder)?;

@@ -197,7 +197,8 @@ impl ApiServer {
     }
 
     async fn ask_etcd(&self, call: &str, request: &Value) -> Result<bytes::Bytes> {
-        let etcd = Rest::connect(Config::new(format!("http://127.0.0.1:{}", self.etcd_port).parse()?))?;
+        let etcd =
+            Rest::connect(Config::new(format!("http://127.0.0.1:{}", self.etcd_port).parse()?)).await?;
         etcd.send(Method::POST, &format!("/v3/kv/{call}"), JSON, request).await
     }
 
@@ -285,7 +286,10 @@ impl ApiServer {
     }
 
     fn rest(&self) -> Rest {
-        Rest::connect(self.config()).expect("a usable configuration")
+        let mut config = self.config();
+        config.default_retry = false;
+        let client = Client::try_from(config).expect("a usable configuration");
+        Rest::over(client, &format!("127.0.0.1:{}", self.port))
     }
 
     fn log_tails(&self) -> String {

@@ -13,7 +13,7 @@ use futures::{
     future::{join, join_all},
     stream::FuturesUnordered,
 };
-use kube::{Client, Config, Resource, client::Body};
+use kube::{Config, Resource, client::Body};
 use tokio::{net::TcpStream, sync::mpsc, time::sleep};
 
 use super::lifelines::{self, ApiServer};
@@ -82,15 +82,11 @@ impl Prober {
     /// Makes a whole request on a new connection. An old one may be let through where a new one is not, and a load
     /// balancer on the node accepts connections that it cannot pass on.
     async fn ask_api_server(&self) -> Result<(), Failure> {
-        let mut config = match &self.cluster {
-            Some(config) => config.clone(),
-            None => Config::infer().await?,
-        };
-        config.default_retry = false;
+        let config = self.cluster.clone().map_or_else(|| kubecast_actors::kubeconfig(None), Ok)?;
         // A list with no version must consult etcd, which `/version` does not. No object has this name.
         let path = NodeState::url_path(&(), Some(&self.namespace)) + "?fieldSelector=metadata.name%3D-";
         let request = http::Request::get(path).body(Body::empty())?;
-        let status = Client::try_from(config)?.send(request).await?.status();
+        let status = kubecast_actors::connect(config).await?.send(request).await?.status();
         if status.is_server_error() { Err(status.to_string().into()) } else { Ok(()) }
     }
 }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::Daemon;
+use crate::support::{Daemon, closed_port};
 
 /// The chart's limit for the operator.
 const OPERATOR_MIB: u64 = 512;
@@ -42,14 +42,6 @@ fn kubeconfig(server: &str, user: Value) -> String {
         "users": [{"name": "a", "user": user}],
     });
     format!("{kubeconfig:#}")
-}
-
-/// A loopback port that refuses connections, and is nobody else's while the socket lives.
-fn closed_port() -> (tokio::net::TcpSocket, std::net::SocketAddr) {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let address = socket.local_addr().unwrap();
-    (socket, address)
 }
 
 /// Lists in lists.

@@ -22,6 +22,14 @@ pub fn upstream(path: &str) -> Option<PathBuf> {
     folder.map(|folder| folder.join(path))
 }
 
+/// A loopback port that refuses connections, and is nobody else's while the socket lives.
+pub fn closed_port() -> (tokio::net::TcpSocket, std::net::SocketAddr) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
 /// Prints past the test harness, which would hide the output of a test that passes.
 fn announce(message: &str) {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();

@@ -1,0 +1,58 @@
+//! Connections that die without a word.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{Home, MAX_STREAMS, relay::Relay, user};
+
+/// Far less than the watch would last by itself.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+async fn administrator() -> (Home, Relay, Client) {
+    let home = Home::new().await;
+    let relay = Relay::start(&home).await;
+    let proxy_url = format!("http://127.0.0.1:{}", relay.port);
+    home.configure(json!({ "proxy-url": proxy_url }), json!({ "token": home.administrators_token() }));
+    let client = home.client().await;
+    (home, relay, client)
+}
+
+async fn watch(
+    client: &Client,
+) -> impl futures::Stream<Item = kube::Result<kube::api::WatchEvent<ConfigMap>>> {
+    let nothing = Api::namespaced(client.clone(), "empty");
+    nothing.watch(&kube::api::WatchParams::default().disable_bookmarks(), "0").await.unwrap().boxed()
+}
+
+#[tokio::test]
+async fn a_watch_on_a_silent_connection_fails() {
+    let (_home, relay, client) = administrator().await;
+    let mut events = std::pin::pin!(watch(&client).await);
+    relay.silence();
+    assert!(matches!(timeout(DEADLINE, events.next()).await, Ok(Some(Err(_)))));
+}
+
+#[tokio::test]
+async fn the_request_after_an_unanswered_one_gets_a_new_connection() {
+    let (_home, relay, client) = administrator().await;
+    assert_eq!(user(&client).await.unwrap(), "admin");
+    relay.silence();
+    timeout(Duration::from_secs(1), user(&client)).await.unwrap_err();
+    assert_eq!(user(&client).await.unwrap(), "admin");
+}
+
+#[tokio::test]
+async fn watches_do_not_use_up_the_servers_streams() {
+    let (_home, _relay, client) = administrator().await;
+    let crowd = async {
+        user(&client).await.unwrap();
+        let _watches = futures::future::join_all((0..=MAX_STREAMS).map(|_| watch(&client))).await;
+        user(&client).await
+    };
+    assert_eq!(timeout(DEADLINE, crowd).await.unwrap().unwrap(), "admin");
+}
