@@ -23,7 +23,7 @@ const MAX_AGE: Duration = Duration::from_secs(10);
 /// Keeps a server that refuses everything, or a plugin that fails, from costing a read for each request.
 const MIN_AGE: Duration = Duration::from_secs(1);
 
-/// A client like the one that a [`Manager`](crate::Manager) uses, for work outside one. It never retries a request.
+/// A client like the one that a [`Manager`](crate::Manager) uses, for work outside one. It leaves retries to its caller.
 ///
 /// It reads the token, certificate and CA files again every 10 s. It runs the credential plugin again when its answer
 /// expires, or when the server refuses that. It fails here if the credentials are unusable. If they become so later,

@@ -33,8 +33,8 @@ pub(super) struct Transport {
     connector: Connector,
     /// For requests that end soon.
     shared: Mutex<Client<Connector, Body>>,
-    /// Opens a connection for each watch. A server allows only so many streams on one, and further ones would wait.
-    streams: Client<Connector, Body>,
+    /// Opens a connection for each request. A server allows only so many streams on one, and watches would use them up.
+    dedicated: Client<Connector, Body>,
     /// A WebSocket needs HTTP/1.
     upgrades: Client<Connector, Body>,
 }
@@ -47,7 +47,7 @@ impl Transport {
         let connector = connector(config, &http1, Arc::new(either))?;
         Ok(Self {
             shared: Mutex::new(builder().build(connector.clone())),
-            streams: builder().pool_max_idle_per_host(0).build(connector.clone()),
+            dedicated: builder().pool_max_idle_per_host(0).build(connector.clone()),
             upgrades: builder().build(self::connector(config, &http1, Arc::clone(&http1))?),
             connector,
         })
@@ -59,14 +59,31 @@ impl Transport {
             return Ok(self.upgrades.request(request).await?);
         }
         if parameters.any(|it| matches!(it, "watch=true" | "watch=1" | "follow=true")) {
-            return Ok(self.streams.request(request).await?);
+            return Ok(self.dedicated.request(request).await?);
         }
-        let response = self.shared.lock().request(request);
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await?;
+        let request = || Request::from_parts(head.clone(), Body::from(body.clone()));
+
+        let response = self.shared.lock().request(request());
         let mut unanswered = Unanswered(Some(self));
         let response = response.await;
         unanswered.0 = None;
-        Ok(response?)
+        match response {
+            Err(error) if is_unprocessed(&error) => Ok(self.dedicated.request(request()).await?),
+            response => Ok(response?),
+        }
     }
+}
+
+/// Whether the server was closing the connection in good order, and says that it did not begin the request. An API
+/// server does that to spread its clients, when it stops, and after a 401.
+fn is_unprocessed(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |cause| cause.source());
+    causes.find_map(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| match error.reason() {
+        Some(h2::Reason::NO_ERROR) => error.is_remote() && error.is_go_away(),
+        reason => error.is_remote() && reason == Some(h2::Reason::REFUSED_STREAM),
+    })
 }
 
 /// If a caller stops waiting, its connection may be dead and not yet known to be. So later requests, such as the next

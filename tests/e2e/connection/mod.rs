@@ -5,7 +5,7 @@ mod files;
 mod proxies;
 mod relay;
 mod renewal;
-mod silence;
+mod streams;
 
 use std::{
     fs,

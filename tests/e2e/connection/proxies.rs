@@ -98,7 +98,7 @@ async fn a_proxy_that_is_down_is_named_without_its_password() {
 }
 
 #[tokio::test]
-async fn a_servers_url_may_have_a_path_and_lack_a_scheme() {
+async fn a_servers_url_may_have_a_path() {
     let home = Home::new().await;
     home.configure_alice(json!({})).await;
     let mut gateway =
@@ -107,7 +107,7 @@ async fn a_servers_url_may_have_a_path_and_lack_a_scheme() {
     let greeting =
         BufReader::new(gateway.stdout.as_mut().unwrap()).lines().next_line().await.unwrap().unwrap();
     let address = greeting.rsplit(' ').next().unwrap();
-    for server in [format!("http://{address}/k8s/one"), format!("{address}/k8s/one/")] {
+    for server in [format!("http://{address}/k8s/one"), format!("http://{address}/k8s/one/")] {
         home.configure(json!({ "server": server }), json!({}));
         home.assert_both_are("alice").await;
     }

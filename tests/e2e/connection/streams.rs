@@ -1,4 +1,4 @@
-//! Connections that die without a word.
+//! Connections that die without a word, fill up or are closed by the server.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Home, MAX_STREAMS, relay::Relay, user};
+use super::{Home, MAX_STREAMS, relay::Relay, user, user_info};
 
 /// Far less than the watch would last by itself.
 const DEADLINE: Duration = Duration::from_secs(90);
@@ -44,6 +44,18 @@ async fn the_request_after_an_unanswered_one_gets_a_new_connection() {
     relay.silence();
     timeout(Duration::from_secs(1), user(&client)).await.unwrap_err();
     assert_eq!(user(&client).await.unwrap(), "admin");
+}
+
+/// The server closes a connection after a 401, as it does at random with `--goaway-chance`.
+#[tokio::test]
+async fn a_request_that_meets_a_closing_connection_is_sent_again() {
+    let home = Home::new().await;
+    home.configure(json!({}), json!({ "token": "stale" }));
+    let client = home.client().await;
+    let mut answers = futures::stream::iter(0..100).map(|_| user_info(&client)).buffer_unordered(MAX_STREAMS);
+    while let Some(answer) = answers.next().await {
+        assert!(matches!(&answer, Err(kube::Error::Api(status)) if status.code == 401), "{answer:?}");
+    }
 }
 
 #[tokio::test]
