@@ -42,6 +42,15 @@ impl Entry {
         self.uid == other.uid && self.deleting == other.deleting && self.json == other.json
     }
 
+    /// Like [`looks_like`](Self::looks_like), and slower. In a list, the items of a built-in kind do not name their kind.
+    pub(crate) fn is_listed_as(&self, listed: &Self) -> bool {
+        fn contents(json: &[u8]) -> impl Iterator<Item = &[u8]> {
+            let members = json::members(json).filter(|it| !matches!(it.name, b"kind" | b"apiVersion"));
+            members.map(|member| &json[member.whole])
+        }
+        self.looks_like(listed) || (self.uid == listed.uid && contents(&self.json).eq(contents(&listed.json)))
+    }
+
     /// True only after etcd was restored. Runs must then be woken, or they would mistake new versions for old ones.
     pub(crate) fn predates(&self, other: &Self) -> bool {
         self.version.ordinal() < other.version.ordinal()

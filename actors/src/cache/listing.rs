@@ -13,19 +13,28 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     framing::{Items, Malformed},
-    store::Store,
+    projection::Projection,
+    scope::Scope,
 };
 use crate::{
     client::{Rest, next_chunk},
-    core::{Error, Result, Version, escape, json},
+    core::{Result, Version, escape, json},
 };
 
 /// Pages are streamed, so their size spares the API server's memory, not ours.
 const PAGE_SIZE: usize = 5000;
 
+/// The server may take long to read a page, but it sends one without pauses.
+const MAX_PAUSE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the API server fell silent")]
+pub(super) struct Silent;
+
 pub(crate) async fn list(
     rest: &Rest,
-    store: &Store,
+    scope: &Scope,
+    projection: &Projection,
     stall_timeout: Duration,
     extra_query: &str,
     mut take: impl FnMut(&[u8]) -> Result<()>,
@@ -35,9 +44,9 @@ pub(crate) async fn list(
         metadata: ListMeta,
     }
     let request = |query: &str| -> AbortOnDropHandle<Result<Body>> {
-        let url = store.scope.url(&format!("limit={PAGE_SIZE}{query}")) + extra_query;
-        let (rest, accept) = (rest.clone(), store.projection.accept("PartialObjectMetadataList"));
-        AbortOnDropHandle::new(tokio::spawn(async move { rest.stream(&url, &accept).await }))
+        let url = scope.url(&format!("limit={PAGE_SIZE}{query}")) + extra_query;
+        let (rest, accept) = (rest.clone(), projection.accept("PartialObjectMetadataList"));
+        AbortOnDropHandle::new(tokio::spawn(async move { Ok(rest.stream(&url, &accept).await?.into_body()) }))
     };
     let continuation = |token: Option<String>| {
         token.filter(|token| !token.is_empty()).map(|token| request(&format!("&continue={}", escape(&token))))
@@ -46,7 +55,7 @@ pub(crate) async fn list(
     loop {
         let mut body = within(stall_timeout, async { page.await? }).await?;
         let (mut items, mut announced) = (Items::default(), None);
-        while let Some(chunk) = within(stall_timeout, next_chunk(&mut body)).await? {
+        while let Some(chunk) = within(stall_timeout.min(MAX_PAUSE), next_chunk(&mut body)).await? {
             items.feed(&chunk, &mut take)?;
             // Built-in kinds name the next page before their items, so the server can read it while it sends these.
             if let (None, Some(preamble)) = (&announced, items.preamble()) {
@@ -62,5 +71,5 @@ pub(crate) async fn list(
 }
 
 pub(super) async fn within<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(limit, step).await.map_err(|_| Error::msg(format!("the API server was silent for {limit:?}")))?
+    timeout(limit, step).await.map_err(|_| Silent)?
 }

@@ -18,10 +18,9 @@ use std::{any::TypeId, marker::PhantomData, sync::Arc};
 
 use kube::core::Selector;
 
-#[cfg(feature = "testing")]
-pub(crate) use self::listing::list;
 pub(crate) use self::{
     entry::{Entry, IndexKey},
+    listing::list,
     projection::Projection,
     reader::SharedReader,
     scope::Scope,
@@ -99,12 +98,13 @@ impl<K: Object> Cache<K> {
     }
 
     /// Caches these namespaces only, and needs permission only there. Reads elsewhere are
-    /// [`Unknown`](crate::Unknown). No effect on a cluster-scoped kind.
+    /// [`Unknown`](crate::Unknown). As in client-go, `""` means every namespace. An empty list, or a name that no
+    /// namespace can have, fails the manager's start. No effect on a cluster-scoped kind.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let mut namespaces: Vec<String> = namespaces.into_iter().map(Into::into).collect();
         namespaces.sort();
         namespaces.dedup();
-        self.declared.namespaces = Some(namespaces);
+        self.declared.namespaces = Some(namespaces).filter(|all| !all.contains(&String::new()));
         self
     }
 
@@ -157,6 +157,7 @@ impl<K: Object> Cache<K> {
 
     /// Ignores an update unless `wakes(old, new)`. The cache still takes it in. Creations, deletions, the start
     /// of a deletion, a change in what [`only`](crate::Controller::only) says, timers and resyncs are never filtered.
+    /// Like a [mapper](crate::Controller::watches), it runs on a thread of its controller's own.
     pub fn filter(mut self, wakes: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
         self.declared.filter = Some(Box::new(move |store, old, new| {
             let both: (Result<Arc<K>, _>, Result<Arc<K>, _>) = (store.decode(old), store.decode(new));

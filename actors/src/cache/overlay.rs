@@ -44,6 +44,8 @@ pub(super) struct Overlay {
     reached: u64,
     /// The same without bookmarks, which each watch gets at times of its own.
     changed: u64,
+    /// The same again, but it stays when the watch loses its place.
+    highest: u64,
     writes: HashMap<Key, Unconfirmed>,
     /// The writes beyond `reached`, so that a lagging watch does not search them all at each event.
     ahead: BTreeSet<(u64, Key)>,
@@ -96,6 +98,19 @@ impl Overlay {
         }
     }
 
+    /// Until the next list, no version proves anything: the server's may have gone backwards.
+    pub(super) fn lose_place(&mut self) {
+        if self.reached != UNORDERED {
+            self.reached = 0;
+        }
+    }
+
+    /// Whether a list that was requested at `began` is older than what the server had shown by then.
+    pub(super) fn is_ahead_of(&self, listed: &Version, began: Instant) -> bool {
+        let written = self.writes.values().filter(|write| write.made < began).map(|write| write.version);
+        listed.ordinal().is_some_and(|listed| written.chain([self.highest]).any(|seen| seen > listed))
+    }
+
     /// Takes out the writes that a list requested at `began` includes. That is all earlier ones, even if a
     /// restored etcd took versions backwards.
     pub(super) fn finish_list(
@@ -115,6 +130,7 @@ impl Overlay {
     }
 
     fn reach(&mut self, version: &Version) -> u64 {
+        self.highest = version.ordinal().unwrap_or(0);
         self.reached = version.ordinal().unwrap_or(UNORDERED);
         self.reached
     }

@@ -44,6 +44,10 @@ impl Projection {
         Self::new(TypeId::of::<()>(), false)
     }
 
+    pub(crate) fn metadata() -> Self {
+        Self::new(TypeId::of::<()>(), true)
+    }
+
     pub(super) fn trim<K: Object>(&mut self, trim: Option<fn(&mut K)>) {
         let narrow = move |text: &[u8]| {
             let mut view: K = json::decode(text)?;
@@ -214,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_metadata_view_of_a_whole_object_keeps_no_contents() {
-        let entry = Projection::new(TypeId::of::<()>(), true).entry(OBJECT).unwrap();
+        let entry = Projection::metadata().entry(OBJECT).unwrap();
         assert_eq!(&*entry.json, br#"{"metadata":{"name":"n","namespace":"s","uid":"u"}}"#);
     }
 

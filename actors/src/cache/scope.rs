@@ -19,6 +19,31 @@ impl Scope {
         Self { kind, namespace: None, labels: Selector::default(), fields: Vec::new() }
     }
 
+    pub(crate) fn of_one(kind: ApiKind, key: &Key) -> Self {
+        let fields = vec![("metadata.name".into(), key.name().into())];
+        Self { namespace: key.namespace().map(Into::into), fields, ..Self::all(kind) }
+    }
+
+    /// Whether an edit can take an object out of this scope.
+    pub(crate) fn can_be_left(&self) -> bool {
+        self.widened() != *self
+    }
+
+    /// This scope and all that can have left it: only the terms on fields that never change stay.
+    pub(crate) fn widened(&self) -> Self {
+        let is_pod = self.kind.group.is_empty() && self.kind.plural == "pods";
+        let is_fixed = |path: &str| {
+            matches!(path, "metadata.name" | "metadata.namespace") || (is_pod && path == "spec.nodeName")
+        };
+        let mut wide = Self { labels: Selector::default(), ..self.clone() };
+        wide.fields.retain(|(path, value)| is_fixed(path) && !value.is_empty());
+        wide
+    }
+
+    pub(crate) fn selectors(&self) -> String {
+        format!("{};{}", self.labels, self.field_selector())
+    }
+
     pub(crate) fn covers(&self, key: &Key) -> bool {
         self.namespace.as_deref().is_none_or(|namespace| key.namespace() == Some(namespace))
     }

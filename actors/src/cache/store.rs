@@ -3,7 +3,10 @@
 use std::{
     collections::{HashMap, HashSet},
     fmt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Instant,
 };
 
@@ -63,6 +66,8 @@ pub(crate) enum Via {
 pub(crate) trait Listener: Send + Sync {
     fn changed(&self, store: &Store, change: &Change<'_>);
     fn availability_changed(&self);
+    /// The server has gone back in time, so versions from before now may be used again for other contents.
+    fn restored(&self) {}
 }
 
 #[derive(Clone)]
@@ -94,6 +99,8 @@ pub(crate) struct Store {
     quarantine: Mutex<HashSet<Key>>,
     listeners: RwLock<Vec<Box<dyn Listener>>>,
     ingest: Mutex<()>,
+    /// Whether a list has brought an older object than the cached one, or another at the same version.
+    went_back: AtomicBool,
 }
 
 impl Store {
@@ -112,6 +119,7 @@ impl Store {
             quarantine: Mutex::default(),
             listeners: RwLock::default(),
             ingest: Mutex::default(),
+            went_back: AtomicBool::new(false),
         }
     }
 
@@ -261,9 +269,13 @@ impl Store {
 
     /// Takes in an object from a watch event or a list.
     pub(crate) fn upsert(&self, entry: Entry, via: Via) {
-        let same = |old: &Entry| old.version == entry.version && old.uid == entry.uid;
-        if via == Via::List && self.watched.get(&entry.key).is_some_and(|old| same(&old)) {
-            return;
+        if via == Via::List
+            && let Some(old) = self.watched_entry(&entry.key)
+        {
+            if old.version == entry.version && old.is_listed_as(&entry) {
+                return;
+            }
+            self.went_back.fetch_or(old.version == entry.version || entry.predates(&old), Ordering::Relaxed);
         }
         let new = Arc::new(entry);
         let old = self.watched.insert(new.key.clone(), Arc::clone(&new));
@@ -300,6 +312,7 @@ impl Store {
         for entry in &stale {
             self.evict(&entry.key);
         }
+        let was_ahead = self.overlay.lock().is_ahead_of(version, began);
         let confirmed = self.overlay.lock().finish_list(version, began, |key, uid| self.holds(key, uid));
         for entry in &stale {
             self.announce(&entry.key, Some(entry), None, Via::List);
@@ -308,8 +321,19 @@ impl Store {
         for (key, write) in confirmed {
             self.announce(&key, write.entry.as_ref(), self.watched_entry(&key).as_ref(), Via::List);
         }
+        if self.went_back.swap(false, Ordering::Relaxed) || was_ahead {
+            tracing::warn!(
+                "{} went back to an earlier state, as after a restore of etcd; following it",
+                self.scope
+            );
+            self.listeners.read().iter().for_each(|listener| listener.restored());
+        }
         *self.listed_at.lock() = Some(began);
         self.set_availability(Availability::Synced);
+    }
+
+    pub(super) fn lose_place(&self) {
+        self.overlay.lock().lose_place();
     }
 
     pub(super) fn has_reached(&self, version: u64) -> bool {
@@ -377,5 +401,60 @@ impl Store {
         let is_news = before != error;
         *failure = error.map(|error| (since.unwrap_or_else(Instant::now), error));
         is_news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+    use crate::core::ApiKind;
+
+    struct Log(Arc<Mutex<Vec<&'static str>>>);
+
+    impl Listener for Log {
+        fn changed(&self, _: &Store, _: &Change<'_>) {
+            self.0.lock().push("changed");
+        }
+
+        fn availability_changed(&self) {}
+
+        fn restored(&self) {
+            self.0.lock().push("restored");
+        }
+    }
+
+    /// What listeners hear when a store that has watched `a` to version 5 lists it with `data` at that version.
+    fn after_a_list(data: &str, list_version: u64) -> Vec<&'static str> {
+        let (store, log) =
+            (Store::new(Scope::all(ApiKind::of::<ConfigMap>()), Projection::whole()), Arc::default());
+        let entry = |head: &str, data: &str| {
+            let object =
+                format!(r#"{{{head}"metadata":{{"name":"a","resourceVersion":"5"}},"data":"{data}"}}"#);
+            store.projection.entry(object.as_bytes()).unwrap()
+        };
+        store.upsert(entry(r#""kind":"ConfigMap","apiVersion":"v1","#, "old"), Via::Watch);
+        store.advance(&Version::Ordered(8), None);
+        store.listen(Log(Arc::clone(&log)));
+        store.lose_place();
+        store.upsert(entry("", data), Via::List);
+        store.finish_list(&[Key::new("a")].into(), &Version::Ordered(list_version), Instant::now());
+        log.lock().clone()
+    }
+
+    #[test]
+    fn an_unchanged_object_in_a_later_list_is_no_news() {
+        assert_eq!(after_a_list("old", 9), [""; 0]);
+    }
+
+    #[test]
+    fn other_contents_at_the_same_version_show_a_restore() {
+        assert_eq!(after_a_list("new", 9), ["changed", "restored"]);
+    }
+
+    #[test]
+    fn a_list_from_before_the_watchs_position_shows_a_restore() {
+        assert_eq!(after_a_list("old", 7), ["restored"]);
     }
 }

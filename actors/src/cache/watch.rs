@@ -2,6 +2,9 @@
 //!
 //! kube's watcher hides versions and bookmarks, reports no deletes on a relist and fails a whole page for one
 //! bad object, so this one is our own.
+//!
+//! A watch is resumed only if the server ended it in good order. After anything else the store is listed again: etcd
+//! may have been restored meanwhile, and the server would accept our position without a word.
 
 use std::{
     collections::HashSet,
@@ -15,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     framing::{Lines, Malformed},
-    listing::{list, within},
+    listing::{Silent, list, within},
     store::{Availability, Health, Store, Via},
 };
 use crate::{
@@ -26,6 +29,12 @@ use crate::{
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
 /// A watch that ends sooner than this counts as a failure, so that a broken proxy cannot make us spin.
 const SHORTEST_HEALTHY_WATCH: Duration = Duration::from_secs(1);
+/// How late the end of a short watch may be.
+const SLACK: Duration = Duration::from_secs(5);
+/// How often the API server sends a bookmark, with some room.
+const BOOKMARK_PERIOD: Duration = Duration::from_secs(70);
+/// No API server starts this fast. If one ends a watch early and the next opens within this time, it stayed up.
+const SHORTEST_RESTART: Duration = Duration::from_secs(2);
 
 pub(crate) struct Watch {
     pub(crate) store: Arc<Store>,
@@ -33,39 +42,58 @@ pub(crate) struct Watch {
     pub(crate) stall_timeout: Duration,
 }
 
+enum State {
+    Listing,
+    Watching(Position),
+}
+
+/// Where the next watch starts, and what the last one showed.
+struct Position {
+    version: Version,
+    length: Length,
+    /// When the server ended the last watch, if that was before its time.
+    ended_early: Option<Instant>,
+}
+
+/// How a dead watch is told from a quiet one.
+#[derive(Clone, Copy, PartialEq)]
+enum Length {
+    /// The server is asked to end it within 20 s. If that end does not come, the connection is dead.
+    Short,
+    /// It runs for minutes. HTTP/2 pings test the connection, and the server is known to send bookmarks.
+    Long,
+}
+
+/// What follows a watch that did not fail.
+enum Next {
+    Resume,
+    List,
+}
+
+/// What one line of a watch was.
+#[derive(PartialEq)]
+enum Event {
+    Change,
+    Bookmark,
+}
+
 impl Task for Watch {
     fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
-            let mut random = fastrand::Rng::new();
-            let (mut position, mut failures) = (None, 0);
+            let (mut state, mut failures, mut random) = (State::Listing, 0, fastrand::Rng::new());
             loop {
-                let began = Instant::now();
-                let was_watching = position.is_some();
-                let result = match &mut position {
-                    None => self.relist().await.map(|version| position = Some(version)),
-                    Some(version) => tokio::select! {
-                        result = self.follow(version) => result,
-                        () = self.store.needs_a_list() => {
-                            position = None;
-                            continue;
-                        }
-                    },
-                };
+                let (began, was_watching) = (Instant::now(), matches!(state, State::Watching(_)));
+                let error = self.step(&mut state).await.err();
                 if was_watching && began.elapsed() >= SHORTEST_HEALTHY_WATCH {
                     failures = 0;
-                } else if was_watching || result.is_err() {
+                } else if error.is_some() || (was_watching && matches!(state, State::Watching(_))) {
                     failures += 1;
+                } else {
+                    continue;
                 }
-                let asked_to_wait = result.as_ref().map_or_else(Error::retry_after, |()| Duration::ZERO);
-                match result {
-                    Ok(()) if !was_watching => continue,
-                    Ok(()) => {}
-                    Err(error) if self.report(&error) => position = None,
-                    Err(_) => {}
-                }
-                if failures > 0 {
-                    sleep(RETRY.delay(failures, &mut random).max(asked_to_wait)).await;
-                }
+                let asked_to_wait = error.as_ref().map_or(Duration::ZERO, Error::retry_after);
+                let backoff = if failures > 0 { RETRY.delay(failures, &mut random) } else { Duration::ZERO };
+                sleep(backoff.max(asked_to_wait)).await;
             }
         })
     }
@@ -84,12 +112,38 @@ impl Task for Watch {
 }
 
 impl Watch {
+    /// Makes one list or one watch.
+    async fn step(&self, state: &mut State) -> Result<()> {
+        let State::Watching(position) = state else {
+            let version = self.relist().await.inspect_err(|error| self.report(error))?;
+            *state = State::Watching(Position { version, length: Length::Short, ended_early: None });
+            return Ok(());
+        };
+        let next = tokio::select! {
+            next = self.follow(position) => next.inspect_err(|error| self.report(error)),
+            () = self.store.needs_a_list() => Ok(Next::List),
+        };
+        match &next {
+            Ok(Next::Resume) => {}
+            // The server is there but busy, and a list would add to that.
+            Err(error) if error.has_code(429) && position.ended_early.is_none() => {}
+            _ => {
+                self.store.lose_place();
+                *state = State::Listing;
+            }
+        }
+        next.map(drop)
+    }
+
     async fn relist(&self) -> Result<Version> {
         let store = &self.store;
-        metrics::counter!("kubecast_cache_lists_total", "resource" => store.scope.kind.to_string())
+        let resource = store.scope.kind.to_string();
+        self.rest
+            .registry
+            .with(|| metrics::counter!("kubecast_cache_lists_total", "resource" => resource))
             .increment(1);
         let (began, mut listed) = (Instant::now(), HashSet::new());
-        let version = list(&self.rest, store, self.stall_timeout, "", |object| {
+        let version = list(&self.rest, &store.scope, &store.projection, self.stall_timeout, "", |object| {
             let _ingest = store.lock_ingest();
             let entry = store.projection.entry(object)?;
             listed.insert(entry.key.clone());
@@ -103,31 +157,62 @@ impl Watch {
         Ok(version)
     }
 
-    /// Follows changes after `position`, moving it along, until the server ends the watch or falls silent.
-    async fn follow(&self, position: &mut Version) -> Result<()> {
+    /// How many seconds to ask for, and how long a silence then shows that the watch is dead.
+    fn limits(&self, length: Length) -> (u64, Duration) {
         // Jitter keeps the watches of a process, and of a fleet, from reconnecting together.
-        let (from, seconds) = (escape(&position.to_string()), fastrand::u32(300..600));
+        match length {
+            Length::Long => (fastrand::u64(300..600), self.stall_timeout),
+            Length::Short => {
+                let half = (self.stall_timeout / 2).as_secs().max(1);
+                let seconds = fastrand::u64(15..20).min(half);
+                (seconds, Duration::from_secs(seconds) + SLACK.min(Duration::from_secs(half)))
+            }
+        }
+    }
+
+    /// Follows changes after `position`, moving it along, until the server ends the watch.
+    async fn follow(&self, position: &mut Position) -> Result<Next> {
+        let (from, (seconds, silence)) =
+            (escape(&position.version.to_string()), self.limits(position.length));
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={from}");
-        let accept = self.store.projection.accept("PartialObjectMetadata");
-        let mut body =
-            within(self.stall_timeout, self.rest.stream(&self.store.scope.url(&query), &accept)).await?;
+        let (url, accept) =
+            (self.store.scope.url(&query), self.store.projection.accept("PartialObjectMetadata"));
+        let began = Instant::now();
+        let (head, mut body) = within(silence, self.rest.stream(&url, &accept)).await?.into_parts();
+        if position.ended_early.is_some_and(|at| at.elapsed() > SHORTEST_RESTART) {
+            return Ok(Next::List);
+        }
         self.store.note_contact();
         if self.store.set_failure(None) {
             tracing::info!("watching {} again", self.store.scope);
         }
-        let mut lines = Lines::default();
-        // Bookmarks are not promised, so silence is no error; but only a new connection tells quiet from dead.
-        while let Ok(chunk) = timeout(self.stall_timeout, next_chunk(&mut body)).await {
+        let has_pings = head.version == http::Version::HTTP_2 && self.stall_timeout > BOOKMARK_PERIOD;
+        let (length, mut lines) = (position.length, Lines::default());
+        loop {
+            let limit = match length {
+                Length::Short => silence.saturating_sub(began.elapsed()).max(SLACK.min(silence)),
+                Length::Long => silence,
+            };
+            let Ok(chunk) = timeout(limit, next_chunk(&mut body)).await else {
+                self.rest.distrust_connections();
+                return Err(Silent.into());
+            };
             let Some(chunk) = chunk? else { break };
             self.store.note_contact();
             let _ingest = self.store.lock_ingest();
-            lines.feed(&chunk, |line| self.take_event(line, position))?;
+            lines.feed(&chunk, |line| {
+                if self.take_event(line, &mut position.version)? == Event::Bookmark && has_pings {
+                    position.length = Length::Long;
+                }
+                Ok(())
+            })?;
         }
-        Ok(())
+        position.ended_early = (began.elapsed().as_secs() < seconds).then(Instant::now);
+        Ok(Next::Resume)
     }
 
-    fn take_event(&self, line: &[u8], position: &mut Version) -> Result<()> {
+    fn take_event(&self, line: &[u8], position: &mut Version) -> Result<Event> {
         let malformed = || Error::from(Malformed);
         let object = &line[json::start_of(line, "object").ok_or_else(malformed)?..];
         let entry = || self.store.projection.entry(object).map_err(|_| malformed());
@@ -146,6 +231,7 @@ impl Watch {
                 let version = json::find(object, ["metadata", "resourceVersion"]).and_then(json::string);
                 *position = Version::parse(&version.ok_or_else(malformed)?);
                 self.store.advance(position, None);
+                return Ok(Event::Bookmark);
             }
             br#""ERROR""# => {
                 let status = json::read::<Option<Status>>(line, ["object"]).ok_or_else(malformed)?;
@@ -153,15 +239,14 @@ impl Watch {
             }
             _ => return Err(malformed()),
         }
-        Ok(())
+        Ok(Event::Change)
     }
 
-    /// Records a failure, and returns whether the watch's position is no longer good.
-    fn report(&self, error: &Error) -> bool {
+    fn report(&self, error: &Error) {
         let store = &self.store;
-        let status = error.status();
-        let availability = match status.map(|status| status.code) {
-            Some(410) => return true,
+        let availability = match error.status().map(|status| status.code) {
+            // Versions expire in normal work.
+            Some(410) => return,
             Some(404) => Availability::Missing,
             Some(403) => Availability::Forbidden(error.to_string()),
             _ if store.availability() == Availability::Synced => Availability::Synced,
@@ -176,11 +261,5 @@ impl Watch {
             }
         }
         store.set_availability(availability);
-        // After etcd is restored from a backup, our position lies in the server's future.
-        let causes =
-            status.and_then(|status| status.details.as_ref()).map_or(&[][..], |details| &details.causes);
-        !is_synced
-            || error.downcast_ref::<Malformed>().is_some()
-            || causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
 }

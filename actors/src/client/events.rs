@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use super::rest::{JSON, MERGE_PATCH, Rest};
-use crate::core::{ApiKind, Error, Key, Result, Task, digest};
+use crate::core::{ApiKind, Error, Key, Registry, Result, Task, digest};
 
 const QUEUE_SIZE: usize = 1024;
 const BURST: u32 = 25;
@@ -67,17 +67,18 @@ pub(crate) struct Recorder {
     queue: mpsc::Sender<(PendingEvent, LeaseLost, Arc<()>)>,
     /// A clone travels with each Event.
     unsent: Arc<()>,
+    registry: Registry,
 }
 
 impl Recorder {
-    pub(crate) fn new() -> (Arc<Self>, Queue) {
+    pub(crate) fn new(registry: Registry) -> (Arc<Self>, Queue) {
         let (sender, queue) = mpsc::channel(QUEUE_SIZE);
-        (Arc::new(Self { queue: sender, unsent: Arc::default() }), queue)
+        (Arc::new(Self { queue: sender, unsent: Arc::default(), registry }), queue)
     }
 
     pub(crate) fn record(&self, pending: PendingEvent, lease_lost: LeaseLost) {
         if self.queue.try_send((pending, lease_lost, Arc::clone(&self.unsent))).is_err() {
-            count_dropped();
+            count_dropped(&self.registry);
         }
     }
 
@@ -97,8 +98,8 @@ pub(crate) fn host_name() -> &'static str {
     &NAME
 }
 
-fn count_dropped() {
-    metrics::counter!("kubecast_events_dropped_total").increment(1);
+fn count_dropped(registry: &Registry) {
+    registry.with(|| metrics::counter!("kubecast_events_dropped_total")).increment(1);
 }
 
 pub(crate) struct EventSender {
@@ -147,7 +148,7 @@ impl Task for EventSender {
                 let ObjectReference { kind, namespace, name, uid, .. } = &pending.regarding;
                 let object = digest((kind, namespace, name, uid));
                 if !history.admit(object, Instant::now()) {
-                    count_dropped();
+                    count_dropped(&self.rest.registry);
                     continue;
                 }
                 let send = async {
@@ -160,7 +161,7 @@ impl Task for EventSender {
                 if let Err(error) = timeout(SEND_TIMEOUT, send).await.map_err(Error::from).flatten() {
                     let (controller, reason) = (&*pending.controller, &pending.reason);
                     tracing::warn!(controller, "Event {reason} was not recorded: {error}");
-                    count_dropped();
+                    count_dropped(&self.rest.registry);
                 }
             }
             std::future::pending().await

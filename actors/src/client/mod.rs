@@ -2,6 +2,7 @@
 
 mod connection;
 mod credentials;
+mod distrust;
 mod events;
 mod kubeconfig;
 mod outage;
@@ -10,6 +11,7 @@ mod proxy;
 mod rest;
 mod tls;
 mod transport;
+mod warnings;
 
 pub use self::{connection::connect, kubeconfig::kubeconfig};
 pub(crate) use self::{

@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, header};
+use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use kube::{
     Client, Config,
@@ -15,8 +15,8 @@ use kube::{
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{connection, outage::Outage};
-use crate::core::{Error, Result};
+use super::{connection, distrust::Distrust, outage::Outage, warnings::Warnings};
+use crate::core::{Error, Registry, Result};
 
 /// The largest object accepted from the API server, which by default stores none above 1.5 MiB.
 pub(crate) const MAX_OBJECT_BYTES: usize = 32 << 20;
@@ -31,6 +31,10 @@ pub(crate) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 #[derive(Clone)]
 pub(crate) struct Rest {
     pub(crate) client: Client,
+    /// Of the manager whose requests these are.
+    pub(crate) registry: Registry,
+    distrust: Arc<Distrust>,
+    warnings: Arc<Warnings>,
     host: Arc<str>,
     /// Set if the last request found no server, or had its credentials refused.
     outage: Arc<Mutex<Option<Outage>>>,
@@ -45,7 +49,8 @@ impl Rest {
     }
 
     pub(crate) fn over(client: Client, host: &str) -> Self {
-        Self { client, host: host.into(), outage: Arc::default() }
+        let (registry, distrust, warnings, outage) = Default::default();
+        Self { client, registry, distrust, warnings, host: host.into(), outage }
     }
 
     /// If so, the log has said it already, once for all who make requests.
@@ -59,13 +64,18 @@ impl Rest {
         }
     }
 
-    /// Starts a GET and returns its body while that is still arriving.
-    pub(crate) async fn stream(&self, path: &str, accept: &str) -> Result<Body> {
+    /// Says that a connection was found dead. Later requests get new ones, and those under way fail soon.
+    pub(crate) fn distrust_connections(&self) {
+        self.distrust.raise();
+    }
+
+    /// Starts a GET and returns its answer while that is still arriving.
+    pub(crate) async fn stream(&self, path: &str, accept: &str) -> Result<Response<Body>> {
         self.open(Request::get(path).header(header::ACCEPT, accept).body(Vec::new())?).await
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Bytes> {
-        collect(self.stream(path, JSON).await?).await
+        collect(self.stream(path, JSON).await?.into_body()).await
     }
 
     pub(crate) async fn send(
@@ -76,20 +86,25 @@ impl Rest {
         body: &(impl Serialize + Sync),
     ) -> Result<Bytes> {
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-        collect(self.open(request.body(serde_json::to_vec(body)?)?).await?).await
+        collect(self.open(request.body(serde_json::to_vec(body)?)?).await?.into_body()).await
     }
 
-    async fn open(&self, request: Request<Vec<u8>>) -> Result<Body> {
-        let method = request.method().to_string();
-        let response = self.client.send(request.map(Body::from)).await;
+    async fn open(&self, mut request: Request<Vec<u8>>) -> Result<Response<Body>> {
+        let (method, url) = (request.method().to_string(), request.uri().clone());
+        let given_up = self.distrust.apply(&mut request);
+        let response = tokio::select! {
+            biased;
+            response = self.client.send(request.map(Body::from)) => response.map_err(Error::from),
+            () = given_up => Err(Error::msg("its connections fell silent")),
+        };
         let code =
             response.as_ref().map_or("<error>".into(), |response| response.status().as_u16().to_string());
         let host = Arc::clone(&self.host);
-        metrics::counter!("rest_client_requests_total", "code" => code, "method" => method, "host" => host)
-            .increment(1);
+        self.registry.with(|| { metrics::counter!("rest_client_requests_total", "code" => code, "method" => method, "host" => host)
+            .increment(1); });
 
-        let unreachable = |error| {
-            let error = Error::from(error).context(format!("cannot reach {}", self.host));
+        let unreachable = |error: Error| {
+            let error = error.context(format!("cannot reach {}", self.host));
             self.lose_contact(format!("{error}; check that the API server runs there, and the kubeconfig"));
             error
         };
@@ -101,7 +116,8 @@ impl Rest {
             tracing::info!("{} answers again", self.host);
         }
         if head.status.is_success() {
-            return Ok(body);
+            self.warnings.report(&self.registry, url.path(), url.query().unwrap_or_default(), &head.headers);
+            return Ok(Response::from_parts(head, body));
         }
         Err(kube::Error::Api(refusal(&head, &collect(body).await?).boxed()).into())
     }

@@ -18,7 +18,10 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
 
-use super::proxy::{Proxy, Stream};
+use super::{
+    distrust::Reconnect,
+    proxy::{Proxy, Stream},
+};
 use crate::core::{Error, Result};
 
 /// A connection is probed after this much silence, and given up after as much again.
@@ -54,6 +57,9 @@ impl Transport {
     }
 
     pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+        if request.extensions().get::<Reconnect>().is_some() {
+            self.reconnect();
+        }
         let mut parameters = request.uri().query().unwrap_or_default().split('&');
         if request.headers().contains_key(header::UPGRADE) {
             return Ok(self.upgrades.request(request).await?);
@@ -74,6 +80,10 @@ impl Transport {
             response => Ok(response?),
         }
     }
+
+    fn reconnect(&self) {
+        *self.shared.lock() = builder().build(self.connector.clone());
+    }
 }
 
 /// Whether the server was closing the connection in good order, and says that it did not begin the request. An API
@@ -93,7 +103,7 @@ struct Unanswered<'a>(Option<&'a Transport>);
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         if let Some(transport) = self.0 {
-            *transport.shared.lock() = builder().build(transport.connector.clone());
+            transport.reconnect();
         }
     }
 }

@@ -104,7 +104,7 @@ impl Context {
         owner: Option<&str>,
     ) -> Result<Written> {
         let sent = target.sent(body);
-        let mut guarded = body.clone();
+        let (mut guarded, last_applied) = (body.clone(), self.last_applied(&sent));
         target.base = current.entry.as_deref().map(Base::of);
         if let (Some(entry), Some(base)) = (&current.entry, &target.base) {
             if let Some(other) =
@@ -112,7 +112,6 @@ impl Context {
             {
                 return Err(controlled_by_another(&target.kind.kind, &target.key, &other.kind, &other.name));
             }
-            let last_applied = self.last_applied(&sent);
             let looks_applied = || match last_applied {
                 Some(last) => last.contents.is_some() && last.contents == self.footprint(body, entry),
                 None => compare::is_applied(body, &parse(entry), &self.applied_fields(body, entry)),
@@ -128,6 +127,7 @@ impl Context {
         }
         self.state.lock().forget_applied(&sent);
         let (written, stored) = self.write(target, Request::patch("applying", APPLY_PATCH), &guarded).await?;
+        self.watch_for_fight(target, &sent, last_applied, &written);
         self.remember_applied(sent, &stored, self.footprint(body, &stored));
         Ok(written)
     }

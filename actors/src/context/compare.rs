@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+pub(super) const TRANSITION_TIME: &str = "lastTransitionTime";
+
 /// The stored values of the fields that were `sent`, defaults and normalisation included. While it stays the
 /// same, nobody has touched those fields.
 ///
@@ -87,6 +89,30 @@ pub(super) fn merge_patch(stored: &Value, known: &Value, wanted: &Value) -> Opti
     let dropped = stored.keys().filter(|name| known.get(name).is_some() && !wanted.contains_key(*name));
     let patch: Map<_, _> = changed.chain(dropped.map(|name| (name.clone(), Value::Null))).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))
+}
+
+pub(super) fn conditions_of(status: &Value) -> &[Value] {
+    status["conditions"].as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn type_of(condition: &Value) -> &str {
+    condition["type"].as_str().unwrap_or_default()
+}
+
+pub(super) fn each_condition(status: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
+    let list = status.get_mut("conditions").and_then(Value::as_array_mut);
+    list.into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+/// Gives each wanted condition the time of an `earlier` one with the same type and status.
+pub(super) fn keep_transition_times(wanted: &mut Value, earlier: &Value) {
+    for condition in each_condition(wanted) {
+        let same = |old: &&Value| ["type", "status"].iter().all(|name| old.get(name) == condition.get(*name));
+        if let Some(time) = conditions_of(earlier).iter().find(same).and_then(|old| old.get(TRANSITION_TIME))
+        {
+            condition.insert(TRANSITION_TIME.into(), time.clone());
+        }
+    }
 }
 
 #[cfg(test)]

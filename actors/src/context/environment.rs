@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use parking_lot::Mutex;
+
 use crate::{
     cache::{Availability, Source, Store},
     client::{Recorder, Rest},
@@ -16,6 +18,9 @@ pub(crate) struct Environment {
     pub(crate) name: Arc<str>,
     pub(crate) sources: Vec<Source>,
     pub(crate) expected: HashSet<Key>,
+    pub(crate) finalizer: Option<&'static str>,
+    /// The types of condition that any run has set with `set_condition`.
+    pub(crate) condition_types: Mutex<HashSet<String>>,
     pub(crate) rest: Rest,
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) inbox: Arc<Inbox>,

@@ -2,8 +2,12 @@
 
 mod apply;
 mod compare;
+mod conditions;
 mod environment;
+mod fight;
+mod finalizer;
 mod read;
+mod rebase;
 mod status;
 mod write;
 
@@ -19,14 +23,14 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 
 pub(crate) use self::environment::{Environment, PRIMARY};
-use self::write::OwnWrite;
 pub use self::write::Written;
+use self::{conditions::RunConditions, status::Rebased, write::OwnWrite};
 use crate::{
     cache::{Entry, Store},
     client::{EventType, PendingEvent},
     core::{ApiKind, Error, Key, Object, Result, Unknown},
     lease::Permit,
-    queue::{LONGEST_DELAY, ObjectState, Topic},
+    queue::{LONGEST_DELAY, ObjectState, Priority, Topic},
 };
 
 pub(crate) type PrivateState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
@@ -37,7 +41,8 @@ pub(crate) type PrivateState = HashMap<TypeId, Box<dyn Any + Send + Sync>>;
 /// when it changes. A successful run replaces the object's subscriptions; a failed one adds to them.
 ///
 /// **Writes are guarded.** Each carries the UID and version it was based on, so it fails with a conflict
-/// rather than overwrite what the run has not seen. Later reads see it at once, its own watch event causes no
+/// rather than overwrite what the run has not seen; a [status](Self::set_status) survives unrelated changes.
+/// Later reads see it at once, its own watch event causes no
 /// run, and one that is known to change nothing is not sent.
 pub struct Context {
     pub(crate) env: Arc<Environment>,
@@ -46,9 +51,12 @@ pub struct Context {
     subject: Option<Arc<Entry>>,
     pub(crate) state: Arc<Mutex<ObjectState>>,
     pub(crate) permit: Permit,
+    pub(crate) priority: Priority,
     private: PrivateState,
     /// The latest version of each object that this run has written.
     own_writes: Mutex<Vec<OwnWrite>>,
+    rebased: Mutex<Vec<Rebased>>,
+    conditions: Mutex<RunConditions>,
 }
 
 impl Context {
@@ -135,13 +143,15 @@ impl Context {
         key: Key,
         state: Arc<Mutex<ObjectState>>,
         permit: Permit,
+        priority: Priority,
         private: PrivateState,
     ) -> Self {
         {
             let mut state = state.lock();
             state.run = state.run.wrapping_add(1);
         }
-        Self { env, key, subject: None, state, permit, private, own_writes: Mutex::default() }
+        let (own_writes, rebased, conditions) = Default::default();
+        Self { env, key, subject: None, state, permit, priority, private, own_writes, rebased, conditions }
     }
 
     pub(crate) fn cached_subject(&self, counts: impl FnOnce(&Store, &Entry) -> bool) -> Option<Arc<Entry>> {
@@ -162,6 +172,7 @@ impl Context {
     pub(crate) fn forget_departed(&mut self, successor: Option<&Entry>) {
         let mut state = self.state.lock();
         state.departed = None;
+        state.read_at = None;
         if state.uid.take().is_some() || successor.is_some() {
             self.private.clear();
         }

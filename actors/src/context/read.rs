@@ -117,7 +117,7 @@ impl Context {
     }
 
     fn get_key<K: Object>(&self, index: usize, source: &Source, key: Key) -> Result<Option<Arc<K>>, Unknown> {
-        let store = source.covering(&key)?;
+        let store = source.covering(&key).map_err(|outside| Unknown::misuse(outside.reason))?;
         self.subscribe(Topic::Object { source: index, key: key.clone() });
         let entry = if source.is_readable(store)? { store.get(&key) } else { None };
         entry.map(|entry| self.decode(store, &entry)).transpose()

@@ -1,40 +1,58 @@
-//! Status and conditions, written only when they change.
+//! Status, written only when it changes.
 
-use std::fmt::Display;
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{
-    apimachinery::pkg::apis::meta::v1::{Condition, Time},
-    jiff::Timestamp,
-};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
-    Context, compare,
-    write::{Base, Request, Target, Written},
+    Context,
+    compare::{self, TRANSITION_TIME, each_condition, keep_transition_times},
+    rebase::{Operations, generation},
+    write::{Base, Guard, Request, Target, Written},
 };
 use crate::{
     cache::Entry,
     client::MERGE_PATCH,
-    core::{Error, Object, Result, digest, json},
+    core::{Backoff, Error, KindId, Object, Result, Severity, digest, json},
 };
 
-/// The API server refuses a longer condition message.
-const MAX_MESSAGE_BYTES: usize = 32_768;
-const TRANSITION_TIME: &str = "lastTransitionTime";
+const RECORD_RETRY: Backoff = Backoff { first: Duration::from_millis(100), limit: Duration::from_secs(2) };
+
+/// An object's status as this run has seen or written it.
+pub(super) struct StatusView {
+    target: Target,
+    base: Base,
+    generation: Option<i64>,
+    pub(super) status: Value,
+}
+
+/// The status that a run has put on top of other people's changes. The run has not seen those, so its later writes
+/// are still based on the old version.
+pub(super) struct Rebased {
+    kind: KindId,
+    base: Base,
+    status: Value,
+}
 
 impl Context {
     /// Makes `status` the status of this run's object, sending only what differs.
     ///
     /// Fields and map entries that `S` could hold and `status` lacks are removed. Fields that `S` does not have
-    /// are left alone, so two controllers can share a status; a `serde_json::Value` has them all.
-    /// In `conditions`, each one keeps its stored
-    /// `lastTransitionTime` until its `status` flips. A field that the CRD prunes causes no repeated writes.
+    /// are left alone, so two controllers can share a status; a `serde_json::Value` has them all. A field that the
+    /// CRD prunes is logged, and causes no repeated writes.
     ///
-    /// The comparison is with the cached object, so a trimmed view must keep the status.
+    /// In `conditions`, each one keeps its stored `lastTransitionTime` until its `status` flips. Those that `status`
+    /// lacks are gone by the end of the run, unless the run sets them with [`set_condition`](Self::set_condition).
+    ///
+    /// Other changes to the object cause no conflict, provided that its UID, its generation and the fields to be
+    /// written are as the run saw them. For a kind that has no generation, any change is a conflict. The comparison
+    /// is with the cached object, so a trimmed view must keep the status and the generation.
     pub async fn set_status<S: Serialize + DeserializeOwned + Sync>(&self, status: &S) -> Result<Written> {
-        let (target, base, stored) = self.subject_status()?;
-        self.write_status(target, base, as_seen_by::<S>(&stored), stored, serde_json::to_value(status)?).await
+        let (view, mut wanted) = (self.subject_status()?, without_nulls(status)?);
+        let known = as_seen_by::<S>(&view.status);
+        self.keep_left_out_conditions(&view, &known, &mut wanted);
+        self.write_status(view, known, wanted).await
     }
 
     /// Like [`set_status`](Self::set_status), on another object that this run has read.
@@ -43,93 +61,161 @@ impl Context {
         object: &K,
         status: &S,
     ) -> Result<Written> {
-        let (target, base, latest) = self.aim_at(object)?;
-        let stored = match latest {
-            Some(latest) => status_of(&latest),
-            None => serde_json::to_value(object)?.get_mut("status").map(Value::take).unwrap_or_default(),
+        let view = match self.aim_at(object)? {
+            (target, base, Some(latest)) => self.view(target, base, generation(&latest), status_of(&latest)),
+            (target, base, None) => {
+                let read =
+                    serde_json::to_value(object)?.get_mut("status").map(Value::take).unwrap_or_default();
+                self.view(target, base, object.meta().generation, read)
+            }
         };
-        self.write_status(target, base, as_seen_by::<S>(&stored), stored, serde_json::to_value(status)?).await
+        let known = as_seen_by::<S>(&view.status);
+        self.write_status(view, known, serde_json::to_value(status)?).await
     }
 
-    /// A condition that has observed the current generation of this run's object. `reason` is one CamelCase word.
-    pub fn condition(&self, type_: &str, holds: bool, reason: &str, message: impl Display) -> Condition {
-        let generation = |subject: &Entry| json::read(&subject.json, ["metadata", "generation"]);
-        let mut message = message.to_string();
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Condition {
-            type_: type_.into(),
-            status: if holds { "True" } else { "False" }.into(),
-            reason: reason.into(),
-            message,
-            observed_generation: self.subject.as_deref().and_then(generation),
-            last_transition_time: Time(Timestamp::now()),
+    /// Records something that has happened and must not be forgotten, such as the ID of a thing that the run has
+    /// made outside the cluster. Each member of `fields` replaces the member of that name in the status.
+    ///
+    /// Unlike [`set_status`](Self::set_status), this succeeds whatever has changed meanwhile, the spec included, as long
+    /// as the object has the same UID. While the API server is away it keeps trying, until the run's timeout. It
+    /// fails if the CRD does not keep a field. A later `set_status` must carry the fields, or use a type without them.
+    ///
+    /// A crash can still fall between the work and its record. So also give the other system the object's UID, as an
+    /// idempotency key or a tag, and look for that before you create.
+    ///
+    /// ```
+    /// # use kubecast_actors::{Context, Result};
+    /// # async fn create_volume(idempotency_key: &str) -> Result<String> { Ok(String::new()) }
+    /// # async fn step(uid: &str, recorded: Option<String>, cx: &Context) -> Result<()> {
+    /// if recorded.is_none() {
+    ///     let id = create_volume(uid).await?;
+    ///     cx.record_status(&serde_json::json!({"volumeId": id})).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn record_status(&self, fields: &(impl Serialize + Sync)) -> Result<Written> {
+        let (view, wanted) = (self.subject_status()?, without_nulls(fields)?);
+        let fields = wanted.as_object().ok_or_else(|| Error::terminal("a record must be a JSON object"))?;
+        let known: Map<_, _> = fields.keys().map(|name| (name.clone(), view.status[name].clone())).collect();
+        let Some(patch) = compare::merge_patch(&view.status, &known.into(), &wanted) else {
+            return Ok(Written::unchanged(&view.base.version));
+        };
+        let into_status = || {
+            let mut operations = Operations::on(&view.base.uid);
+            fields.iter().for_each(|(name, value)| operations.set("/status", name, value));
+            operations
+        };
+        let mut as_status = Operations::on(&view.base.uid);
+        as_status.change("/status", &Value::Null, &wanted);
+        // The third is for a status that somebody creates between the first two.
+        let fallbacks = [into_status(), as_status, into_status()];
+
+        let mut failures = 0;
+        let (written, stored) = loop {
+            match self.send_status(&view, &patch, &fallbacks).await {
+                Err(error) if may_pass(&error) => {
+                    failures += 1;
+                    if failures == 1 {
+                        tracing::warn!("{error}; trying again, so that the record is not lost");
+                    }
+                    let delay = RECORD_RETRY.delay(failures, &mut fastrand::Rng::new());
+                    tokio::time::sleep(delay.max(error.retry_after())).await;
+                }
+                result => break result?,
+            }
+        };
+        let kept = status_of(&stored);
+        match fields.iter().find(|(name, value)| compare::footprint(value, &kept[name]).is_none()) {
+            Some((name, _)) => {
+                Err(Error::terminal(format!("the API server does not keep status.{name}; add it to the CRD")))
+            }
+            None => Ok(written),
         }
     }
 
-    /// Puts `condition` in place of those of its type in `status.conditions`, leaving the rest of the status.
-    pub async fn set_condition(&self, condition: Condition) -> Result<Written> {
-        if !self.env.primary().stores.iter().all(|store| store.projection.is_whole()) {
-            // A list is replaced whole, so conditions that the view has dropped would be lost.
-            return Err(Error::terminal(
-                "set_condition needs a cache that is neither trimmed nor metadata-only",
-            ));
-        }
-        let (target, base, stored) = self.subject_status()?;
-        let before = stored["conditions"].as_array().cloned().unwrap_or_default();
-        let is_replaced = |other: &Value| other["type"] == *condition.type_;
-        let mut conditions: Vec<Value> = before.iter().filter(|other| !is_replaced(other)).cloned().collect();
-        conditions.insert(
-            before.iter().position(is_replaced).unwrap_or(before.len()),
-            serde_json::to_value(&condition)?,
-        );
-        let (known, wanted) = (json!({"conditions": before}), json!({"conditions": conditions}));
-        self.write_status(target, base, known, stored, wanted).await
-    }
-
-    fn subject_status(&self) -> Result<(Target, Base, Value)> {
+    pub(super) fn subject_status(&self) -> Result<StatusView> {
         let subject =
             self.subject.as_ref().ok_or_else(|| Error::terminal("an object that is gone has no status"))?;
         let (target, base, latest) =
             self.aim(self.env.primary().kind.clone(), self.key.clone(), Base::of(subject));
-        Ok((target, base, status_of(latest.as_ref().unwrap_or(subject))))
+        let latest = latest.as_ref().unwrap_or(subject);
+        Ok(self.view(target, base, generation(latest), status_of(latest)))
     }
 
-    async fn write_status(
+    fn view(&self, target: Target, base: Base, generation: Option<i64>, read: Value) -> StatusView {
+        let rebased = self.rebased.lock();
+        let written = rebased.iter().rfind(|it| it.kind == target.kind.id && it.base == base);
+        StatusView { status: written.map_or(read, |it| it.status.clone()), target, base, generation }
+    }
+
+    /// Of the view's status, only the `known` part may be removed.
+    pub(super) async fn write_status(
         &self,
-        target: Target,
-        base: Base,
+        view: StatusView,
         known: Value,
-        stored: Value,
         mut wanted: Value,
     ) -> Result<Written> {
         json::drop_nulls(&mut wanted);
         let mut timeless = wanted.clone();
-        conditions(&mut timeless).for_each(|condition| drop(condition.remove(TRANSITION_TIME)));
-        for condition in conditions(&mut wanted) {
-            let same =
-                |old: &&Value| ["type", "status"].iter().all(|name| old.get(name) == condition.get(*name));
-            let old = stored["conditions"].as_array().into_iter().flatten().find(same);
-            if let Some(time) = old.and_then(|old| old.get(TRANSITION_TIME)) {
-                condition.insert(TRANSITION_TIME.into(), time.clone());
-            }
-        }
+        each_condition(&mut timeless).for_each(|condition| drop(condition.remove(TRANSITION_TIME)));
+        keep_transition_times(&mut wanted, &view.status);
         // A field that the server prunes would differ for ever, so compare with what our last write left too.
-        let sent = target.sent(("status", timeless));
-        let as_left = self.last_applied(&sent).is_some_and(|last_applied| {
-            last_applied.version == base.digest()
-                || last_applied.contents == Some(digest((&base.uid, &stored)))
+        let sent = view.target.sent(("status", timeless));
+        let last_applied = self.last_applied(&sent);
+        let as_left = last_applied.is_some_and(|last| {
+            last.version == view.base.digest()
+                || last.contents == Some(digest((&view.base.uid, &view.status)))
         });
-        let Some(patch) = compare::merge_patch(&stored, &known, &wanted).filter(|_| !as_left) else {
-            return Ok(Written::unchanged(&base.version));
+        let Some(patch) = compare::merge_patch(&view.status, &known, &wanted).filter(|_| !as_left) else {
+            return Ok(Written::unchanged(&view.base.version));
         };
-        let mut body = json!({"status": patch});
-        base.guard(&mut body);
-        let request =
-            Request { subresource: "/status", ..Request::patch("writing the status of", MERGE_PATCH) };
-        let (written, stored) = self.write(&target, request, &body).await?;
+        // Without a generation, nothing would show that the status describes an older spec.
+        let fallback = view.generation.map(|generation| {
+            let mut operations = Operations::on(&view.base.uid);
+            operations.test_generation(Some(generation));
+            operations.change("/status", &view.status, &patch);
+            operations
+        });
+        let (written, stored) = self.send_status(&view, &patch, fallback.as_slice()).await?;
+        self.watch_for_fight(&view.target, &sent, last_applied, &written);
         self.remember_applied(sent, &stored, Some(digest((&stored.uid, status_of(&stored)))));
         Ok(written)
     }
+
+    async fn send_status(
+        &self,
+        view: &StatusView,
+        patch: &Value,
+        fallbacks: &[Operations],
+    ) -> Result<(Written, Arc<Entry>)> {
+        let mut body = json!({"status": patch});
+        view.base.guard(&mut body);
+        let request =
+            Request { subresource: "/status", ..Request::patch("writing the status of", MERGE_PATCH) };
+        let (written, stored, guard) = self.write_or_rebase(&view.target, request, &body, fallbacks).await?;
+        if guard == Guard::Tests {
+            let (mut status, stored) =
+                (view.status.as_object().cloned().unwrap_or_default(), status_of(&stored));
+            for name in patch.as_object().into_iter().flat_map(Map::keys) {
+                status.remove(name);
+                status.extend(stored.get(name).map(|value| (name.clone(), value.clone())));
+            }
+            let (kind, base) = (view.target.kind.id, view.base.clone());
+            self.rebased.lock().push(Rebased { kind, base, status: status.into() });
+        }
+        Ok((written, stored))
+    }
+}
+
+/// Whether the same request may well succeed in a moment.
+fn may_pass(error: &Error) -> bool {
+    error.status().map_or(error.severity == Severity::Retry, |status| matches!(status.code, 429 | 500..))
+}
+
+fn without_nulls(value: &impl Serialize) -> Result<Value> {
+    let mut value = serde_json::to_value(value)?;
+    json::drop_nulls(&mut value);
+    Ok(value)
 }
 
 fn status_of(entry: &Entry) -> Value {
@@ -139,12 +225,5 @@ fn status_of(entry: &Entry) -> Value {
 /// The part of `stored` that `S` has fields for. If it does not fit `S`, which it may when another writer
 /// came first, nothing in it is known to be ours.
 fn as_seen_by<S: Serialize + DeserializeOwned>(stored: &Value) -> Value {
-    let mut known = S::deserialize(stored).and_then(serde_json::to_value).unwrap_or_default();
-    json::drop_nulls(&mut known);
-    known
-}
-
-fn conditions(status: &mut Value) -> impl Iterator<Item = &mut serde_json::Map<String, Value>> {
-    let list = status.get_mut("conditions").and_then(Value::as_array_mut);
-    list.into_iter().flatten().filter_map(Value::as_object_mut)
+    S::deserialize(stored).ok().and_then(|known| without_nulls(&known).ok()).unwrap_or_default()
 }

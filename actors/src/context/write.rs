@@ -74,16 +74,36 @@ pub(super) struct OwnWrite {
     latest: Arc<Entry>,
 }
 
+/// What keeps a write from overwriting what the run has not seen.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Guard {
+    /// The object must be at the version that the run saw.
+    Version,
+    /// A JSON patch tests some fields. The result can then hold other people's changes too.
+    Tests,
+}
+
+#[derive(Clone)]
 pub(super) struct Request<'a> {
     pub(super) doing: &'a str,
     pub(super) method: Method,
     pub(super) content_type: &'a str,
     pub(super) subresource: &'a str,
+    pub(super) guard: Guard,
+    /// The field manager, if it is not the controller's name.
+    pub(super) manager: Option<&'a str>,
 }
 
 impl Request<'_> {
     pub(super) fn patch<'a>(doing: &'a str, content_type: &'a str) -> Request<'a> {
-        Request { doing, method: Method::PATCH, content_type, subresource: "" }
+        Request {
+            doing,
+            method: Method::PATCH,
+            content_type,
+            subresource: "",
+            guard: Guard::Version,
+            manager: None,
+        }
     }
 }
 
@@ -166,13 +186,13 @@ impl Context {
         let (target, base, _) = self.aim_at(object)?;
         let sent = target.sent(&patch);
         // Only a merge patch is sure to do nothing the second time.
-        if content_type == MERGE_PATCH
-            && self.last_applied(&sent).is_some_and(|last_applied| last_applied.version == base.digest())
-        {
+        let last_applied = self.last_applied(&sent).filter(|_| content_type == MERGE_PATCH);
+        if last_applied.is_some_and(|last| last.version == base.digest()) {
             return Ok(Written::unchanged(&base.version));
         }
         guard(&base, &mut patch);
         let (written, stored) = self.write(&target, Request::patch("patching", content_type), &patch).await?;
+        self.watch_for_fight(&target, &sent, last_applied, &written);
         self.remember_applied(sent, &stored, None);
         Ok(written)
     }
@@ -231,14 +251,14 @@ impl Context {
         &self,
         target: &Target,
         request: Request<'_>,
-        body: &Value,
+        body: &(impl Serialize + Sync),
     ) -> Result<(Written, Arc<Entry>)> {
         let Target { kind, key, base } = target;
         let is_create = request.method == Method::POST;
         let path = if is_create { kind.collection_path(key.namespace()) } else { kind.path(key)? };
         let force = if request.content_type == APPLY_PATCH { "&force=true" } else { "" };
-        // By default the server parses the body a second time, for warnings that nobody here would read.
-        let query = format!("fieldManager={}&fieldValidation=Ignore{force}", escape(&self.env.name));
+        let manager = escape(request.manager.unwrap_or(&self.env.name));
+        let query = format!("fieldManager={manager}&fieldValidation=Warn{force}");
         let url = format!("{path}{}?{query}", request.subresource);
         self.permit.check()?;
         let answer = self.env.rest.send(request.method, &url, request.content_type, body).await;
@@ -252,7 +272,9 @@ impl Context {
             self.stores_of(kind, key)
                 .for_each(|store| store.record_delete(key, &stored.uid, &stored.version));
         } else if changed {
-            self.note_change(target, &stored);
+            if request.guard == Guard::Version {
+                self.note_change(target, &stored);
+            }
             self.stores_of(kind, &stored.key).for_each(|store| store.record_write(&answer));
         }
         Ok((Written { version: stored.version.to_string(), changed }, stored))

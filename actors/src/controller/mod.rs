@@ -1,5 +1,6 @@
 //! Declaring a controller: what it watches, and how it is scheduled.
 
+mod callbacks;
 mod rbac;
 mod reconciler;
 mod router;
@@ -22,9 +23,11 @@ use self::{
 };
 use crate::{
     cache::{Cache, Declared},
-    core::{ApiKind, Backoff, Key, Object},
+    core::{ApiKind, Backoff, Key, Object, or_for_ever},
     queue::Policy,
 };
+
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), limit: Duration::from_mins(5) };
 
 /// A [`Reconciler`] together with what wakes it and what it may touch. Hand it to a [`Manager`](crate::Manager).
 ///
@@ -44,7 +47,7 @@ pub(crate) struct Spec {
     pub(crate) name: Arc<str>,
     /// The controller's own kind comes first.
     pub(crate) sources: Vec<SourceSpec>,
-    pub(crate) has_finalizer: bool,
+    pub(crate) finalizer: Option<&'static str>,
     pub(crate) permits: Vec<(ApiKind, Verb)>,
     pub(crate) expected: HashSet<Key>,
     pub(crate) triggers: Vec<Trigger>,
@@ -70,13 +73,13 @@ impl<R: Reconciler> Controller<R> {
         let spec = Spec {
             name: name.into(),
             sources: Vec::new(),
-            has_finalizer: R::FINALIZER.is_some(),
+            finalizer: R::FINALIZER,
             permits: Vec::new(),
             expected: HashSet::new(),
             triggers: Vec::new(),
             policy: Policy {
                 concurrency: 16,
-                backoff: Backoff { first: Duration::from_millis(50), limit: Duration::from_mins(5) },
+                backoff: BACKOFF,
                 resync: Duration::from_hours(10),
                 debounce: Duration::ZERO,
             },
@@ -102,6 +105,9 @@ impl<R: Reconciler> Controller<R> {
 
     /// Caches `K`, and on each change wakes the keys that `mapper` gives for its old and its new value. Most
     /// controllers need only [`reads`](Self::reads).
+    ///
+    /// Mappers, filters and [`only`](Self::only) are called in order, on a thread of this controller's own. A slow one
+    /// delays no other controller.
     pub fn watches<K: Object, Keys: IntoIterator<Item = Key>>(
         mut self,
         mapper: impl Fn(&K) -> Keys + Send + Sync + 'static,
@@ -119,9 +125,9 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
-    /// Runs only objects for which `concerns` holds, or which still have the finalizer. The others stay readable
-    /// but get no actor, no finalizer and no write; if one is woken all the same, it counts as
-    /// [`gone`](Reconciler::gone).
+    /// Runs only objects for which `concerns` holds. The others stay readable but get no actor, no finalizer and no
+    /// write; if one is woken all the same, it counts as [`gone`](Reconciler::gone). One that stops concerning the
+    /// controller while it has the finalizer is [finalized](Reconciler::finalize) and released.
     pub fn only(mut self, concerns: impl Fn(&R::Resource) -> bool + Send + Sync + 'static) -> Self {
         self.only = Some(Box::new(concerns));
         self
@@ -153,24 +159,26 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
-    /// How long a run may take before it is dropped and retried. The default is one minute. A run that blocks
-    /// its thread cannot be dropped until it awaits.
+    /// How long a run may take before it is dropped and retried. The default is one minute, and zero means no
+    /// limit. A run that blocks its thread cannot be dropped until it awaits.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.spec.timeout = timeout;
+        self.spec.timeout = or_for_ever(timeout);
         self
     }
 
     /// The delay after an object's first failure, which doubles with each retry up to `limit`. A change runs the
     /// object at once and leaves the delay as it was. Each delay is shortened by up to half at random. The default
-    /// is 50 ms up to five minutes.
+    /// is 50 ms up to five minutes. A `first` of zero means 1 ms, and a `limit` of zero the default.
     pub fn backoff(mut self, first: Duration, limit: Duration) -> Self {
-        self.spec.policy.backoff = Backoff { first, limit };
+        let first = if first.is_zero() { Duration::from_millis(1) } else { first };
+        self.spec.policy.backoff =
+            Backoff { first, limit: if limit.is_zero() { BACKOFF.limit } else { limit } };
         self
     }
 
-    /// How long an idle object goes without a run, give or take a tenth. The default is ten hours.
+    /// How long an idle object goes without a run, give or take a tenth. The default is ten hours. Zero turns it off.
     pub fn resync(mut self, period: Duration) -> Self {
-        self.spec.policy.resync = period;
+        self.spec.policy.resync = or_for_ever(period);
         self
     }
 

@@ -122,7 +122,7 @@ impl Rbac {
     }
 
     fn add_primary(&mut self, spec: &Spec, kind: &ApiKind, namespace: Option<&str>) {
-        if spec.has_finalizer {
+        if spec.finalizer.is_some() {
             self.grant(namespace, kind, Verb::Patch.needs());
         }
         if kind.group.contains('.') && !kind.group.ends_with(".k8s.io") {

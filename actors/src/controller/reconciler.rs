@@ -29,7 +29,8 @@ pub trait Reconciler: Send + Sync + 'static {
         cx: &mut Context,
     ) -> impl Future<Output = Result<Next>> + Send;
 
-    /// Cleans up after `object`, which is being deleted and still has the [`FINALIZER`](Self::FINALIZER).
+    /// Cleans up after `object`, which still has the [`FINALIZER`](Self::FINALIZER). It is being deleted, or has left
+    /// [`Controller::only`](crate::Controller::only) or the cache's selector; `metadata.deletion_timestamp` tells which.
     fn finalize(
         &self,
         object: &Self::Resource,

@@ -2,10 +2,17 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Weak, atomic::Ordering},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use super::{runner::Runner, trigger::Triggered};
+use super::{
+    callbacks::CallbackQueue,
+    runner::{Interest, Runner},
+    trigger::Triggered,
+};
 use crate::{
     cache::{Change, Entry, Filter, Listener, Source, Store, Via},
     context::{Environment, PRIMARY},
@@ -26,17 +33,48 @@ pub(crate) struct Router {
     pub(crate) env: Arc<Environment>,
     pub(crate) runner: Box<dyn Runner>,
     /// In the order of the environment's sources.
-    pub(crate) callbacks: Vec<Callbacks>,
+    callbacks: Vec<Callbacks>,
     pub(crate) shards: Arc<Shards>,
     pub(crate) sharded: bool,
+    myself: Weak<Self>,
+    runtime: tokio::runtime::Handle,
+    queue: CallbackQueue,
+    /// Whether the queue holds a job that wakes every object, so that a second is not needed.
+    will_wake_all: AtomicBool,
+    /// Whether that job has to make up for changes that found the queue full.
+    has_dropped: AtomicBool,
 }
 
 impl Router {
     /// Registers for changes to the controller's caches and leases.
-    pub(crate) fn connect(self) -> Arc<Self> {
-        let router = Arc::new(self);
+    pub(crate) fn connect(
+        env: Arc<Environment>,
+        runner: Box<dyn Runner>,
+        callbacks: Vec<Callbacks>,
+        shards: Arc<Shards>,
+        sharded: bool,
+    ) -> Arc<Self> {
+        let (runtime, (queue, will_wake_all, has_dropped)) =
+            (tokio::runtime::Handle::current(), Default::default());
+        let router = Arc::new_cyclic(|myself| {
+            let myself = Weak::clone(myself);
+            Self {
+                env,
+                runner,
+                callbacks,
+                shards,
+                sharded,
+                myself,
+                runtime,
+                queue,
+                will_wake_all,
+                has_dropped,
+            }
+        });
         for (source, Source { stores, .. }) in router.env.sources.iter().enumerate() {
-            stores.iter().for_each(|store| store.listen(Route { router: Arc::downgrade(&router), source }));
+            for (place, store) in stores.iter().enumerate() {
+                store.listen(Route { router: Arc::downgrade(&router), source, store: place });
+            }
         }
         router.shards.subscribers.add(&router.env.inbox);
         router.shards.stores.lock().extend(router.env.stores().cloned());
@@ -52,13 +90,69 @@ impl Router {
         self.env.covers(key) && self.shards.term(self.shard_of(key)).is_some()
     }
 
+    /// Whether routing a change in this source calls a function of the author's.
+    fn has_callbacks(&self, source: usize) -> bool {
+        let Callbacks { filter, mappers } = &self.callbacks[source];
+        filter.is_some() || !mappers.is_empty() || (source == PRIMARY && self.runner.has_predicate())
+    }
+
+    fn enqueue(&self, job: impl FnOnce(&Self) + Send + 'static) {
+        let router = Weak::clone(&self.myself);
+        self.queue.push(&self.runtime, move || router.upgrade().as_deref().map_or((), job));
+    }
+
+    /// Runs `job` at once, unless it might call a function of the author's.
+    fn run_over_all_sources(&self, job: impl FnOnce(&Self) + Send + 'static) {
+        if (0..self.callbacks.len()).any(|source| self.has_callbacks(source)) {
+            self.enqueue(job)
+        } else {
+            job(self)
+        }
+    }
+
+    /// Whether changes are still on their way to the inbox.
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_busy(&self) -> bool {
+        self.queue.is_busy()
+    }
+
+    /// Wakes every key in the shards that have just been won.
+    pub(crate) fn start_shards(&self, is_won: Vec<bool>) {
+        self.run_over_all_sources(move |router| {
+            let keys = router.all_keys(|key| is_won[router.shard_of(key)]);
+            router.env.inbox.wake(keys, Wake::new(Cause::Startup, Priority::Backlog));
+        });
+    }
+
+    fn wake_all(&self, cause: Cause) {
+        if !self.env.inbox.is_open.load(Ordering::SeqCst) || self.will_wake_all.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        self.run_over_all_sources(move |router| {
+            router.will_wake_all.store(false, Ordering::SeqCst);
+            if router.has_dropped.swap(false, Ordering::SeqCst) {
+                let controller = &*router.env.name;
+                tracing::warn!(
+                    controller,
+                    "its mappers and filters fell too far behind, so every object runs"
+                );
+                router.env.inbox.request_resync();
+            }
+            router.env.inbox.wake(router.all_keys(|_| true), Wake::new(cause, Priority::Backlog));
+        });
+    }
+
+    fn concerns(&self, store: &Store, entry: &Entry) -> bool {
+        self.runner.interest(store, entry) != Interest::Ignored
+    }
+
     /// Every key that could have work: the objects, the expected keys, and what children and mappers point at.
-    pub(crate) fn all_keys(&self, wanted: impl Fn(&Key) -> bool) -> HashSet<Key> {
+    fn all_keys(&self, wanted: impl Fn(&Key) -> bool) -> HashSet<Key> {
         let mut keys = self.env.expected.clone();
         for (index, source) in self.env.sources.iter().enumerate() {
             for store in &source.stores {
                 for entry in store.all() {
-                    if index == PRIMARY && wanted(&entry.key) && self.runner.concerns(store, &entry) {
+                    if index == PRIMARY && wanted(&entry.key) && self.concerns(store, &entry) {
                         keys.insert(entry.key.clone());
                     }
                     keys.extend(self.owner(source, &entry));
@@ -94,7 +188,7 @@ impl Router {
             (&self.callbacks[index].filter, change.old, change.new, departed)
             && old.deleting == new.deleting
             && !new.predates(old)
-            && (index != PRIMARY || self.runner.concerns(store, old) == self.runner.concerns(store, new))
+            && (index != PRIMARY || self.runner.interest(store, old) == self.runner.interest(store, new))
             && contain(|| filter(store, old, new)) == Ok(false)
         {
             return;
@@ -116,7 +210,7 @@ impl Router {
         };
         let sides = || change.new.into_iter().chain(change.old);
 
-        if index == PRIMARY && sides().any(|entry| self.runner.concerns(store, entry)) {
+        if index == PRIMARY && sides().any(|entry| self.concerns(store, entry)) {
             let cause = if departed.is_some() { Cause::Deleted } else { Cause::Changed };
             self.env.inbox.wake([change.key.clone()], Wake { departed: departed.cloned(), ..wake(cause) });
         }
@@ -130,15 +224,34 @@ impl Router {
 struct Route {
     router: Weak<Router>,
     source: usize,
+    /// Its place among the source's stores.
+    store: usize,
 }
 
 impl Listener for Route {
     fn changed(&self, store: &Store, change: &Change<'_>) {
-        if let Some(router) =
-            self.router.upgrade().filter(|router| router.env.inbox.is_open.load(Ordering::SeqCst))
-        {
-            router.route(self.source, store, change);
+        let Some(router) = self.router.upgrade().filter(|it| it.env.inbox.is_open.load(Ordering::SeqCst))
+        else {
+            return;
+        };
+        let Self { source, store: place, .. } = *self;
+        if !router.has_callbacks(source) {
+            router.route(source, store, change);
+        } else if router.queue.is_full() {
+            router.has_dropped.store(true, Ordering::SeqCst);
+            router.wake_all(Cause::Resync);
+        } else {
+            let (key, old, new, via) =
+                (change.key.clone(), change.old.cloned(), change.new.cloned(), change.via);
+            router.enqueue(move |router| {
+                let change = Change { key: &key, old: old.as_ref(), new: new.as_ref(), via };
+                router.route(source, &router.env.sources[source].stores[place], &change);
+            });
         }
+    }
+
+    fn restored(&self) {
+        self.router.upgrade().inspect(|router| router.env.inbox.request_resync());
     }
 
     fn availability_changed(&self) {
@@ -157,9 +270,7 @@ impl Notify<Triggered> for Router {
             Triggered::One(key) => {
                 inbox.wake_even_if_closed([key.clone()], Wake::new(Cause::Trigger, Priority::Live))
             }
-            Triggered::All => {
-                inbox.wake(self.all_keys(|_| true), Wake::new(Cause::Trigger, Priority::Backlog))
-            }
+            Triggered::All => self.wake_all(Cause::Trigger),
         }
     }
 }

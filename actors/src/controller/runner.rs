@@ -1,10 +1,7 @@
 //! One run: picks the reconciler's method from the object's state, and looks after the finalizer.
 
-use std::sync::Arc;
-
 use futures::future::BoxFuture;
 use kube::ResourceExt;
-use serde_json::json;
 
 use super::reconciler::{Cleanup, Reconciler};
 use crate::{
@@ -18,8 +15,20 @@ use crate::{
 pub(crate) trait Runner: Send + Sync {
     fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, RunResult>;
 
-    /// Whether this object should get runs at all.
-    fn concerns(&self, store: &Store, entry: &Entry) -> bool;
+    /// Whether `interest` calls a function of the author's.
+    fn has_predicate(&self) -> bool;
+
+    fn interest(&self, store: &Store, entry: &Entry) -> Interest;
+}
+
+/// What [`only`](super::Controller::only) makes of an object.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Interest {
+    Wanted,
+    /// It is no longer wanted, and still has the finalizer.
+    Held,
+    /// It gets no runs.
+    Ignored,
 }
 
 pub(crate) type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
@@ -33,30 +42,54 @@ impl<R: Reconciler> Runner for Typed<R> {
     fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, RunResult> {
         Box::pin(async {
             let result = self.steps(cx).await;
+            let tidied = cx.remove_left_out_conditions(result.as_ref().map(drop)).await;
+            let result = result.and_then(|done| match tidied {
+                Err(error) if !error.has_code(404) => Err(error),
+                _ => Ok(done),
+            });
             cx.finish(result.as_ref().map(drop));
             result.unwrap_or_else(RunResult::Failed)
         })
     }
 
-    fn concerns(&self, store: &Store, entry: &Entry) -> bool {
+    fn has_predicate(&self) -> bool {
+        self.only.is_some()
+    }
+
+    fn interest(&self, store: &Store, entry: &Entry) -> Interest {
+        let Some(only) = &self.only else { return Interest::Wanted };
         // When in doubt the run decides, and reports what is wrong.
-        let wanted = |object: Arc<R::Resource>| contain(|| self.wants(&object)).unwrap_or(true);
-        self.only.is_none() || store.decode(entry).map_or(true, wanted)
+        match store.decode(entry) {
+            Ok(object) if contain(|| only(&object)) == Ok(false) => {
+                if Self::has_finalizer(&object) {
+                    Interest::Held
+                } else {
+                    Interest::Ignored
+                }
+            }
+            _ => Interest::Wanted,
+        }
     }
 }
 
 impl<R: Reconciler> Typed<R> {
-    fn wants(&self, object: &R::Resource) -> bool {
-        self.only.as_ref().is_none_or(|only| only(object)) || Self::has_finalizer(object)
-    }
-
     fn has_finalizer(object: &R::Resource) -> bool {
         R::FINALIZER.is_some_and(|ours| object.finalizers().iter().any(|finalizer| finalizer == ours))
     }
 
     async fn steps(&self, cx: &mut Context) -> Result<RunResult> {
         let key = cx.key().clone();
-        let current = cx.cached_subject(|store, entry| self.concerns(store, entry));
+        // An object that is not in the cache can only be held, or gone.
+        let mut interest = Interest::Held;
+        let cached = cx.cached_subject(|store, entry| {
+            interest = self.interest(store, entry);
+            interest != Interest::Ignored
+        });
+        let current = if cached.is_none() && interest == Interest::Held {
+            cx.held_outside_cache().await?
+        } else {
+            cached
+        };
         if current.as_ref().is_none_or(|current| cx.is_successor(current)) {
             let last = cx.departed::<R::Resource>();
             let next = self.reconciler.gone(&key, last.as_deref(), cx).await?;
@@ -68,14 +101,27 @@ impl<R: Reconciler> Typed<R> {
         }
         let Some(entry) = current else { return Ok(RunResult::Dismissed) };
         let mut object = cx.adopt_subject::<R::Resource>(&entry).map_err(Error::terminal)?;
-        match (R::FINALIZER, entry.deleting, Self::has_finalizer(&object)) {
-            (Some(finalizer), true, true) => return self.finalize(&object, &entry, finalizer, cx).await,
+        match (R::FINALIZER, entry.deleting || interest == Interest::Held, Self::has_finalizer(&object)) {
+            (Some(finalizer), true, true) => {
+                if let Cleanup::Pending(next) = self.reconciler.finalize(&object, cx).await? {
+                    return Ok(RunResult::Done(next));
+                }
+                cx.remove_finalizer(&entry, finalizer).await?;
+                // No deletion will follow for an object that only left, so it asks for its own `gone`.
+                return Ok(RunResult::Done(if interest == Interest::Held {
+                    Next::Again
+                } else {
+                    Next::Idle
+                }));
+            }
             (Some(_), true, false) => return Ok(RunResult::Done(Next::Idle)),
             (Some(finalizer), false, false) => {
-                let finalizers = [entry.finalizers(), vec![finalizer.to_owned()]].concat();
-                cx.merge_patch(&*object, &json!({"metadata": {"finalizers": finalizers}})).await?;
+                cx.add_finalizer(&entry, finalizer).await?;
                 // Carry on with what the write made, unless the object has already moved on.
-                match cx.cached_subject(|_, now| now.uid == entry.uid && !now.deleting) {
+                let is_wanted = |store: &Store, now: &Entry| self.interest(store, now) == Interest::Wanted;
+                match cx.cached_subject(|store, now| {
+                    now.uid == entry.uid && !now.deleting && is_wanted(store, now)
+                }) {
                     Some(now) => object = cx.adopt_subject(&now).map_err(Error::terminal)?,
                     None => return Ok(RunResult::Done(Next::Again)),
                 }
@@ -83,25 +129,5 @@ impl<R: Reconciler> Typed<R> {
             _ => {}
         }
         self.reconciler.reconcile(&object, cx).await.map(RunResult::Done)
-    }
-
-    async fn finalize(
-        &self,
-        object: &R::Resource,
-        entry: &Entry,
-        ours: &str,
-        cx: &mut Context,
-    ) -> Result<RunResult> {
-        if let Cleanup::Pending(next) = self.reconciler.finalize(object, cx).await? {
-            return Ok(RunResult::Done(next));
-        }
-        // `finalize` may itself have edited the list.
-        let mut finalizers =
-            cx.as_last_written(entry).map_or_else(|| entry.finalizers(), |now| now.finalizers());
-        finalizers.retain(|finalizer| finalizer != ours);
-        match cx.merge_patch(object, &json!({"metadata": {"finalizers": finalizers}})).await {
-            Err(error) if !error.has_code(404) => Err(error),
-            _ => Ok(RunResult::Done(Next::Idle)),
-        }
     }
 }

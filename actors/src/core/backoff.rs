@@ -17,6 +17,11 @@ impl Backoff {
     }
 }
 
+/// As in Go's libraries, a limit or a period of zero means none.
+pub(crate) fn or_for_ever(duration: Duration) -> Duration {
+    if duration.is_zero() { Duration::MAX } else { duration }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

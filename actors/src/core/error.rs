@@ -21,8 +21,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a run, or the manager, failed. `?` makes one from any standard error.
 ///
 /// A failed run is retried with jittered exponential backoff, or sooner if something it depends on changes.
-/// A write conflict and an [`Unknown`] read are expected in normal work: they are retried, but neither
-/// logged nor counted as errors.
+/// A write conflict and an [`Unknown`] read are expected in normal work: they are retried, and
+/// logged and counted as errors only from the fifth failure in a row.
 ///
 /// Its text leaves out the credentials that some of kube's errors quote, such as the lines of a broken kubeconfig.
 pub struct Error {
@@ -33,7 +33,10 @@ pub struct Error {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
+    /// Expected in normal work, and reported only if it goes on.
     Quiet,
+    /// Its cause has been logged once for all whom it hits.
+    Reported,
     Retry,
     Terminal,
 }

@@ -5,13 +5,15 @@ mod error;
 pub(crate) mod json;
 mod key;
 mod object;
+mod registry;
 mod traits;
 
 pub(crate) use self::{
-    backoff::Backoff,
+    backoff::{Backoff, or_for_ever},
     error::{Severity, contain, contain_async},
     key::{KeyHasher, KeyMap},
-    object::{ApiKind, KindId, Version, digest, escape},
+    object::{ApiKind, KindId, Version, digest, escape, stable_hash},
+    registry::Registry,
     traits::{Notify, Subscribers, Task},
 };
 pub use self::{

@@ -59,10 +59,11 @@ impl Elector {
             names: groups.keys().cloned().collect(),
             prompt: Arc::clone(&holder_changed),
         });
+        let group = |(name, shards)| Group::new(name, shards, rest.registry.clone());
         Self {
             election,
+            groups: groups.into_iter().map(group).collect(),
             rest,
-            groups: groups.into_iter().map(|(name, shards)| Group::new(name, shards)).collect(),
             first_seen: Mutex::default(),
             holder_changed,
             turn: sync::Mutex::default(),
@@ -264,13 +265,19 @@ impl Task for Elector {
             loop {
                 let turn = self.turn.lock().await;
                 let limit = self.election.retry_period() * 2 + self.election.handover_grace;
-                let result = timeout(limit, self.round()).await.unwrap_or_else(|late| Err(late.into()));
+                let answered = timeout(limit, self.round()).await;
+                let timed_out = answered.is_err();
+                let result = answered.unwrap_or_else(|late| Err(late.into()));
                 let failure = result.as_ref().err().map(ToString::to_string);
                 if std::mem::replace(&mut *self.failure.lock(), failure.clone()) != failure {
                     failure.inspect(|error| tracing::warn!("Leases cannot be renewed or taken: {error}"));
                 }
                 self.groups.iter().for_each(Group::drop_lapsed);
                 drop(turn);
+                if timed_out {
+                    // The connection may be dead. There is just time to renew over a new one.
+                    continue;
+                }
                 let pause = self.election.retry_period().mul_f64(0.9 + fastrand::f64() / 5.0);
                 let until_expiry = result.ok().flatten().map_or(pause, |expiry| expiry - Instant::now());
                 let _ = timeout(pause.min(until_expiry), self.holder_changed.notified()).await;

@@ -14,6 +14,7 @@ use super::{
     record::{self, Role},
     term::{Shards, Term},
 };
+use crate::core::Registry;
 
 pub(super) struct Group {
     pub(super) name: String,
@@ -22,12 +23,13 @@ pub(super) struct Group {
     pub(super) handovers: Mutex<HashMap<usize, Arc<Handover>>>,
     pub(super) waiting_since: Mutex<Option<Instant>>,
     refusal: Mutex<Option<String>>,
+    registry: Registry,
 }
 
 impl Group {
-    pub(super) fn new(name: String, shards: Arc<Shards>) -> Self {
+    pub(super) fn new(name: String, shards: Arc<Shards>, registry: Registry) -> Self {
         let (handovers, waiting_since, refusal) = Default::default();
-        Self { name, shards, handovers, waiting_since, refusal }
+        Self { name, shards, handovers, waiting_since, refusal, registry }
     }
 
     pub(super) fn set(&self, shard: usize, term: Option<Arc<Term>>) {
@@ -45,7 +47,9 @@ impl Group {
     pub(super) fn publish(&self) {
         for (shard, term) in self.shards.terms().iter().enumerate() {
             let name = record::name(&self.name, Role::Shard(shard), "");
-            metrics::gauge!("leader_election_master_status", "name" => name).set(u8::from(term.is_some()));
+            let status =
+                self.registry.with(|| metrics::gauge!("leader_election_master_status", "name" => name));
+            status.set(u8::from(term.is_some()));
         }
     }
 

@@ -9,7 +9,8 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Election, handover::Seen, term::stable_hash};
+use super::{Election, handover::Seen};
+use crate::core::stable_hash;
 
 /// The shard count that the Lease was last run with.
 const SHARDS: &str = "kubecast.io/shards";

@@ -19,7 +19,7 @@ use tokio_util::{
 use super::handover::Handover;
 use crate::{
     cache::Store,
-    core::{Error, Key, Result, Severity, Subscribers},
+    core::{Error, Key, Result, Severity, Subscribers, stable_hash},
 };
 
 /// How long dropped runs get to unwind. Only one that blocks its thread needs more than an instant.
@@ -124,7 +124,7 @@ impl Permit {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let lost = || Error::new(Severity::Quiet, "this replica no longer holds the lease");
+        let lost = || Error::new(Severity::Reported, "this replica no longer holds the lease");
         self.holds().then_some(()).ok_or_else(lost)
     }
 
@@ -185,14 +185,6 @@ impl Shards {
         self.terms.lock()[shard] = term;
         self.subscribers.notify(&TermChanged);
     }
-}
-
-/// FNV-1a, folded because its low bits are weak. Replicas of different releases must agree on it for ever.
-pub(super) fn stable_hash(text: &str) -> u64 {
-    let hash = text
-        .bytes()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    hash ^ (hash >> 32)
 }
 
 #[cfg(test)]

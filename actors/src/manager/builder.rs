@@ -35,6 +35,12 @@ pub(crate) fn build(manager: &mut Manager, rest: &Rest, recorder: &Arc<Recorder>
         }
     }
 
+    let of_controllers = specs().flat_map(|spec| &spec.sources).map(|source| &source.cache);
+    of_controllers.chain(manager.readers.iter().map(|it| &it.declared)).try_for_each(check_namespaces)?;
+    if manager.stall_timeout.is_some_and(|timeout| timeout.is_zero()) {
+        return Err(Error::terminal("the stall timeout must not be zero"));
+    }
+
     let of_tasks = manager.leader_tasks.iter().map(|(_, lease, _)| lease);
     let leases: Vec<_> = specs().filter_map(|spec| spec.lease.as_ref()).chain(of_tasks).collect();
     leases.iter().try_for_each(|lease| check_name("Lease", lease))?;
@@ -85,12 +91,20 @@ pub(crate) fn build(manager: &mut Manager, rest: &Rest, recorder: &Arc<Recorder>
             name: spec.name,
             sources,
             expected: spec.expected,
+            finalizer: spec.finalizer,
+            condition_types: Default::default(),
             rest: rest.clone(),
             recorder: Arc::clone(recorder),
             inbox: Arc::default(),
         });
+        for key in env.expected.iter().filter(|key| !env.covers(key)) {
+            tracing::error!(
+                controller = &*env.name,
+                "it expects {key}, which is outside its namespaces and will not run"
+            );
+        }
         let shards = Arc::clone(spec.lease.and_then(|lease| contested.get(&lease)).unwrap_or(&uncontested));
-        let router = Router { env, runner, callbacks, shards, sharded: spec.sharded }.connect();
+        let router = Router::connect(env, runner, callbacks, shards, spec.sharded);
         spec.triggers.iter().for_each(|trigger| trigger.routers.add(&router));
         KindHandle::new(router, spec.policy, spec.timeout, spec.pool_size)
     };
@@ -123,10 +137,27 @@ fn place(shared: &mut Vec<(Scope, Projection)>, cache: &Declared, projection: &P
     cache.scopes().into_iter().map(find_or_add).collect()
 }
 
+fn check_namespaces(cache: &Declared) -> Result<()> {
+    let kind = &cache.scope.kind;
+    let Some(namespaces) = cache.namespaces.as_ref().filter(|_| kind.namespaced) else { return Ok(()) };
+    if namespaces.is_empty() {
+        return Err(Error::terminal(format!("the cache of {kind} has an empty list of namespaces")));
+    }
+    match namespaces.iter().find(|name| name.len() > 63 || !is_label(name)) {
+        Some(name) => {
+            Err(Error::terminal(format!("the cache of {kind} names {name:?}, which cannot be a namespace")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    let is_allowed = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
+    !text.is_empty() && text.trim_matches('-') == text && text.chars().all(is_allowed)
+}
+
 /// A controller's name goes into Events, and a Lease's gets suffixes, which limits both.
 fn check_name(what: &str, name: &str) -> Result<()> {
-    let is_allowed = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
-    let is_label = |it: &str| !it.is_empty() && it.trim_matches('-') == it && it.chars().all(is_allowed);
     if name.len() <= 63 && name.split('.').all(is_label) {
         return Ok(());
     }

@@ -15,10 +15,10 @@ pub(crate) use self::system::System;
 use crate::{
     cache::{Reader, SharedReader},
     controller::{Controller, Erased, Rbac, Reconciler},
-    core::{Object, Result, Task},
+    core::{Object, Result},
     lease::Election,
     serve::{Collector, ReadinessCheck, TakenPort},
-    tree::{AuthorTask, Handle},
+    tree::{AuthorTask, BackendTask, Handle},
     webhook::Webhook,
 };
 
@@ -31,7 +31,7 @@ pub struct Manager {
     pub(crate) config: Option<LoadConfig>,
     pub(crate) gate: Option<Mutex<BoxFuture<'static, ()>>>,
     pub(crate) controllers: Vec<Erased>,
-    pub(crate) backends: Vec<(String, Arc<dyn Task>)>,
+    pub(crate) backends: Vec<(String, BackendTask)>,
     pub(crate) tasks: Vec<(String, AuthorTask)>,
     /// With the name of each one's Lease.
     pub(crate) leader_tasks: Vec<(String, String, AuthorTask)>,
@@ -140,8 +140,9 @@ impl Manager {
         self
     }
 
-    /// Serves `/metrics`, with all that the process records through the `metrics` crate. This installs that
-    /// crate's global recorder; to use one of your own, leave this out.
+    /// Serves `/metrics`, with this manager's series and all that your code records through the `metrics` crate.
+    /// Another manager's series are never among them. This installs that crate's global recorder; to use one of your
+    /// own, leave this out.
     pub fn metrics_address(mut self, address: SocketAddr) -> Self {
         self.metrics_address = Some(address);
         self
@@ -200,7 +201,7 @@ impl Manager {
     }
 
     /// How long a list or watch may be silent before it is started again. The default is 90 s; the API server
-    /// sends a bookmark about once a minute.
+    /// sends a bookmark about once a minute. A dead connection is noticed sooner, within 25 s. Zero fails the start.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.stall_timeout = Some(timeout);
         self

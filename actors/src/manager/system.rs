@@ -12,9 +12,9 @@ use super::{
 use crate::{
     cache::{Cache, Store, Watch},
     client::{EventSender, Recorder, Rest},
-    core::{Error, Result},
+    core::{Error, Registry, Result},
     lease::Elector,
-    serve::{Overview, Sampler, Server, debug_routes, health_routes, install_exporter, metrics_routes},
+    serve::{Overview, Sampler, Server, debug_routes, health_routes, metrics_routes},
     tree::{ChildBody, LeaderTask, Role, Supervisor},
 };
 
@@ -35,11 +35,11 @@ impl System {
     /// Returns `None` if `stop` completes while the manager's gate is still closed.
     pub(crate) async fn start(mut manager: Manager, stop: impl Future<Output = ()>) -> Result<Option<Self>> {
         // First, so that no metric is registered before there is a recorder to keep it.
-        let exporter = manager.metrics_address.map(|_| install_exporter()).transpose()?;
-        let supervisor = Supervisor::start().await?;
+        let registry = manager.metrics_address.map(|_| Registry::served()).transpose()?.unwrap_or_default();
+        let supervisor = Supervisor::start(registry.clone()).await?;
         let start_local_work = |manager: &mut Manager| {
             for (name, backend) in manager.backends.drain(..) {
-                supervisor.add_task(Role::Backend, name, backend);
+                supervisor.add_task(Role::Backend, name, backend(&registry));
             }
             for (name, task) in manager.tasks.drain(..) {
                 supervisor.add_task(Role::Task, name, Arc::new(task));
@@ -62,9 +62,10 @@ impl System {
             Some(load) => load().await?,
             None => crate::client::kubeconfig(None).map_err(no_cluster)?,
         };
-        let rest = Rest::connect(config).await?;
+        let mut rest = Rest::connect(config).await?;
+        rest.registry = registry.clone();
         let stall_timeout = manager.stall_timeout.unwrap_or(Duration::from_secs(90));
-        let (recorder, queue) = Recorder::new();
+        let (recorder, queue) = Recorder::new(registry.clone());
         let parts = build(&mut manager, &rest, &recorder)?;
 
         // Every port is bound before anything runs, so that a start which fails has had no effect.
@@ -73,21 +74,22 @@ impl System {
         };
         let mut webhooks = Vec::new();
         for webhook in &manager.webhooks {
-            let (routes, tls) = (webhook.routes(&rest.client)?, webhook.tls()?);
+            let (routes, tls) = (webhook.routes(&rest)?, webhook.tls()?);
             webhooks.push(bind("webhook", webhook.address, routes, Some(tls))?);
         }
         let overview = Arc::new(Overview {
             stores: parts.stores.clone(),
             controllers: parts.controllers.clone(),
             children: supervisor.children(),
+            registry: registry.clone(),
             stall_timeout,
             readers: parts.readers.clone(),
             readiness_checks: std::mem::take(&mut manager.readiness_checks),
             webhooks: webhooks.clone(),
         });
         let mut servers = Vec::new();
-        if let (Some(address), Some(exporter)) = (manager.metrics_address, exporter.clone()) {
-            let routes = metrics_routes(&overview, exporter, std::mem::take(&mut manager.collectors));
+        if let Some(address) = manager.metrics_address {
+            let routes = metrics_routes(&overview, std::mem::take(&mut manager.collectors));
             servers.push(bind("metrics", address, routes, None)?);
         }
         if let Some(address) = manager.health_address {
@@ -125,7 +127,7 @@ impl System {
             "events",
             Arc::new(EventSender { rest: rest.clone(), queue: queue.into() }),
         );
-        let sampler = Sampler { overview: Arc::clone(&overview), exporter };
+        let sampler = Sampler(Arc::clone(&overview));
         supervisor.add_task(Role::Runtime, "gauges", Arc::new(sampler));
         for server in &servers {
             supervisor.add_task(Role::Server, server.name, server.clone());

@@ -26,16 +26,18 @@ pub(crate) struct Inbox {
 }
 
 #[derive(Default)]
-pub(crate) struct Batch {
-    pub(crate) wakes: KeyMap<Wake>,
+pub(crate) struct Requests {
     /// A cache's availability or a lease has changed.
-    pub(crate) needs_review: bool,
+    pub(crate) review: bool,
+    /// Changes may have been missed, so every object must run.
+    pub(crate) resync: bool,
 }
 
 #[derive(Default)]
 struct Pending {
-    batch: Batch,
-    /// Tells the kind actor that there is a batch to take.
+    wakes: KeyMap<Wake>,
+    requests: Requests,
+    /// Tells the kind actor that there is something to take.
     signal: Option<Box<dyn Fn() + Send>>,
     is_signalled: bool,
 }
@@ -55,14 +57,25 @@ impl Inbox {
         let mut pending = self.pending.lock();
         pending.signal = Some(Box::new(signal));
         pending.is_signalled = false;
-        pending.batch.needs_review = true;
+        pending.requests.review = true;
         pending.signal();
     }
 
-    pub(crate) fn take(&self) -> Batch {
+    /// Call [`take_wakes`](Self::take_wakes) after it.
+    pub(crate) fn take_requests(&self) -> Requests {
         let mut pending = self.pending.lock();
         pending.is_signalled = false;
-        std::mem::take(&mut pending.batch)
+        std::mem::take(&mut pending.requests)
+    }
+
+    pub(crate) fn take_wakes(&self) -> KeyMap<Wake> {
+        std::mem::take(&mut self.pending.lock().wakes)
+    }
+
+    pub(crate) fn request_resync(&self) {
+        let mut pending = self.pending.lock();
+        pending.requests.resync = true;
+        pending.signal();
     }
 
     /// Subscribes the object at `key`, whose state is `state`.
@@ -86,7 +99,7 @@ impl Inbox {
         }
         let mut pending = self.pending.lock();
         for key in keys {
-            match pending.batch.wakes.entry(key) {
+            match pending.wakes.entry(key) {
                 hash_map::Entry::Occupied(waiting) => waiting.into_mut().merge(wake.clone()),
                 hash_map::Entry::Vacant(room) => drop(room.insert(wake.clone())),
             }
@@ -96,7 +109,7 @@ impl Inbox {
 
     pub(crate) fn request_review(&self) {
         let mut pending = self.pending.lock();
-        pending.batch.needs_review = true;
+        pending.requests.review = true;
         pending.signal();
     }
 }

@@ -8,8 +8,8 @@ mod wake;
 
 pub use self::scheduler::Next;
 pub(crate) use self::{
-    inbox::{Batch, Inbox},
-    scheduler::{Action, LONGEST_DELAY, Phase, Policy, RunResult, Scheduler, Slot, Start},
+    inbox::{Inbox, Requests},
+    scheduler::{Action, BACKLOG_SHARE, LONGEST_DELAY, Phase, Policy, RunResult, Scheduler, Slot, Start},
     state::{LastApplied, ObjectState, Sent},
     subscriptions::{Labels, Topic},
     wake::{Cause, ObservedVersion, Priority, Wake},

@@ -15,7 +15,7 @@ use super::{
 use crate::core::{Backoff, Error, Key, KeyMap};
 
 /// While both priorities have work, the backlog gets one start in this many.
-const BACKLOG_SHARE: u32 = 4;
+pub(crate) const BACKLOG_SHARE: u32 = 4;
 /// With this concurrency or more, backlog work never takes the last worker, so a live change starts at once.
 const SPARE_SLOT_FROM: usize = 8;
 /// Longer delays are cut to this, so that adding one to the clock cannot overflow.
@@ -35,7 +35,7 @@ pub(crate) struct Policy {
 impl Policy {
     /// When a wake-up that first came at `since` may be queued.
     fn debounced(&self, causes: &Causes, since: Instant, state: &ObjectState) -> Instant {
-        let earliest = since + self.debounce.min(LONGEST_DELAY);
+        let earliest = (since + self.debounce.min(LONGEST_DELAY)).max(state.paused_until.unwrap_or(since));
         if causes.has_any(&[Cause::Startup, Cause::Requeue, Cause::Retry, Cause::Resync]) {
             since
         } else if causes.has_any(&[Cause::Changed, Cause::Deleted]) {
@@ -111,6 +111,7 @@ pub(crate) struct Start {
     pub(crate) key: Key,
     pub(crate) state: Arc<Mutex<ObjectState>>,
     pub(crate) causes: Causes,
+    pub(crate) priority: Priority,
     pub(crate) waited: Duration,
 }
 
@@ -203,6 +204,14 @@ impl Scheduler {
         slot.phase = Phase::Queued { wake: Wake { observed: None, ..wake }, since, ticket: self.tickets };
     }
 
+    /// Runs every known object again, behind live changes, trusting no version that it has read or written.
+    pub(crate) fn resync(&mut self, now: Instant) {
+        self.slots.values().for_each(|slot| slot.state.lock().forget_versions());
+        for key in Vec::from_iter(self.slots.keys().cloned()) {
+            self.wake(key, Wake::new(Cause::Resync, Priority::Backlog), now);
+        }
+    }
+
     /// Wakes the objects whose timers are due, and returns those that are forgotten instead.
     pub(crate) fn tick(&mut self, now: Instant) -> Vec<(Key, ObjectState)> {
         let mut forgotten = Vec::new();
@@ -259,7 +268,7 @@ impl Scheduler {
                 slot.last_start = Some((now, causes.clone()));
                 self.queued[priority as usize] -= 1;
                 self.running += 1;
-                return Some(Start { key, state: Arc::clone(&slot.state), causes, waited });
+                return Some(Start { key, state: Arc::clone(&slot.state), causes, priority, waited });
             }
         }
     }

@@ -1,7 +1,11 @@
 //! What is remembered about an object between runs. It lives outside the object's actor, so a panic, a timeout
 //! or an eviction loses none of it.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{subscriptions::Topic, wake::ObservedVersion};
 use crate::{
@@ -11,6 +15,9 @@ use crate::{
 
 /// A write, by its target and a digest of its body.
 pub(crate) type Sent = (KindId, Key, u64);
+
+/// Two repeats of a write that are further apart than this have nothing to do with each other.
+const REPEAT_WINDOW: Duration = Duration::from_secs(15);
 
 /// Digests of what a write left behind. While either still holds, sending it again would change nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +37,8 @@ pub(crate) struct ObjectState {
     pub(crate) departed: Option<Arc<Entry>>,
     /// Until when changes to anything but the object itself wait.
     pub(crate) debounced_until: Option<Instant>,
+    /// Until when every change waits, because the object is in a fight.
+    pub(crate) paused_until: Option<Instant>,
     /// Boxed because most objects never read or write anything else.
     dependencies: Option<Box<Dependencies>>,
 }
@@ -39,6 +48,8 @@ struct Dependencies {
     topics: HashMap<Topic, u32>,
     last_applied: HashMap<Sent, (LastApplied, u32)>,
     echoes: Vec<(ObservedVersion, u32)>,
+    /// Writes that had been undone, with how often in a row and when last.
+    repeats: Vec<(Sent, u32, Instant)>,
 }
 
 impl ObjectState {
@@ -95,6 +106,35 @@ impl ObjectState {
 
     pub(crate) fn remember_applied(&mut self, sent: Sent, last_applied: LastApplied) {
         self.dependencies.get_or_insert_default().last_applied.insert(sent, (last_applied, self.run));
+    }
+
+    /// Notes that `sent` had to be sent again, and returns how often in a row that has been.
+    pub(crate) fn count_repeat(&mut self, sent: &Sent, now: Instant) -> u32 {
+        let repeats = &mut self.dependencies.get_or_insert_default().repeats;
+        repeats.retain(|(.., at)| now - *at < REPEAT_WINDOW);
+        let count = repeats
+            .iter()
+            .find(|(other, ..)| other == sent)
+            .map_or(1, |(_, count, _)| count.saturating_add(1));
+        repeats.retain(|(other, ..)| (other.0, &other.1) != (sent.0, &sent.1));
+        repeats.push((sent.clone(), count, now));
+        count
+    }
+
+    /// For another write to the same object, which may be what undid the last one.
+    pub(crate) fn forget_repeats(&mut self, (kind, key, _): &Sent) {
+        if let Some(dependencies) = &mut self.dependencies {
+            dependencies.repeats.retain(|(other, ..)| (&other.0, &other.1) != (kind, key));
+        }
+    }
+
+    /// After a restore of etcd, versions that were read or written before it can stand for other contents.
+    pub(crate) fn forget_versions(&mut self) {
+        self.read_at = None;
+        if let Some(dependencies) = &mut self.dependencies {
+            dependencies.echoes.clear();
+            dependencies.last_applied.clear();
+        }
     }
 
     /// Drops what the current run did not use, and returns the subscriptions among that. A failed run may have

@@ -15,12 +15,12 @@ use futures::future::BoxFuture;
 pub(crate) use self::{
     debug::debug_routes,
     health::health_routes,
-    metrics::{Sampler, install_exporter, metrics_routes},
+    metrics::{Sampler, metrics_routes},
     server::{Server, TakenPort},
 };
 use crate::{
     cache::{Source, Store},
-    core::Result,
+    core::{Registry, Result},
     tree::{Child, Children, KindHandle},
 };
 
@@ -31,6 +31,7 @@ pub(crate) struct Overview {
     pub(crate) stores: Vec<Arc<Store>>,
     pub(crate) controllers: Vec<Arc<KindHandle>>,
     pub(crate) readers: Vec<Arc<Source>>,
+    pub(crate) registry: Registry,
     pub(crate) children: Weak<Children>,
     pub(crate) readiness_checks: Vec<(String, ReadinessCheck)>,
     pub(crate) webhooks: Vec<Arc<Server>>,

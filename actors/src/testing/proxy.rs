@@ -191,6 +191,11 @@ impl Proxy {
         std::mem::take(&mut *self.shared.log.lock()).iter().map(|request| request.lock().clone()).collect()
     }
 
+    /// Like [`take_requests`](Self::take_requests), but leaves them all for a later call.
+    pub fn requests(&self) -> Vec<Request> {
+        self.shared.log.lock().iter().map(|request| request.lock().clone()).collect()
+    }
+
     /// Like [`take_requests`](Self::take_requests), but leaves those that await their answer for a later call.
     pub fn take_finished_requests(&self) -> Vec<Request> {
         let mut log = self.shared.log.lock();

@@ -16,7 +16,7 @@ use crate::{
     core::{ApiKind, Key, Object, Result, Version},
     lease::Term,
     manager::{Manager, build},
-    queue::{Next, RunResult},
+    queue::{Next, Priority, RunResult},
 };
 
 /// Runs a controller once, on the objects you give it, and reports what it would write.
@@ -99,7 +99,7 @@ impl Rehearsal {
             writes: Vec::new(),
         }));
         let rest = Rest::over(client(Arc::clone(&server)), "rehearsal");
-        let (recorder, mut queue) = Recorder::new();
+        let (recorder, mut queue) = Recorder::new(rest.registry.clone());
         let mut manager = Manager { controllers: vec![self.controller], ..Manager::new() };
         let parts = build(&mut manager, &rest, &recorder).expect("a valid controller");
         for store in &parts.stores {
@@ -116,8 +116,14 @@ impl Rehearsal {
 
         let router = &parts.controllers[0].router;
         let permit = Term::uncontested().permit().expect("a term without a deadline holds");
-        let mut cx =
-            Context::new(Arc::clone(&router.env), key.clone(), Arc::default(), permit, Default::default());
+        let mut cx = Context::new(
+            Arc::clone(&router.env),
+            key.clone(),
+            Arc::default(),
+            permit,
+            Priority::Live,
+            Default::default(),
+        );
         let result = match router.runner.run(&mut cx).await {
             RunResult::Done(next) => Ok(next),
             RunResult::Dismissed => Ok(Next::Idle),
@@ -154,6 +160,10 @@ impl FakeServer {
             _ if self.objects.contains_key(&request.path) => request.path.clone(),
             _ => request.path.strip_suffix("/status").unwrap_or(&request.path).to_owned(),
         };
+        if request.query.contains("limit=") {
+            // The search for an object that has left the cache's selector.
+            return Some(json!({"metadata": {"resourceVersion": GIVEN_VERSION.to_string()}, "items": []}));
+        }
         if !request.is_write() {
             return self.objects.get(&path).cloned();
         }

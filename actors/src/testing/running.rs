@@ -40,10 +40,17 @@ impl Running {
     async fn runs_if_quiet(&self) -> Option<u64> {
         let mut runs = 0;
         for controller in &self.0.overview.controllers {
+            // Asked on both sides, since routing can end, or be started, while the kind actor answers.
+            let was_routing = controller.router.is_busy();
             let report = controller.ask(Message::Report).await?;
             let is_busy =
                 !report.running.is_empty() || (report.queued > 0 && controller.env().parked().is_none());
-            if is_busy || report.state == CATCHING_UP || !controller.env().recorder.is_empty() {
+            if was_routing
+                || controller.router.is_busy()
+                || is_busy
+                || report.state == CATCHING_UP
+                || !controller.env().recorder.is_empty()
+            {
                 return None;
             }
             runs += report.runs;
@@ -66,7 +73,7 @@ impl Running {
 /// A quiet watch says nothing, so the only way to know that it has caught up is to compare it with a list.
 async fn is_current(store: &Store, rest: &Rest) -> bool {
     let mut listed = HashMap::new();
-    let listing = list(rest, store, TIMEOUT, UNLOGGED, |object| {
+    let listing = list(rest, &store.scope, &store.projection, TIMEOUT, UNLOGGED, |object| {
         let entry = store.projection.entry(object)?;
         listed.insert(entry.key, entry.version);
         Ok(())

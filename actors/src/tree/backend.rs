@@ -8,9 +8,9 @@ use tokio::sync::{self, mpsc, oneshot, watch};
 
 use crate::{
     context::Context,
-    core::{Error, Key, Result, Severity, Subscribers, Task, contain_async, digest},
+    core::{Error, Key, Registry, Result, Severity, Subscribers, Task, contain_async, digest, or_for_ever},
     lease::Permit,
-    queue::{Inbox, ObjectState, Topic},
+    queue::{BACKLOG_SHARE, Inbox, ObjectState, Priority, Topic},
 };
 
 const MAILBOX_SIZE: usize = 1024;
@@ -51,11 +51,19 @@ pub trait Backend: Send + Sync + 'static {
 
 /// The messages for a [`Backend`], from one start to the next.
 pub struct Mailbox<M> {
-    receiver: mpsc::Receiver<Envelope<M>>,
+    /// Indexed by [`Priority`], as the senders are.
+    receivers: [mpsc::Receiver<Envelope<M>>; 2],
     /// Published to callers on the first `recv`.
-    sender: Option<mpsc::Sender<Envelope<M>>>,
+    senders: Option<Senders<M>>,
+    received: u32,
     link: Arc<Link<M>>,
+    up: metrics::Gauge,
 }
+
+type Senders<M> = [mpsc::Sender<Envelope<M>>; 2];
+
+/// Makes the task that runs a backend under one manager.
+pub(crate) type BackendTask = Arc<dyn Fn(&Registry) -> Arc<dyn Task> + Send + Sync>;
 
 struct Envelope<M> {
     message: M,
@@ -73,6 +81,7 @@ enum Origin {
 
 struct CallingRun {
     permit: Permit,
+    priority: Priority,
     inbox: Arc<Inbox>,
     key: Key,
     state: Arc<Mutex<ObjectState>>,
@@ -112,15 +121,27 @@ impl<M> Mailbox<M> {
 
     /// The next message whose caller still waits, so that a run which timed out or lost its lease has no late
     /// effect. Safe to use in `select!`.
+    ///
+    /// Calls from runs for live changes, and from outside runs, go before those from start-up and resync runs. While
+    /// both wait, the latter get every fourth turn.
     pub async fn recv(&mut self) -> M {
-        if let Some(sender) = self.sender.take() {
-            self.link.come_up(sender);
+        if let Some(senders) = self.senders.take() {
+            self.up.set(1);
+            self.link.come_up(senders);
         }
         loop {
-            match self.receiver.recv().await {
-                Some(Envelope { message, caller }) if caller.still_waits() => return message,
-                Some(_) => {}
-                None => std::future::pending().await,
+            let [backlog, live] = &mut self.receivers;
+            let is_backlogs_turn = self.received % BACKLOG_SHARE == BACKLOG_SHARE - 1;
+            let (first, second) = if is_backlogs_turn { (backlog, live) } else { (live, backlog) };
+            let Envelope { message, caller } = tokio::select! {
+                biased;
+                Some(envelope) = first.recv() => envelope,
+                Some(envelope) = second.recv() => envelope,
+                else => std::future::pending().await,
+            };
+            if caller.still_waits() {
+                self.received = self.received.wrapping_add(1);
+                return message;
             }
         }
     }
@@ -160,14 +181,14 @@ impl<T> Reply<T> {
 /// The way to a [`Backend`], good across its restarts. Cheap to clone.
 pub struct Handle<M> {
     link: Arc<Link<M>>,
-    pub(crate) task: Arc<dyn Task>,
+    pub(crate) task: BackendTask,
     deadline: Duration,
 }
 
 enum Condition<M> {
     /// The first attempt, which callers wait for.
     Starting,
-    Up(mpsc::Sender<Envelope<M>>),
+    Up(Senders<M>),
     Down(String),
 }
 
@@ -183,9 +204,8 @@ impl<M> Link<M> {
         std::ptr::from_ref(self).addr()
     }
 
-    fn come_up(&self, sender: mpsc::Sender<Envelope<M>>) {
-        metrics::gauge!("kubecast_backend_up", "backend" => self.name.clone()).set(1);
-        if let Condition::Down(_) = self.condition.send_replace(Condition::Up(sender)) {
+    fn come_up(&self, senders: Senders<M>) {
+        if let Condition::Down(_) = self.condition.send_replace(Condition::Up(senders)) {
             tracing::info!("backend {} is up again", self.name);
             self.callers.notify(&Topic::Backend { id: self.id() });
         }
@@ -201,14 +221,19 @@ impl<M: Send + 'static> Handle<M> {
             restart: sync::Notify::new(),
             callers: Subscribers::default(),
         });
-        let task = Arc::new(Supervised { backend, link: Arc::clone(&link) });
+        let (backend, shared) = (Arc::new(backend), Arc::clone(&link));
+        let task: BackendTask = Arc::new(move |registry| {
+            let up =
+                registry.with(|| metrics::gauge!("kubecast_backend_up", "backend" => shared.name.clone()));
+            Arc::new(Supervised { backend: Arc::clone(&backend), link: Arc::clone(&shared), up })
+        });
         Self { link, task, deadline: Duration::from_secs(30) }
     }
 
-    /// How long calls through this handle wait for their answer. The default is 30 s.
+    /// How long calls through this handle wait for their answer. The default is 30 s, and zero means no limit.
     #[must_use]
     pub fn deadline(mut self, deadline: Duration) -> Self {
-        self.deadline = deadline;
+        self.deadline = or_for_ever(deadline);
         self
     }
 
@@ -221,6 +246,7 @@ impl<M: Send + 'static> Handle<M> {
     async fn call_from<T>(&self, origin: Origin, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
         let name = &self.link.name;
         let (reply, answer) = oneshot::channel();
+        let priority = if let Origin::Run(run) = &origin { run.priority } else { Priority::Live };
         let waiting = Waiting::new(origin);
         let caller = waiting.0.clone();
         let envelope = Envelope { message: message(Reply(reply, caller.clone())), caller };
@@ -228,10 +254,10 @@ impl<M: Send + 'static> Handle<M> {
             let mut condition = self.link.condition.subscribe();
             let sender = match condition.wait_for(|now| !matches!(now, Condition::Starting)).await.as_deref()
             {
-                Ok(Condition::Up(sender)) => sender.clone(),
+                Ok(Condition::Up(senders)) => senders[priority as usize].clone(),
                 // The supervisor has logged why, once for all callers.
                 Ok(Condition::Down(why)) => {
-                    return Err(Error::new(Severity::Quiet, format!("{name} is down: {why}")));
+                    return Err(Error::new(Severity::Reported, format!("{name} is down: {why}")));
                 }
                 _ => return Err(Error::msg(format!("{name} is not running"))),
             };
@@ -277,6 +303,7 @@ impl Context {
         inbox.subscriptions.lock().remove(stale, self.key());
         let run = CallingRun {
             permit: self.permit.clone(),
+            priority: self.priority,
             inbox: Arc::clone(inbox),
             key: self.key().clone(),
             state: Arc::clone(&self.state),
@@ -287,16 +314,22 @@ impl Context {
 }
 
 struct Supervised<B: Backend> {
-    backend: B,
+    backend: Arc<B>,
     link: Arc<Link<B::Message>>,
+    up: metrics::Gauge,
 }
 
 impl<B: Backend> Task for Supervised<B> {
     fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
-            let up = metrics::gauge!("kubecast_backend_up", "backend" => self.link.name.clone());
-            let (sender, receiver) = mpsc::channel(MAILBOX_SIZE);
-            let mailbox = Mailbox { receiver, sender: Some(sender), link: Arc::clone(&self.link) };
+            let [backlog, live] = [(); 2].map(|()| mpsc::channel(MAILBOX_SIZE));
+            let mailbox = Mailbox {
+                receivers: [backlog.1, live.1],
+                senders: Some([backlog.0, live.0]),
+                received: 0,
+                link: Arc::clone(&self.link),
+                up: self.up.clone(),
+            };
             let killed = self.link.restart.notified();
             let why = tokio::select! {
                 ended = contain_async(async { self.backend.serve(mailbox).await }) => {
@@ -304,7 +337,7 @@ impl<B: Backend> Task for Supervised<B> {
                 }
                 () = killed => "it was killed".to_owned(),
             };
-            up.set(0);
+            self.up.set(0);
             self.link.condition.send_replace(Condition::Down(why.clone()));
             Err(Error::msg(why))
         })
@@ -328,8 +361,14 @@ mod tests {
     fn a_waiting_call_lapses_with_its_lease() {
         let term = Term::uncontested();
         let (permit, (inbox, state)) = (term.permit().unwrap(), Default::default());
-        let waiting =
-            Waiting::new(Origin::Run(CallingRun { permit, inbox, key: Key::new("a"), state, backend: 0 }));
+        let waiting = Waiting::new(Origin::Run(CallingRun {
+            permit,
+            priority: Priority::Live,
+            inbox,
+            key: Key::new("a"),
+            state,
+            backend: 0,
+        }));
         let caller = &waiting.0;
         assert!(caller.still_waits());
         term.end();

@@ -19,13 +19,16 @@ use super::{
     report::{KindReport, ObjectReport, RunReport},
 };
 use crate::{
+    client::{EventType, PendingEvent},
     core::{Error, Key, KeyMap, Severity},
     lease::Term,
-    queue::{Batch, Cause, ObjectState, Phase, Priority, RunResult, Scheduler, Start, Wake},
+    queue::{Cause, ObjectState, Phase, Requests, RunResult, Scheduler, Start, Wake},
 };
 
 /// An object that has changed during this many runs in a row is probably waking itself.
 const HOT_LOOP_RUNS: u32 = 50;
+/// From this many failures in a row, a quiet error is reported like any other. At each multiple there is an Event.
+const PERSISTENT_FAILURES: u32 = 5;
 pub(crate) const CATCHING_UP: &str = "catching up";
 
 pub(crate) struct KindActor;
@@ -44,6 +47,8 @@ pub(crate) struct Kind {
     early: KeyMap<Wake>,
     /// Sends a `Tick` when the scheduler's next timer is due.
     alarm: Option<(Instant, AbortOnDropHandle<()>)>,
+    /// Looks for objects that left the cache with the finalizer.
+    search: Option<AbortOnDropHandle<()>>,
     meters: Meters,
     runs: u64,
 }
@@ -65,7 +70,8 @@ impl Actor for KindActor {
             parked: env.parked(),
             early: KeyMap::default(),
             alarm: None,
-            meters: Meters::new(&env.name, handle.policy.concurrency),
+            search: None,
+            meters: env.rest.registry.with(|| Meters::new(&env.name, handle.policy.concurrency)),
             runs: 0,
             handle,
             myself,
@@ -78,7 +84,7 @@ impl Actor for KindActor {
             Message::Tick => kind.alarm = None,
             Message::Finished(actor, result, keeps) => {
                 if let Some(key) = kind.pool.set_idle(actor, keeps) {
-                    kind.finish(&key, &result);
+                    kind.finish(&key, result);
                 }
             }
             Message::Report(reply) => drop(reply.send(kind.report())),
@@ -107,7 +113,7 @@ impl Actor for KindActor {
         };
         if let Some(key) = kind.pool.set_idle(actor.get_id(), Keeps::Nothing) {
             kind.pool.remove(&key);
-            kind.finish(&key, &RunResult::Failed(error));
+            kind.finish(&key, RunResult::Failed(error));
         }
         kind.dispatch().await
     }
@@ -119,16 +125,19 @@ fn is_same(one: &Option<Arc<Term>>, other: &Option<Arc<Term>>) -> bool {
 
 impl Kind {
     fn take_inbox(&mut self) {
-        let Batch { wakes, needs_review } = self.handle.env().inbox.take();
-        if needs_review {
+        let (Requests { review, resync }, now) = (self.handle.env().inbox.take_requests(), Instant::now());
+        if review {
             self.review_caches();
             if self.parked.is_none() {
                 self.review_terms();
             }
         }
-        let early = if needs_review { std::mem::take(&mut self.early) } else { KeyMap::default() };
-        let (now, singleton) = (Instant::now(), self.handle.env().singleton());
-        for (key, wake) in early.into_iter().chain(wakes) {
+        if resync {
+            self.scheduler.resync(now);
+        }
+        let early = if review { std::mem::take(&mut self.early) } else { KeyMap::default() };
+        let singleton = self.handle.env().singleton();
+        for (key, wake) in early.into_iter().chain(self.handle.env().inbox.take_wakes()) {
             let key = singleton.clone().unwrap_or(key);
             if self.is_ours(&key) {
                 self.scheduler.wake(key, wake, now);
@@ -185,10 +194,10 @@ impl Kind {
         }
         router.env.inbox.is_open.store(self.is_active(), Ordering::SeqCst);
         if self.is_active() {
-            let now = Instant::now();
-            for key in router.all_keys(|key| has_changed(key) && self.is_ours(key)) {
-                self.scheduler.wake(key, Wake::new(Cause::Startup, Priority::Backlog), now);
-            }
+            let is_won = changed.iter().zip(&self.terms).map(|(changed, term)| *changed && term.is_some());
+            router.start_shards(is_won.collect());
+            let search = tokio::spawn(Arc::clone(&router.env).wake_held_outside_cache());
+            self.search = Some(AbortOnDropHandle::new(search));
         }
     }
 
@@ -240,18 +249,23 @@ impl Kind {
         if actor.cast(Job { start, permit }).is_ok() {
             self.pool.set_busy(key, actor);
         } else {
-            self.finish(&key, &RunResult::Failed(Error::new(Severity::Quiet, "its actor had stopped")));
+            self.finish(&key, RunResult::Failed(Error::new(Severity::Quiet, "its actor had stopped")));
         }
         Ok(())
     }
 
-    fn finish(&mut self, key: &Key, result: &RunResult) {
-        let Some(finish) = self.scheduler.finish(key, result, Instant::now()) else { return };
-        self.meters.finished(result, finish.ran_for);
+    fn finish(&mut self, key: &Key, mut result: RunResult) {
+        if let RunResult::Failed(error) = &mut result {
+            self.escalate(key, error);
+        }
+        let Some(finish) = self.scheduler.finish(key, &result, Instant::now()) else { return };
+        self.meters.finished(&result, finish.ran_for);
         let controller = &*self.handle.env().name;
         if let RunResult::Failed(error) = result {
             match error.severity {
-                Severity::Quiet => tracing::debug!(controller, object = %key, "will run again: {error}"),
+                Severity::Quiet | Severity::Reported => {
+                    tracing::debug!(controller, object = %key, "will run again: {error}")
+                }
                 Severity::Retry => tracing::error!(controller, object = %key, "failed, will retry: {error}"),
                 Severity::Terminal => {
                     tracing::error!(controller, object = %key, "failed, will not retry: {error}")
@@ -266,6 +280,25 @@ impl Kind {
         }
         if let Some(state) = finish.retired {
             self.retire(key, state);
+        }
+    }
+
+    /// Makes a failure that goes on show in the log, the error count and an Event on the object.
+    fn escalate(&self, key: &Key, error: &mut Error) {
+        let failures = self.scheduler.slots().get(key).map_or(0, |slot| slot.failures).saturating_add(1);
+        if error.severity == Severity::Quiet && failures >= PERSISTENT_FAILURES {
+            error.severity = Severity::Retry;
+        }
+        let env = self.handle.env();
+        if error.severity == Severity::Retry
+            && failures.is_multiple_of(PERSISTENT_FAILURES)
+            && !env.rest.is_cut_off()
+            && let Some(object) = env.primary().store_for(key).and_then(|store| store.get(key))
+            && let Some(permit) = self.term(key).and_then(Term::permit)
+        {
+            let (regarding, note) = (object.reference(&env.primary().kind), error.to_string());
+            let event = PendingEvent::new(&env.name, regarding, EventType::Warning, "ReconcileFailed", &note);
+            env.recorder.record(event, permit.until_lost());
         }
     }
 

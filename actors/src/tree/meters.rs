@@ -86,7 +86,7 @@ impl Meters {
             RunResult::Done(Next::After(_)) => &[&self.requeue_after],
             RunResult::Done(Next::Again) => &[&self.requeue],
             RunResult::Failed(error) => match error.severity {
-                Severity::Quiet => &[&self.requeue, &self.retries],
+                Severity::Quiet | Severity::Reported => &[&self.requeue, &self.retries],
                 Severity::Retry => &[&self.error, &self.errors, &self.retries],
                 Severity::Terminal => &[&self.error, &self.errors, &self.terminal_errors],
             },

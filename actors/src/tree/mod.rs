@@ -14,6 +14,7 @@ pub use self::backend::{Backend, Handle, Mailbox, Reply};
 #[cfg(feature = "testing")]
 pub(crate) use self::kind::CATCHING_UP;
 pub(crate) use self::{
+    backend::BackendTask,
     message::{KindHandle, Message},
     report::{KindReport, ObjectReport},
     root::{Child, ChildBody, Children, Role, Supervisor},

@@ -60,17 +60,30 @@ impl ObjectActor {
         // Taken before the lease is checked. If the process freezes here, the log line's own time is too late.
         let logged = tracing::enabled!(Level::DEBUG).then(|| (Timestamp::now(), router.shard_of(&start.key)));
         let private = std::mem::take(&mut worker.private);
-        let mut cx = Context::new(Arc::clone(&router.env), start.key, start.state, permit.clone(), private);
+        let mut cx = Context::new(
+            Arc::clone(&router.env),
+            start.key,
+            start.state,
+            permit.clone(),
+            start.priority,
+            private,
+        );
         let run = async {
             logged.inspect(|(began, shard)| tracing::debug!(shard, %began, "running"));
             router.runner.run(&mut cx).await
         };
         let result = tokio::select! {
             biased;
-            result = permit.fence(run.instrument(span)) => result.unwrap_or(RunResult::Dismissed),
+            result = permit.fence(run.instrument(span)) => result,
             () = async { tokio::time::sleep(*timeout).await } => return Err(TimedOut(*timeout)),
         };
+        if result.is_none() {
+            tracing::warn!(
+                controller = &*router.env.name, object = %cx.key(),
+                "a run was cut off, because this replica is stopping or has lost the Lease; its work may be half done"
+            );
+        }
         worker.private = cx.into_state();
-        Ok(result)
+        Ok(result.unwrap_or(RunResult::Dismissed))
     }
 }

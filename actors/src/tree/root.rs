@@ -17,7 +17,7 @@ use super::{
     kind::KindActor,
     message::{ActorResult, KindHandle},
 };
-use crate::core::{Backoff, Error, Result, Task};
+use crate::core::{Backoff, Error, Registry, Result, Task};
 
 const RESTART: Backoff = Backoff { first: Duration::from_millis(50), limit: Duration::from_secs(5) };
 /// A child that lived this long starts its backoff over.
@@ -60,13 +60,7 @@ pub(crate) struct Child {
     pub(crate) name: String,
     pub(crate) body: ChildBody,
     pub(crate) restarts: AtomicU32,
-}
-
-impl Child {
-    fn restart_counter(&self) -> metrics::Counter {
-        let labels = [("role", self.role.as_str().to_owned()), ("name", self.name.clone())];
-        metrics::counter!("kubecast_actor_restarts_total", &labels)
-    }
+    restart_counter: metrics::Counter,
 }
 
 pub(crate) type Children = Mutex<Vec<Arc<Child>>>;
@@ -75,17 +69,21 @@ pub(crate) type Children = Mutex<Vec<Arc<Child>>>;
 pub(crate) struct Supervisor {
     root: ActorRef<StartChild>,
     children: Arc<Children>,
+    registry: Registry,
 }
 
 impl Supervisor {
-    pub(crate) async fn start() -> Result<Self> {
+    pub(crate) async fn start(registry: Registry) -> Result<Self> {
         let (root, _) = Actor::spawn(None, Root, ()).await.map_err(Error::msg)?;
-        Ok(Self { root, children: Arc::default() })
+        Ok(Self { root, children: Arc::default(), registry })
     }
 
     pub(crate) fn add(&self, role: Role, name: impl ToString, body: ChildBody) {
-        let child = Arc::new(Child { role, name: name.to_string(), body, restarts: AtomicU32::new(0) });
-        child.restart_counter().increment(0);
+        let name = name.to_string();
+        let labels = [("role", role.as_str().to_owned()), ("name", name.clone())];
+        let restart_counter =
+            self.registry.with(|| metrics::counter!("kubecast_actor_restarts_total", &labels));
+        let child = Arc::new(Child { role, name, body, restarts: AtomicU32::new(0), restart_counter });
         let mut children = self.children.lock();
         let place = children.partition_point(|other| other.role <= role);
         children.insert(place, Arc::clone(&child));
@@ -177,7 +175,7 @@ impl Actor for Root {
             tracing::warn!("{role} {name} failed and will be restarted until it works: {error}");
         }
         child.restarts.fetch_add(1, Ordering::Relaxed);
-        child.restart_counter().increment(1);
+        child.restart_counter.increment(1);
         let delay = RESTART.delay(failures, &mut fastrand::Rng::new());
         myself.send_after(delay, move || StartChild { child, failures, last_error: error });
         Ok(())

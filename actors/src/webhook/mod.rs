@@ -20,7 +20,10 @@ use self::intake::{Intake, Refusal};
 #[cfg(feature = "issuer")]
 pub use self::issuer::Issuer;
 pub use self::{certificate::Certificate, verdict::Verdict};
-use crate::core::{Error, Object, Result, contain_async, json};
+use crate::{
+    client::Rest,
+    core::{Error, Object, Registry, Result, contain_async, json},
+};
 
 /// Takes the `request` of an AdmissionReview.
 type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;
@@ -100,7 +103,7 @@ impl Webhook {
         self.certificate.server_config()
     }
 
-    pub(crate) fn routes(&self, client: &Client) -> Result<Router> {
+    pub(crate) fn routes(&self, rest: &Rest) -> Result<Router> {
         let (mut routes, intake) = (Router::new(), Arc::new(Intake::new()));
         for (index, (path, validator)) in self.validators.iter().enumerate() {
             let is_plain = path.chars().all(|it| it.is_ascii_alphanumeric() || "/-._".contains(it));
@@ -109,9 +112,10 @@ impl Webhook {
                 let problem = format!("webhook path {path:?} must be a plain absolute path, used once");
                 return Err(Error::terminal(problem));
             }
-            let (label, validator, client) = (path.clone(), Arc::clone(validator), client.clone());
-            let intake = Arc::clone(&intake);
-            let handler = move |body: Body| measured(label, answer(body, intake, validator, client));
+            let (label, validator, client) = (path.clone(), Arc::clone(validator), rest.client.clone());
+            let (intake, registry) = (Arc::clone(&intake), rest.registry.clone());
+            let handler =
+                move |body: Body| measured(registry, label, answer(body, intake, validator, client));
             routes = routes.route(path, post(handler));
         }
         Ok(routes)
@@ -141,7 +145,7 @@ async fn answer(body: Body, intake: Arc<Intake>, validator: Validator, client: C
     Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
 }
 
-async fn measured(path: String, answer: impl Future<Output = Answer>) -> Answer {
+async fn measured(registry: Registry, path: String, answer: impl Future<Output = Answer>) -> Answer {
     /// Counts down even when the API server hangs up and the request is dropped.
     struct InFlight(metrics::Gauge);
     impl Drop for InFlight {
@@ -149,15 +153,18 @@ async fn measured(path: String, answer: impl Future<Output = Answer>) -> Answer 
             self.0.decrement(1);
         }
     }
-    let in_flight =
-        InFlight(metrics::gauge!("controller_runtime_webhook_requests_in_flight", "webhook" => path.clone()));
+    let gauge =
+        || metrics::gauge!("controller_runtime_webhook_requests_in_flight", "webhook" => path.clone());
+    let in_flight = InFlight(registry.with(gauge));
     in_flight.0.increment(1);
     let began = Instant::now();
     let answer = answer.await;
     let code = answer.as_ref().err().map_or(StatusCode::OK, |(code, _)| *code).as_u16().to_string();
-    metrics::histogram!("controller_runtime_webhook_latency_seconds", "webhook" => path.clone())
-        .record(began.elapsed());
-    metrics::counter!("controller_runtime_webhook_requests_total", "webhook" => path, "code" => code)
-        .increment(1);
+    registry.with(|| {
+        metrics::histogram!("controller_runtime_webhook_latency_seconds", "webhook" => path.clone())
+            .record(began.elapsed());
+        metrics::counter!("controller_runtime_webhook_requests_total", "webhook" => path, "code" => code)
+            .increment(1);
+    });
     answer
 }

@@ -43,7 +43,7 @@ impl Backend for Doubler {
     }
 }
 
-struct Caller(Handle<(u32, Reply<u32>)>, Arc<Probe>);
+struct Caller(Doubling, Arc<Probe>);
 
 impl Reconciler for Caller {
     type Resource = Widget;
@@ -58,18 +58,25 @@ impl Reconciler for Caller {
     }
 }
 
-#[tokio::test]
-async fn callers_fail_fast_while_a_backend_is_down_and_run_again_when_it_is_back() {
-    let (world, reachable) = (World::new("backend").await, Arc::new(AtomicBool::new(false)));
-    let handle = Handle::new("doubler", Doubler { reachable: Arc::clone(&reachable), probe: Probe::new() });
+type Doubling = Handle<(u32, Reply<u32>)>;
+
+/// Runs one widget that calls the backend and one that does not.
+async fn start_callers(world: &World, reachable: &Arc<AtomicBool>) -> (Running, Doubling) {
+    let handle = Handle::new("doubler", Doubler { reachable: Arc::clone(reachable), probe: Probe::new() });
     let controller = Controller::new(world.name, Caller(handle.clone(), Arc::clone(&world.probe)));
     // With an hour's backoff, only the backend's recovery can run the object again.
-    let controller =
-        controller.cache(world.here::<Widget>()).backoff(Duration::from_hours(1), Duration::from_hours(1));
+    let controller = controller.cache(world.here::<Widget>()).backoff(HOUR, HOUR);
     let running = Running::start(world.manager().controller(controller).backend(&handle)).await;
     world.widget("caller", 4).await;
     world.widget("bystander", 0).await;
     running.idle().await;
+    (running, handle)
+}
+
+#[tokio::test]
+async fn callers_fail_fast_while_a_backend_is_down_and_run_again_when_it_is_back() {
+    let (world, reachable) = (World::new("backend").await, Arc::new(AtomicBool::new(false)));
+    let (running, _) = start_callers(&world, &reachable).await;
     assert_eq!(world.probe.take(), ["bystander0"]);
     assert_eq!(why(&running, "caller").await["lastError"], "doubler is down: connection refused");
     let (code, health) = get(&running, "health", "/readyz").await;
@@ -77,13 +84,27 @@ async fn callers_fail_fast_while_a_backend_is_down_and_run_again_when_it_is_back
 
     reachable.store(true, Ordering::SeqCst);
     world.probe.saw("caller8", 1).await;
+    assert_eq!(world.probe.count("bystander0"), 0);
+}
+
+#[tokio::test]
+async fn a_killed_backend_is_restarted_and_only_its_callers_run_again() {
+    let world = World::new("killed-backend").await;
+    let (_running, handle) = start_callers(&world, &Arc::new(true.into())).await;
+    world.probe.take();
     handle.restart();
-    world.probe.saw("caller8", 2).await;
-    assert_eq!(
-        handle.call(|reply| (13, reply)).await.unwrap_err().to_string(),
-        "doubler stopped before it answered"
-    );
-    world.probe.saw("caller8", 3).await;
+    world.probe.saw("caller8", 1).await;
+    assert_eq!(world.probe.count("bystander0"), 0);
+}
+
+#[tokio::test]
+async fn a_backend_that_panics_fails_its_call_and_is_restarted() {
+    let world = World::new("panicking-backend").await;
+    let (_running, handle) = start_callers(&world, &Arc::new(true.into())).await;
+    world.probe.take();
+    let error = handle.call(|reply| (13, reply)).await.unwrap_err();
+    assert_eq!(error.to_string(), "doubler stopped before it answered");
+    world.probe.saw("caller8", 1).await;
     assert_eq!(world.probe.count("bystander0"), 0);
 }
 

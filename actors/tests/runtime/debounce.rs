@@ -8,8 +8,6 @@ use serde_json::json;
 
 use crate::fixture::*;
 
-const HOUR: Duration = Duration::from_hours(1);
-
 #[tokio::test]
 async fn a_change_waits_out_the_controllers_debounce_and_start_up_does_not() {
     let world = World::new("debounce").await;

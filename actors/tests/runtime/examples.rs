@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     net::{TcpListener, TcpStream},
-    time::{Duration, timeout},
+    time::timeout,
 };
 
 use self::website::Website;
@@ -52,7 +52,6 @@ async fn the_website_operator_works_under_its_own_role() {
 
 #[tokio::test]
 async fn the_announcer_says_everything_again_after_a_reconnect() {
-    const TIMEOUT: Duration = Duration::from_secs(90);
     let world = World::new("announcer").await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let _started = start("announcer", announcer::manager(&listener.local_addr().unwrap().to_string())).await;

@@ -5,13 +5,11 @@ use std::time::Duration;
 use kube::ResourceExt;
 use kubecast_actors::{
     Error, Next,
-    testing::{Fault, Request, eventually, until},
+    testing::{Fault, Request, Running, eventually, until},
 };
 use serde_json::json;
 
 use crate::fixture::*;
-
-const HOUR: Duration = Duration::from_hours(1);
 
 #[tokio::test]
 async fn a_panic_costs_its_own_object_its_private_state_and_nothing_else() {
@@ -35,16 +33,17 @@ async fn a_panic_costs_its_own_object_its_private_state_and_nothing_else() {
     assert_eq!(world.metric(&running, "controller_runtime_reconcile_panics_total", "").await, 1.0);
 }
 
+const HANGS: Body = body!(|widget, _, probe| {
+    probe.note(widget.name_any());
+    if widget.spec.size == 0 {
+        probe.wait().await;
+    }
+});
+
 #[tokio::test]
-async fn a_hanging_run_holds_one_slot_until_its_timeout() {
-    let hangs: Body = body!(|widget, _, probe| {
-        probe.note(widget.name_any());
-        if widget.spec.size == 0 {
-            probe.wait().await;
-        }
-    });
+async fn a_hanging_run_holds_one_worker_and_no_more() {
     let world = World::new("hang").await;
-    let running = world.start(world.controller(hangs).concurrency(2).timeout(HOUR)).await;
+    let running = world.start(world.controller(HANGS).concurrency(2).timeout(HOUR)).await;
     world.widget("hangs", 0).await;
     world.probe.saw("hangs", 1).await;
     for name in ["a", "b", "c"] {
@@ -56,11 +55,16 @@ async fn a_hanging_run_holds_one_slot_until_its_timeout() {
     })
     .await;
     assert!(get(&running, "debug", "/debug/tree").await.1.contains("└── hang/hangs: running for "));
-    drop(running);
+}
 
-    world.probe.take();
+#[tokio::test]
+async fn a_hanging_run_is_dropped_at_its_timeout() {
+    let world = World::new("timeout").await;
+    for (name, size) in [("hangs", 0), ("a", 1), ("b", 1), ("c", 1)] {
+        world.widget(name, size).await;
+    }
     let controller =
-        world.controller(hangs).concurrency(1).timeout(Duration::from_millis(300)).backoff(HOUR, HOUR);
+        world.controller(HANGS).concurrency(1).timeout(Duration::from_millis(300)).backoff(HOUR, HOUR);
     let running = world.start(controller).await;
     running.idle().await;
     assert_eq!(world.probe.take(), ["a", "b", "c", "hangs"]);
@@ -68,9 +72,9 @@ async fn a_hanging_run_holds_one_slot_until_its_timeout() {
     assert_eq!(world.metric(&running, "controller_runtime_reconcile_timeouts_total", "").await, 1.0);
 }
 
-#[tokio::test]
-async fn errors_back_off_per_object_and_terminal_ones_wait_for_a_change() {
-    let world = World::new("backoff").await;
+/// Runs a widget that fails three times, and one that fails for good.
+async fn flaky_and_doomed(name: &'static str) -> (World, Running) {
+    let world = World::new(name).await;
     let controller = world.controller(body!(|widget, _, probe| {
         probe.note(widget.name_any());
         match widget.spec.size {
@@ -84,15 +88,34 @@ async fn errors_back_off_per_object_and_terminal_ones_wait_for_a_change() {
     world.widget("flaky", 1).await;
     world.probe.saw("flaky", 4).await;
     running.idle().await;
-    let (flaky, doomed) = (why(&running, "flaky").await, why(&running, "doomed").await);
+    (world, running)
+}
+
+#[tokio::test]
+async fn an_error_is_retried_until_a_run_succeeds() {
+    let (_world, running) = flaky_and_doomed("retried").await;
+    let flaky = why(&running, "flaky").await;
     assert_eq!(
         json!([flaky["failures"], flaky["lastRun"]["causes"], flaky["nextTimer"]["cause"]]),
         json!([0, ["retry"], "resync"])
     );
+}
+
+#[tokio::test]
+async fn a_terminal_error_waits_for_a_change() {
+    let (world, running) = flaky_and_doomed("terminal").await;
+    let doomed = why(&running, "doomed").await;
     assert_eq!(
         json!([doomed["runs"], doomed["lastError"], doomed["nextTimer"]]),
         json!([1, "checking the size: never", null])
     );
+    world.widget("doomed", 3).await;
+    world.probe.saw("doomed", 2).await;
+}
+
+#[tokio::test]
+async fn errors_and_retries_are_counted() {
+    let (world, running) = flaky_and_doomed("backoff").await;
     for (name, label, value) in [
         ("controller_runtime_reconcile_total", r#"result="error""#, 4.0),
         ("controller_runtime_reconcile_total", r#"result="success""#, 1.0),
@@ -104,8 +127,6 @@ async fn errors_back_off_per_object_and_terminal_ones_wait_for_a_change() {
     ] {
         assert_eq!(world.metric(&running, name, label).await, value, "{name} {label}");
     }
-    world.widget("doomed", 3).await;
-    world.probe.saw("doomed", 2).await;
 }
 
 #[tokio::test]

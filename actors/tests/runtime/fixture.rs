@@ -1,8 +1,11 @@
 //! A test's namespace, a custom resource to work on, and a reconciler made from a closure.
 
 use std::{
+    cell::RefCell,
+    io,
     net::SocketAddr,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use futures::future::BoxFuture;
@@ -26,6 +29,10 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     sync::{OnceCell, Semaphore},
 };
+
+/// Longer than any test.
+pub const HOUR: Duration = Duration::from_hours(1);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize)]
 #[kube(
@@ -62,14 +69,41 @@ pub fn lenient(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     crd
 }
 
+pub async fn start_server() -> ApiServer {
+    let server = ApiServer::start().await;
+    server.install_crds([lenient(Widget::crd())]).await;
+    server
+}
+
+/// The server that most tests share.
 pub async fn server() -> &'static ApiServer {
     static SERVER: OnceCell<ApiServer> = OnceCell::const_new();
-    let start = async || {
-        let server = ApiServer::start().await;
-        server.install_crds([lenient(Widget::crd())]).await;
-        server
-    };
-    SERVER.get_or_init(start).await
+    SERVER.get_or_init(start_server).await
+}
+
+thread_local! {
+    /// A test's manager runs on the test's own thread.
+    static LOG: RefCell<String> = RefCell::default();
+}
+
+/// What this test's managers have logged.
+pub fn log() -> String {
+    LOG.with_borrow(String::clone)
+}
+
+struct LogWriter;
+
+impl io::Write for LogWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(bytes);
+        print!("{text}");
+        LOG.with_borrow_mut(|log| log.push_str(&text));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// What a test and its reconciler share.
@@ -162,9 +196,15 @@ pub struct World {
 
 impl World {
     pub async fn new(name: &'static str) -> Self {
-        let _ =
-            tracing_subscriber::fmt().with_test_writer().with_env_filter("kubecast_actors=debug").try_init();
-        let server = server().await;
+        Self::on(server().await, name).await
+    }
+
+    pub async fn on(server: &ApiServer, name: &'static str) -> Self {
+        let _ = tracing_subscriber::fmt()
+            .with_writer(|| LogWriter)
+            .with_env_filter("kubecast_actors=debug")
+            .try_init();
+        LOG.take();
         server.namespace(name).await;
         Self { name, client: server.client(), proxy: Proxy::start(server.config()), probe: Probe::new() }
     }
@@ -211,6 +251,23 @@ impl World {
         self.put::<Widget>(name, json!({"spec": {"size": size}})).await;
     }
 
+    /// Sends a merge patch to a widget.
+    pub async fn patch(&self, name: &str, patch: Value) {
+        self.api::<Widget>().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
+    }
+
+    pub async fn patch_status(&self, name: &str, status: Value) {
+        let patch = Patch::Merge(json!({"status": status}));
+        self.api::<Widget>().patch_status(name, &PatchParams::default(), &patch).await.unwrap();
+    }
+
+    /// A widget's status as it is stored, or null.
+    pub async fn status(&self, name: &str) -> Value {
+        let api: Api<DynamicObject> =
+            Api::namespaced_with(self.client.clone(), self.name, &ApiResource::erase::<Widget>(&()));
+        api.get(name).await.unwrap().data["status"].clone()
+    }
+
     pub async fn delete<K: Object>(&self, name: &str) {
         let api: Api<DynamicObject> =
             Api::namespaced_with(self.client.clone(), self.name, &ApiResource::erase::<K>(&()));
@@ -238,7 +295,7 @@ impl World {
         self.proxy.take_requests().iter().filter(|request| request.is_write()).map(describe).collect()
     }
 
-    /// The sum of this test's controller's series called `name` that have `label`.
+    /// The sum of this test's controller's series called `name` that have `label`. There must be one.
     pub async fn metric(&self, running: &Running, name: &str, label: &str) -> f64 {
         let (_, text) = get(running, "metrics", "/metrics").await;
         let ours = format!("controller=\"{}\"", self.name);

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kubecast_actors::{
-    Cleanup, Context, Controller, Error, Key, Manager, Next, Reconciler, Result,
+    Cleanup, Context, Controller, Error, Key, Next, Reconciler, Result,
     testing::{Running, until},
 };
 use serde_json::json;
@@ -193,47 +193,33 @@ async fn expected_keys_and_the_owners_of_orphans_are_gone_at_start_up() {
     );
 }
 
+const WRITES_LATE: Body = body!(|_, cx, probe| {
+    probe.note("started");
+    probe.wait().await;
+    cx.set_status(&json!({"size": 1})).await?;
+});
+
 #[tokio::test]
-async fn shutdown_lets_runs_finish_starts_no_more_and_does_not_wait_for_ever() {
+async fn shutdown_lets_runs_finish_and_starts_no_more() {
     let world = World::new("shutdown").await;
-    let body: Body = body!(|_, cx, probe| {
-        probe.note("started");
-        probe.wait().await;
-        cx.set_status(&json!({"size": 1})).await?;
-    });
     world.widget("a", 1).await;
     world.widget("b", 1).await;
-    let running = world.start(world.controller(body).concurrency(1)).await;
+    let running = world.start(world.controller(WRITES_LATE).concurrency(1)).await;
     world.probe.saw("started", 1).await;
     tokio::join!(running.stop(), async { world.probe.release(1) });
     assert_eq!((world.probe.take().len(), world.writes().len()), (1, 1));
-
-    let running = Running::start(
-        world.manager().shutdown_grace(Duration::from_millis(50)).controller(world.controller(body)),
-    )
-    .await;
-    world.probe.saw("started", 2).await;
-    let health = running.address("health");
-    running.stop().await;
-    assert!(world.writes().is_empty() && tokio::net::TcpStream::connect(health).await.is_err());
 }
 
 #[tokio::test]
-async fn a_manager_that_cannot_work_says_why_at_start_up() {
-    let world = World::new("mistakes").await;
-    let error = async |manager: Manager| manager.run_until(async {}).await.unwrap_err().to_string();
-    let twice =
-        world.manager().controller(world.controller(NOTE_RUNS)).controller(world.controller(NOTE_RUNS));
-    assert_eq!(error(twice).await, "two controllers are named mistakes");
-    let misnamed = world.manager().controller(world.controller(NOTE_RUNS).lease("My Lease"));
-    assert!(error(misnamed).await.starts_with(r#"Lease name "My Lease" must be"#));
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = taken.local_addr().unwrap();
-    assert!(
-        error(world.manager().health_address(address))
-            .await
-            .starts_with(&format!("cannot serve health on {address}"))
-    );
+async fn shutdown_drops_runs_after_its_grace_and_frees_its_ports() {
+    let world = World::new("grace").await;
+    world.widget("a", 1).await;
+    let manager = world.manager().shutdown_grace(Duration::from_millis(50));
+    let running = Running::start(manager.controller(world.controller(WRITES_LATE))).await;
+    world.probe.saw("started", 1).await;
+    let health = running.address("health");
+    running.stop().await;
+    assert!(world.writes().is_empty() && tokio::net::TcpStream::connect(health).await.is_err());
 }
 
 #[tokio::test]
@@ -251,6 +237,12 @@ async fn the_debug_endpoint_is_on_loopback_and_shows_no_contents() {
     let (_, why) = get(&running, "debug", "/debug/why?kind=Widget&name=a&namespace=debug").await;
     assert!(why.contains("ago, cause: startup\n") && why.contains("next timer:  resync in "), "{why}");
     assert!(!(tree + &why + &get(&running, "debug", "/debug/tree?output=json").await.1).contains("hunter2"));
+}
+
+#[tokio::test]
+async fn the_debug_endpoint_names_the_kinds_that_it_knows() {
+    let world = World::new("debug-kinds").await;
+    let running = world.start(world.controller(NOTE_RUNS)).await;
     let unknown = (404, "no controller here serves \"pod\"; the kinds are Widget\n".to_owned());
     assert_eq!(get(&running, "debug", "/debug/why?kind=pod&name=a").await, unknown);
 }

@@ -3,16 +3,21 @@
 
 mod accounts;
 mod backends;
+mod busy;
 mod caches;
 mod debounce;
 mod examples;
 mod failures;
+mod finalizers;
 mod fixture;
+mod isolation;
 mod leases;
 mod lifecycle;
+mod outages;
 mod readers;
 mod reads;
 mod rehearsal;
+mod reporting;
 mod singletons;
 mod startup;
 mod tasks;

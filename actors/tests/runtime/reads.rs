@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use kubecast_actors::{Error, Index, Key, Trigger};
+use kubecast_actors::{Controller, Error, Index, Key, Trigger};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -84,40 +84,45 @@ async fn a_failed_run_keeps_the_subscriptions_of_the_run_before() {
 const BY_TEAM: Index<ConfigMap> =
     Index::new("team", |map| map.labels().get("team").cloned().into_iter().collect());
 
+/// The notes of the runs that follow when a ConfigMap moves from team `a` to team `b`.
+async fn after_a_move(world: &World, controller: Controller<Script>) -> Vec<String> {
+    let running = world.start(controller.cache(world.here().index(&BY_TEAM))).await;
+    for widget in ["a", "b", "c"] {
+        world.widget(widget, 0).await;
+    }
+    world.put::<ConfigMap>("x", json!({"metadata": {"labels": {"team": "a"}}})).await;
+    running.idle().await;
+    world.probe.take();
+    world.put::<ConfigMap>("x", json!({"metadata": {"labels": {"team": "b"}}})).await;
+    running.idle().await;
+    world.probe.take()
+}
+
 #[tokio::test]
-async fn indexes_selectors_and_mappers_wake_both_the_old_and_the_new_target() {
-    let by_index: Body = body!(|widget, cx, probe| {
-        probe.note(format!(
-            "{}{}",
-            widget.name_any(),
-            cx.lookup(&BY_TEAM, &widget.name_any()).complete()?.len()
-        ));
-    });
-    let by_selector: Body = body!(|widget, cx, probe| {
+async fn an_index_wakes_the_readers_of_the_old_and_the_new_value() {
+    let world = World::new("by-index").await;
+    let controller = world.controller(body!(|widget, cx, probe| {
+        let found = cx.lookup(&BY_TEAM, &widget.name_any()).complete()?;
+        probe.note(format!("{}{}", widget.name_any(), found.len()));
+    }));
+    assert_eq!(after_a_move(&world, controller).await, ["a0", "b1"]);
+}
+
+#[tokio::test]
+async fn a_selector_wakes_the_readers_of_the_old_and_the_new_labels() {
+    let world = World::new("by-selector").await;
+    let controller = world.controller(body!(|widget, cx, probe| {
         let selector = [("team".to_owned(), widget.name_any())].into_iter().collect();
         probe.note(format!("{}{}", widget.name_any(), cx.select::<ConfigMap>(&selector).complete()?.len()));
-    });
-    for (name, body, expected) in [
-        ("by-index", by_index, ["a0", "b1"]),
-        ("by-selector", by_selector, ["a0", "b1"]),
-        ("by-mapper", NOTE_RUNS, ["a0", "b0"]),
-    ] {
-        let world = World::new(name).await;
-        let team = move |map: &ConfigMap| {
-            map.labels().get("team").filter(|_| name == "by-mapper").map(|team| Key::namespaced(name, team))
-        };
-        let running =
-            world.start(world.controller(body).cache(world.here().index(&BY_TEAM)).watches(team)).await;
-        for widget in ["a", "b", "c"] {
-            world.widget(widget, 0).await;
-        }
-        world.put::<ConfigMap>("x", json!({"metadata": {"labels": {"team": "a"}}})).await;
-        running.idle().await;
-        world.probe.take();
-        world.put::<ConfigMap>("x", json!({"metadata": {"labels": {"team": "b"}}})).await;
-        running.idle().await;
-        assert_eq!(world.probe.take(), expected, "{name}");
-    }
+    }));
+    assert_eq!(after_a_move(&world, controller).await, ["a0", "b1"]);
+}
+
+#[tokio::test]
+async fn a_mapper_wakes_the_old_and_the_new_target() {
+    let world = World::new("by-mapper").await;
+    let team = |map: &ConfigMap| map.labels().get("team").map(|team| Key::namespaced("by-mapper", team));
+    assert_eq!(after_a_move(&world, world.controller(NOTE_RUNS).watches(team)).await, ["a0", "b0"]);
 }
 
 #[derive(Resource, Deserialize, Serialize)]
@@ -150,10 +155,10 @@ async fn a_change_outside_a_trimmed_view_wakes_nobody() {
 }
 
 #[tokio::test]
-async fn a_filter_sees_both_sides_and_cannot_swallow_a_deletion_or_a_resync() {
+async fn a_filter_sees_both_sides_and_cannot_swallow_a_deletion() {
     let world = World::new("filter").await;
-    let grows = || world.here::<Widget>().filter(|old, new| new.spec.size > old.spec.size);
-    let running = world.start(world.controller(NOTE_RUNS).cache(grows())).await;
+    let grows = world.here::<Widget>().filter(|old, new| new.spec.size > old.spec.size);
+    let running = world.start(world.controller(NOTE_RUNS).cache(grows)).await;
     for size in [5, 3, 4, 1] {
         world.widget("a", size).await;
         running.idle().await;
@@ -161,11 +166,15 @@ async fn a_filter_sees_both_sides_and_cannot_swallow_a_deletion_or_a_resync() {
     world.delete::<Widget>("a").await;
     running.idle().await;
     assert_eq!(world.probe.notes(), ["a5", "a4", "gone a Some(1)"]);
-    drop(running);
+}
 
+#[tokio::test]
+async fn a_filter_cannot_swallow_a_resync() {
+    let world = World::new("filtered-resync").await;
+    let never = world.here::<Widget>().filter(|_, _| false);
     world.widget("b", 1).await;
     let running =
-        world.start(world.controller(NOTE_RUNS).cache(grows()).resync(Duration::from_millis(50))).await;
+        world.start(world.controller(NOTE_RUNS).cache(never).resync(Duration::from_millis(50))).await;
     world.probe.saw("b1", 3).await;
     assert_eq!(why(&running, "b").await["lastRun"]["causes"], json!(["resync"]));
 }

@@ -1,4 +1,4 @@
-//! The gate, taken ports and readiness checks.
+//! The gate, taken ports, readiness checks, and declarations that are refused.
 
 use std::{
     net::TcpListener,
@@ -6,15 +6,71 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use kubecast_actors::{
-    Certificate, Error, Webhook,
+    Cache, Certificate, Error, Manager, Webhook,
     testing::{Running, until},
 };
 use tokio::net::TcpStream;
 
 use crate::fixture::*;
+
+async fn refusal(manager: Manager) -> String {
+    manager.run_until(async {}).await.unwrap_err().to_string()
+}
+
+#[tokio::test]
+async fn two_controllers_of_one_name_are_refused() {
+    let world = World::new("mistakes").await;
+    let twice =
+        world.manager().controller(world.controller(NOTE_RUNS)).controller(world.controller(NOTE_RUNS));
+    assert_eq!(refusal(twice).await, "two controllers are named mistakes");
+}
+
+#[tokio::test]
+async fn a_name_that_no_lease_can_have_is_refused() {
+    let world = World::new("bad-lease").await;
+    let misnamed = world.manager().controller(world.controller(NOTE_RUNS).lease("My Lease"));
+    assert!(refusal(misnamed).await.starts_with(r#"Lease name "My Lease" must be"#));
+}
+
+#[tokio::test]
+async fn a_taken_port_is_refused() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let manager = World::new("no-port").await.manager().health_address(address);
+    assert!(refusal(manager).await.starts_with(&format!("cannot serve health on {address}")));
+}
+
+#[tokio::test]
+async fn an_empty_list_of_namespaces_is_refused() {
+    let world = World::new("no-namespaces").await;
+    let controller = world.controller(NOTE_RUNS).cache(Cache::<ConfigMap>::new().namespaces([""; 0]));
+    assert_eq!(
+        refusal(world.manager().controller(controller)).await,
+        "the cache of configmaps has an empty list of namespaces"
+    );
+}
+
+#[tokio::test]
+async fn a_name_that_no_namespace_can_have_is_refused() {
+    let world = World::new("bad-namespace").await;
+    let controller = world.controller(NOTE_RUNS).cache(Cache::<ConfigMap>::new().namespaces(["a,b"]));
+    assert!(
+        refusal(world.manager().controller(controller))
+            .await
+            .ends_with(r#""a,b", which cannot be a namespace"#)
+    );
+}
+
+#[tokio::test]
+async fn a_zero_stall_timeout_is_refused() {
+    let manager = World::new("zero-stall").await.manager().stall_timeout(Duration::ZERO);
+    assert_eq!(refusal(manager).await, "the stall timeout must not be zero");
+}
 
 #[tokio::test]
 async fn a_failing_readiness_check_fails_the_probe_with_its_message() {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Secret, Service},
+    events::v1::Event,
 };
 use kube::{
     ResourceExt,
@@ -26,28 +27,46 @@ const CHILD_AND_STATUS: Body = body!(|widget, cx, probe| {
     cx.set_status(&WidgetStatus { size: Some(widget.spec.size), ..Default::default() }).await?;
 });
 
+/// Runs the controller until it is idle, and stops it.
+async fn converge(world: &World) {
+    let running = world
+        .start(world.controller(CHILD_AND_STATUS).owns::<ConfigMap>().cache(world.here::<ConfigMap>()))
+        .await;
+    running.idle().await;
+    running.stop().await;
+}
+
 #[tokio::test]
-async fn a_new_object_costs_one_run_and_two_writes_and_a_restart_none() {
+async fn a_new_object_costs_one_run_and_two_writes() {
     let world = World::new("converge").await;
-    let controller =
-        || world.controller(CHILD_AND_STATUS).owns::<ConfigMap>().cache(world.here::<ConfigMap>());
-    let running = world.start(controller()).await;
+    let running = world
+        .start(world.controller(CHILD_AND_STATUS).owns::<ConfigMap>().cache(world.here::<ConfigMap>()))
+        .await;
     world.widget("a", 2).await;
     running.idle().await;
     assert_eq!(world.probe.take(), ["a"]);
     assert_eq!(world.writes(), ["PATCH configmaps/a", "PATCH widgets/a/status"]);
     assert_eq!(world.api::<ConfigMap>().get("a").await.unwrap().owner_references()[0].kind, "Widget");
+}
 
-    running.stop().await;
-    let running = world.start(controller()).await;
-    running.idle().await;
+#[tokio::test]
+async fn a_restart_costs_one_run_and_no_write() {
+    let world = World::new("restart").await;
+    world.widget("a", 2).await;
+    converge(&world).await;
+    world.probe.take();
+    world.writes();
+    converge(&world).await;
     assert_eq!((world.probe.take(), world.writes()), (vec!["a".into()], vec![]));
+}
 
-    // A field that is no longer wanted goes, even though all that is still wanted is there.
-    running.stop().await;
-    world.widget("a", 1).await;
-    let running = world.start(controller()).await;
-    running.idle().await;
+#[tokio::test]
+async fn a_field_that_is_no_longer_wanted_goes_after_a_restart() {
+    let world = World::new("unwanted").await;
+    for size in [2, 1] {
+        world.widget("a", size).await;
+        converge(&world).await;
+    }
     assert_eq!(world.data("a").await, json!({"k0": "v"}));
 }
 
@@ -117,17 +136,28 @@ async fn a_write_only_field_is_repaired() {
 }
 
 #[tokio::test]
-async fn a_metadata_cache_or_a_selector_is_enough_to_own_children() {
+async fn a_metadata_cache_is_enough_to_own_children() {
+    type Metadata = PartialObjectMeta<ConfigMap>;
     let world = World::new("partial").await;
-    let unmatched =
-        world.here::<PartialObjectMeta<ConfigMap>>().labels([("never", "set")].into_iter().collect());
-    for (size, cache) in [(1, world.here()), (2, unmatched)] {
-        let controller =
-            world.controller(CHILD_AND_STATUS).owns::<PartialObjectMeta<ConfigMap>>().cache(cache);
-        world.widget("a", size).await;
-        world.start(controller).await.idle().await;
-        assert_eq!(world.data("a").await.as_object().unwrap().len(), size as usize);
-    }
+    world.widget("a", 1).await;
+    world
+        .start(world.controller(CHILD_AND_STATUS).owns::<Metadata>().cache(world.here::<Metadata>()))
+        .await
+        .idle()
+        .await;
+    assert_eq!(world.data("a").await, json!({"k0": "v"}));
+}
+
+#[tokio::test]
+async fn a_child_that_the_selector_hides_is_still_updated() {
+    type Metadata = PartialObjectMeta<ConfigMap>;
+    let world = World::new("hidden").await;
+    world.widget("a", 1).await;
+    converge(&world).await;
+    world.widget("a", 2).await;
+    let unmatched = world.here::<Metadata>().labels([("never", "set")].into_iter().collect());
+    world.start(world.controller(CHILD_AND_STATUS).owns::<Metadata>().cache(unmatched)).await.idle().await;
+    assert_eq!(world.data("a").await, json!({"k0": "v", "k1": "v"}));
 }
 
 #[tokio::test]
@@ -225,7 +255,7 @@ async fn a_changing_status_does_not_loop_even_when_the_echo_beats_the_answer() {
         }
     }));
     let _slow_answers = world.proxy.inject(Fault::Delay(Duration::from_millis(200)), Request::is_write);
-    let running = world.start(controller.backoff(Duration::from_hours(1), Duration::from_hours(1))).await;
+    let running = world.start(controller.backoff(HOUR, HOUR)).await;
     world.widget("a", 1).await;
     running.idle().await;
     assert_eq!(world.probe.count("run"), 1);
@@ -273,25 +303,25 @@ async fn a_write_on_a_stale_read_conflicts_and_is_no_error() {
     assert_eq!(world.metric(&running, "controller_runtime_reconcile_errors_total", "").await, 0.0);
 }
 
+/// The Events that are stored after one run of `body`.
+async fn events_of(name: &'static str, body: Body) -> Vec<Event> {
+    let world = World::new(name).await;
+    world.widget("a", 1).await;
+    world.start(world.controller(body)).await.idle().await;
+    world.events().await
+}
+
 #[tokio::test]
-async fn repeated_events_become_one_series_and_a_flood_is_cut_off() {
-    let world = World::new("events").await;
-    let controller = world.controller(body!(|widget, cx, _| {
-        for index in 0..widget.spec.size {
-            cx.warn("Trouble", if widget.spec.size == 3 { "é".repeat(2000) } else { index.to_string() });
-        }
-    }));
-    let running = world.start(controller).await;
-    world.widget("repeats", 3).await;
-    world.widget("floods", 200).await;
-    running.idle().await;
-    let (repeats, floods): (Vec<_>, Vec<_>) = world
-        .events()
-        .await
-        .into_iter()
-        .partition(|event| event.regarding.as_ref().unwrap().name.as_deref() == Some("repeats"));
-    assert_eq!(repeats.iter().map(|event| event.series.as_ref().unwrap().count).collect::<Vec<_>>(), [3]);
-    assert_eq!(floods.len(), 25);
+async fn repeated_events_become_one_series() {
+    let repeats: Body = body!(|_, cx, _| { (0..3).for_each(|_| cx.warn("Trouble", "é".repeat(2000))) });
+    let events = events_of("series", repeats).await;
+    assert_eq!(events.iter().map(|event| event.series.as_ref().unwrap().count).collect::<Vec<_>>(), [3]);
+}
+
+#[tokio::test]
+async fn a_flood_of_events_is_cut_off() {
+    let floods: Body = body!(|_, cx, _| { (0..200).for_each(|index| cx.warn("Trouble", index)) });
+    assert_eq!(events_of("flood", floods).await.len(), 25);
 }
 
 #[tokio::test]
@@ -304,7 +334,7 @@ async fn a_field_applied_by_a_run_that_then_panicked_is_removed_again() {
             next
         })
     });
-    let controller = controller.backoff(Duration::from_hours(1), Duration::from_hours(1));
+    let controller = controller.backoff(HOUR, HOUR);
     let running = world.start(controller.owns::<ConfigMap>().cache(world.here::<ConfigMap>())).await;
     for size in [1, 2, 1] {
         world.widget("a", size).await;
@@ -340,7 +370,7 @@ async fn a_refused_patch_does_not_quote_the_secret() {
     }));
     world.put::<Secret>("s", json!({"data": {"password": "aHVudGVyMg=="}})).await;
     world.widget("a", 1).await;
-    let controller = controller.backoff(Duration::from_hours(1), Duration::from_hours(1));
+    let controller = controller.backoff(HOUR, HOUR);
     let running = world.start(controller.cache(world.here::<Secret>())).await;
     running.idle().await;
     let error = why(&running, "a").await["lastError"].to_string();
