@@ -187,6 +187,7 @@ impl Watch {
         if self.store.set_failure(None) {
             tracing::info!("watching {} again", self.store.scope);
         }
+        tracing::debug!("watching {} for {seconds} s", self.store.scope);
         let has_pings = head.version == http::Version::HTTP_2 && self.stall_timeout > BOOKMARK_PERIOD;
         let (length, mut lines) = (position.length, Lines::default());
         loop {

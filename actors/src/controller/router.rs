@@ -274,3 +274,55 @@ impl Notify<Triggered> for Router {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::{
+        Context, Controller, Manager, Next, Result, Singleton,
+        client::{Recorder, Rest},
+        manager::build,
+        testing::until,
+    };
+
+    struct Idle;
+
+    impl Singleton for Idle {
+        async fn reconcile(&self, _: &mut Context) -> Result<Next> {
+            Ok(Next::Idle)
+        }
+    }
+
+    #[tokio::test]
+    async fn changes_that_find_the_queue_full_still_wake_their_objects() {
+        const CHANGES: usize = 20_000;
+        let (unblock, blocked) = mpsc::channel::<()>();
+        let blocked = Mutex::new(blocked);
+        let mapper = move |map: &ConfigMap| blocked.lock().recv().err().map(|_| Key::of(map));
+        let mut manager = Manager::new().controller(Controller::singleton("slow", Idle).watches(mapper));
+        let no_server = tower::service_fn(|_| std::future::pending::<Result<http::Response<String>>>());
+        let rest = Rest::over(kube::Client::new(no_server, "default"), "none");
+        let parts = build(&mut manager, &rest, &Recorder::new(rest.registry.clone()).0).unwrap();
+        let (router, store) = (&parts.controllers[0].router, &parts.stores[0]);
+        router.env.inbox.is_open.store(true, Ordering::SeqCst);
+
+        for version in 1..=CHANGES {
+            let object = format!(r#"{{"metadata":{{"name":"m{version}","resourceVersion":"{version}"}}}}"#);
+            store.upsert(store.projection.entry(object.as_bytes()).unwrap(), Via::Watch);
+        }
+        assert!(router.queue.is_full());
+        drop(unblock);
+        until("the queue is empty", async || !router.is_busy()).await;
+        assert!(router.env.inbox.take_requests().resync);
+        assert_eq!(
+            router.env.inbox.take_wakes().len(),
+            CHANGES + 1,
+            "each mapped key, and the singleton's own"
+        );
+    }
+}

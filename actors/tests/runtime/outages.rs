@@ -110,6 +110,16 @@ async fn a_watch_that_ends_in_its_time_is_resumed_without_a_list() {
 }
 
 #[tokio::test]
+async fn a_watch_over_http2_is_long_once_the_server_has_sent_a_bookmark() {
+    let world = World::new("long-watch").await;
+    let manager = world.manager().config(server().await.config());
+    let _running = Running::start(manager.controller(world.controller(NOTE_RUNS))).await;
+    let seconds = |line: &str| line.split_once("long-watch for ")?.1.strip_suffix(" s")?.parse::<u32>().ok();
+    until("a watch runs for minutes", async || log().lines().filter_map(seconds).any(|it| it >= 300)).await;
+    assert!(log().lines().find_map(seconds).is_some_and(|first| first < 20));
+}
+
+#[tokio::test]
 async fn silent_connections_are_replaced_and_the_lease_is_kept() {
     let world = World::new("silence").await;
     let controller = world.controller(body!(|widget, cx, probe| {
