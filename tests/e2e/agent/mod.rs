@@ -11,6 +11,7 @@ mod policies;
 mod recovery;
 mod reference;
 mod removal;
+mod restore;
 mod rig;
 mod start;
 mod verdicts;
