@@ -6,6 +6,7 @@ mod bgp;
 mod connection;
 mod faults;
 mod input;
+mod layers;
 mod operator;
 mod ovn;
 mod rmd;
