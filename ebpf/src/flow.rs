@@ -2,8 +2,10 @@
 
 use core::net::SocketAddr;
 
+use zerocopy::IntoBytes;
+
 use crate::packet::{FRAGMENT, Family, Frame, Packet, Service, Source, Transport};
-use crate::ranges::U128;
+use crate::ranges::{Key as _, U128};
 use crate::verifier::opaque;
 
 const TCP: u8 = 6;
@@ -27,7 +29,8 @@ pub struct Flow {
 }
 
 /// What a packet says about the state of its flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoBytes)]
+#[repr(u8)]
 pub enum Signal {
     /// Any packet of another protocol than TCP.
     Datagram,
@@ -102,13 +105,18 @@ impl Flow {
         Some(Answer::Reply(headers.flow(frame, ports)?.reversed(), headers.signal(frame)?))
     }
 
-    /// The same flow, with no trace for the verifier of the path by which it was read, except for its family.
+    /// The same flow, with no trace for the verifier of the path by which it was read.
     #[inline(always)]
     #[must_use]
     pub fn opaque(self) -> Self {
-        let (local_port, remote_port) =
-            (opaque(self.local_port.into()) as u16, opaque(self.remote_port.into()) as u16);
-        Self { local_port, remote_port, protocol: opaque(self.protocol.into()) as u8, ..self }
+        Self {
+            local: self.local.opaque(),
+            remote: self.remote.opaque(),
+            local_port: opaque(self.local_port),
+            remote_port: opaque(self.remote_port),
+            family: opaque(self.family),
+            protocol: opaque(self.protocol),
+        }
     }
 
     /// The same conversation as the other end sees it.
@@ -130,11 +138,11 @@ impl Flow {
     /// The source and service by which rules judge this flow's replies.
     #[inline(always)]
     pub fn reply(&self) -> (Source, Service) {
-        let family = self.family;
+        let family = opaque(self.family);
         let transport = Transport::new(self.protocol, family == Family::V6);
         let is_ping = matches!(transport, Transport::Icmp | Transport::Icmp6);
         let port = if is_ping { u16::from_be_bytes([echo_reply(family), 0]) } else { self.local_port };
-        (Source { family, bits: self.remote }, Service::new(transport, port).opaque())
+        (Source { family, bits: self.remote }, opaque(Service::new(transport, port)))
     }
 }
 
@@ -260,7 +268,7 @@ impl Headers {
         } else {
             (header[6], 40, 0)
         };
-        let (protocol, transport) = (opaque(protocol.into()) as u8, opaque(network + length));
+        let (protocol, transport) = (opaque(protocol), opaque(network + length));
         (fragment_offset == 0).then_some(Self { protocol, network, transport, ..self })
     }
 }

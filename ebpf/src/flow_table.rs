@@ -31,7 +31,8 @@ pub type Key = [u64; 5];
 
 /// Audit rules let strangers in, and the node's answers to those look like flows. So what only such rules need is
 /// kept apart, where it can neither pass a packet nor evict a flow that does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoBytes)]
+#[repr(u8)]
 pub enum FlowTable {
     Enforced,
     Audited,
@@ -169,8 +170,9 @@ impl Bucket {
     pub fn find(&self, tag: u16, key: &Key) -> Option<Entry<'_>> {
         for way in 0..WAYS {
             let difference = |word: usize| self.keys[way][word].get() ^ key[word];
-            if self.tags[way].get() == tag && (0..key.len()).map(difference).fold(0, |a, b| a | b) == 0 {
-                return Some(Entry(&self.expiries[way]));
+            let is_equal = || opaque((0..key.len()).map(difference).fold(0, |a, b| a | b)) == 0;
+            if self.tags[way].get() == opaque(tag) && is_equal() {
+                return Some(Entry(&self.expiries[opaque(way) % WAYS]));
             }
         }
         None

@@ -2,7 +2,10 @@
 
 use core::{net::IpAddr, ops::RangeInclusive};
 
-use crate::{ranges::U128, verifier::opaque};
+use zerocopy::IntoBytes;
+
+use crate::ranges::{Key as _, U128};
+use crate::verifier::opaque;
 
 /// The most VLAN tags that are skipped.
 pub const MAX_VLAN_TAGS: usize = 2;
@@ -45,7 +48,8 @@ impl Frame for [u8] {
 }
 
 /// What an interface's frames start with.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoBytes)]
+#[repr(u8)]
 pub enum Framing {
     #[default]
     Ethernet,
@@ -56,7 +60,8 @@ pub enum Framing {
     Tunnel,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoBytes)]
+#[repr(u8)]
 pub enum Family {
     /// The frame is defective before its source.
     Unknown = 0,
@@ -177,7 +182,8 @@ impl Defect {
 }
 
 /// All that rules can know about a packet besides its source, as one key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoBytes)]
+#[repr(transparent)]
 pub struct Service(u32);
 
 impl Service {
@@ -202,11 +208,6 @@ impl Service {
     #[inline(always)]
     pub const fn defective(defect: Defect) -> Self {
         Self(Self::DEFECTS + defect as u32)
-    }
-
-    #[inline(always)]
-    pub(crate) fn opaque(self) -> Self {
-        Self(opaque(self.0 as usize) as u32)
     }
 
     #[inline(always)]
@@ -250,16 +251,16 @@ pub struct Packet {
 }
 
 impl Packet {
-    /// The same packet, with no trace for the verifier of the path by which it was parsed, except for its family.
+    /// The same packet, with no trace for the verifier of the path by which it was parsed.
     #[inline(always)]
     #[must_use]
     pub fn opaque(self) -> Self {
         Self {
-            service: self.service.opaque(),
-            protocol: opaque(self.protocol.into()) as u8,
-            network: opaque(self.network.into()) as u16,
-            transport: opaque(self.transport.into()) as u16,
-            ..self
+            source: Source { family: opaque(self.source.family), bits: self.source.bits.opaque() },
+            service: opaque(self.service),
+            protocol: opaque(self.protocol),
+            network: opaque(self.network),
+            transport: opaque(self.transport),
         }
     }
 

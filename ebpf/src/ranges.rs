@@ -21,6 +21,13 @@ pub const MAX_STEPS: usize = 1 << DEPTH;
 
 /// What a map can be keyed by.
 pub trait Key: Copy + Default + FromBytes + IntoBytes + KnownLayout + Immutable {
+    /// See [`opaque`].
+    #[inline(always)]
+    #[must_use]
+    fn opaque(self) -> Self {
+        opaque(self)
+    }
+
     /// `self < other`, spelled so that it compiles to few BPF instructions.
     fn precedes(self, other: Self) -> bool;
 
@@ -55,6 +62,11 @@ impl From<u128> for U128 {
 }
 
 impl Key for U128 {
+    #[inline(always)]
+    fn opaque(self) -> Self {
+        Self { high: opaque(self.high), low: opaque(self.low) }
+    }
+
     #[inline(always)]
     fn precedes(self, other: Self) -> bool {
         if self.high == other.high { self.low < other.low } else { self.high < other.high }
@@ -120,7 +132,7 @@ impl<K: Key> Ranges<K> {
             return None;
         }
         let bucket: &Bucket =
-            record(bytes, self.directory as usize + self.bucket(key) * size_of::<Bucket>())?;
+            record(bytes, self.directory as usize + self.bucket(key.opaque()) * size_of::<Bucket>())?;
         let (mut first, mut count) = (bucket.first as usize, bucket.count as usize);
         for _ in 0..DEPTH {
             if count < 2 {
@@ -128,7 +140,7 @@ impl<K: Key> Ranges<K> {
             }
             let half = count / 2;
             let middle = first + half * size_of::<Step<K>>();
-            if !key.precedes(record::<Step<K>>(bytes, middle)?.start) {
+            if !key.opaque().precedes(record::<Step<K>>(bytes, middle)?.start) {
                 first = middle;
             }
             first = opaque(first);

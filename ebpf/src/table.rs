@@ -214,9 +214,7 @@ impl Judgement {
     #[inline(always)]
     #[must_use]
     pub fn opaque(self) -> Self {
-        let hide = |outcome: Option<Outcome>| {
-            NonZeroU32::new(opaque(outcome.map_or(0, |outcome| outcome.0.get()) as usize) as u32).map(Outcome)
-        };
+        let hide = |outcome: Option<Outcome>| opaque(outcome.map(|outcome| outcome.0)).map(Outcome);
         Self { enforced: hide(self.enforced), audited: hide(self.audited) }
     }
 
@@ -262,12 +260,12 @@ impl<'a> Table<'a> {
     /// The rules that a bound device has for a source.
     #[inline(always)]
     pub fn rules(self, binding: &Binding, source: Source) -> Rules<'a> {
-        let at = match source.family {
+        let at = match opaque(source.family) {
             Family::V4 => binding.ipv4.find(self.0, source.bits.low as u32).map_or(0, NonZeroU32::get),
             Family::V6 => binding.ipv6.find(self.0, source.bits).map_or(0, NonZeroU32::get),
             Family::Unknown => binding.unknown,
         };
-        Rules { table: self.0, at }
+        Rules { table: self.0, at: opaque(at) }
     }
 
     /// How a flow's replies would be judged if the flow were not known.
@@ -309,12 +307,13 @@ impl<'a> Rules<'a> {
 
     #[inline(always)]
     fn outcome(self, service: Service) -> Option<Outcome> {
-        let services: &Ranges<u32> = self.field(opaque(service.class()) * size_of::<Ranges<u32>>())?;
+        let services: &Ranges<u32> =
+            self.field(opaque(opaque(service).class()) * size_of::<Ranges<u32>>())?;
         services.find(self.table, service.key()).map(Outcome)
     }
 
     #[inline(always)]
     fn field<T: FromBytes + KnownLayout + Immutable + Unaligned>(self, offset: usize) -> Option<&'a T> {
-        record(self.table, NonZeroU32::new(self.at)?.get() as usize + offset)
+        record(self.table, NonZeroU32::new(opaque(self.at))?.get() as usize + offset)
     }
 }

@@ -8,17 +8,21 @@
     expect(unsafe_code, reason = "the verifier must see these very instructions")
 )]
 
-use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-/// Makes the verifier forget what it knows of a value, so that paths which differ only in that become one.
+/// Makes the verifier forget what it knows of a value, so that paths which differ only in that become one. Testing
+/// the result teaches it nothing about the original either.
 #[inline(always)]
-pub fn opaque(value: usize) -> usize {
+pub fn opaque<T: Copy + IntoBytes>(value: T) -> T {
+    const { assert!(size_of::<T>() <= size_of::<u64>()) };
+    // SAFETY: the value fits in the word, which the instruction leaves as it is on a little-endian machine. The JIT
+    // emits no code for it.
     #[cfg(target_arch = "bpf")]
-    let value = {
-        let mut value = value;
-        // SAFETY: on a little-endian machine this changes nothing, and the JIT emits no code for it.
-        unsafe { core::arch::asm!("{0} = le64 {0}", inout(reg) value, options(pure, nomem, nostack)) };
-        value
+    let value = unsafe {
+        let mut word = 0u64;
+        (&raw mut word).cast::<T>().write(value);
+        core::arch::asm!("{0} = le64 {0}", inout(reg) word, options(nomem, nostack));
+        (&raw const word).cast::<T>().read()
     };
     value
 }

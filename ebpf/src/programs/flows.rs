@@ -12,6 +12,7 @@ use crate::flow::{Answer, Flow, Signal};
 use crate::flow_table::{Bucket, Expiry, FlowTable, Key, Layout};
 use crate::packet::Packet;
 use crate::table::{Binding, Outcome, Table, Tracking};
+use crate::verifier::opaque;
 
 /// A slot for each [`FlowTable`], empty until a rule needs it. The agent chooses the size of what goes in.
 #[btf_map(name = "flow_slot")]
@@ -28,7 +29,7 @@ fn now(table: Table<'_>) -> u32 {
 /// A flow's bucket and tag.
 #[inline(always)]
 fn bucket(home: FlowTable, key: &Key) -> Option<(&'static Bucket, u16)> {
-    let flows = FLOWS.get(home as u32)?;
+    let flows = FLOWS.get(opaque(home) as u32)?;
     // SAFETY: the first element holds the layout, which is smaller than a bucket and never changes.
     let place = unsafe { &*flows.get_ptr(0)?.cast::<Layout>() }.place(key);
     Some((flows.get(place.index)?, place.tag))
@@ -50,7 +51,7 @@ pub fn record(hook: Tc) -> Option<()> {
         let frame = AllBuffers::new(hook, binding);
         Flow::of_sent(&frame, &frame.parse()?)
     })?;
-    let flow = &flow.opaque();
+    let (flow, signal) = (&flow.opaque(), opaque(signal));
     let key = flow.key();
     // A flow whose replies pass anyway needs no entry. That covers whatever the node says in answer to
     // inbound traffic, which therefore cannot fill the table.
@@ -68,13 +69,13 @@ pub fn record(hook: Tc) -> Option<()> {
 #[inline(always)]
 pub fn admits(table: Table<'_>, binding: &Binding, home: FlowTable, flow: &Flow, signal: Signal) -> bool {
     // A flow lingers after its end, and must not admit a new connection.
-    if signal == Signal::Syn {
+    if opaque(signal) == Signal::Syn {
         return false;
     }
     if binding.tracking == Tracking::Stateless as u8 {
         return true;
     }
-    let key = flow.key();
+    let (key, signal) = (flow.key().map(opaque), opaque(signal));
     let Some(entry) = bucket(home, &key).and_then(|(bucket, tag)| bucket.find(tag, &key)) else {
         return false;
     };
@@ -99,6 +100,7 @@ pub fn is_reply<H: Hook>(
         None => return false,
         Some(Answer::Reply(flow, signal)) => (home, flow, signal),
         Some(Answer::Error(flow)) => {
+            let flow = flow.opaque();
             // A flow that needed no entry has errors too, and path MTU discovery depends on them.
             if !table.judge_replies_to(binding, &flow).enforced.is_some_and(Outcome::drops) {
                 return true;

@@ -3,6 +3,7 @@
 use super::hooks::Hook;
 use crate::packet::{Frame, Framing, Packet, parse};
 use crate::table::Binding;
+use crate::verifier::opaque;
 
 /// The first buffer of a frame, read in place. This is fast, and nearly always holds the headers.
 pub struct FirstBuffer<H>(pub H);
@@ -28,14 +29,14 @@ pub struct AllBuffers<H> {
 impl<H: Hook> AllBuffers<H> {
     #[inline(always)]
     pub fn new(hook: H, binding: &Binding) -> Self {
-        Self { hook, framing: binding.framing() }
+        Self { hook, framing: opaque(binding.framing()) }
     }
 
     /// Runs the full parser, which must come before any other read.
     #[inline(always)]
     pub fn parse(&self) -> Option<Packet> {
-        self.hook.prepare(self.framing)?;
-        parse(self, self.framing).map(Packet::opaque)
+        self.hook.prepare(opaque(self.framing))?;
+        parse(self, opaque(self.framing)).map(Packet::opaque)
     }
 }
 

@@ -10,6 +10,7 @@ use aya_ebpf::helpers::{
 
 use crate::packet::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, Framing};
 use crate::table::{Binding, Port, Role};
+use crate::verifier::opaque;
 
 /// The interface that an XDP program was loaded for. A bond's members and Azure's virtual functions run their
 /// parent's program under their own index, even those that join while no agent runs.
@@ -181,7 +182,7 @@ impl Hook for Tc {
         let (skb, offset, to) = (self.0.cast(), offset as u32, bytes.as_mut_ptr().cast());
         // SAFETY: each helper writes at most `N` bytes.
         let result = unsafe {
-            match framing {
+            match opaque(framing) {
                 Framing::Tunnel => {
                     bpf_skb_load_bytes_relative(skb, offset, to, N as u32, FROM_NETWORK_HEADER)
                 }

@@ -1,7 +1,7 @@
 //! The programs, and the path of a frame through them.
 //!
-//! Each program is one function. In a program with calls, older verifiers take every value for significant, and walk
-//! ten times as many paths.
+//! Each program is one function. In a program with calls, older verifiers take every value for significant, and
+//! Linux 5.10 cannot pass the table to a function that is verified by itself.
 #![allow(unsafe_code, reason = "this module is the kernel boundary")]
 
 mod flows;
@@ -22,6 +22,7 @@ use crate::flow::Flow;
 use crate::flow_table::FlowTable;
 use crate::packet::Packet;
 use crate::table::{Binding, Judgement, Outcome, SIZE, Table};
+use crate::verifier::opaque;
 
 /// TCX and clsact agree on both values.
 const TC_NEXT: i32 = -1;
@@ -129,7 +130,7 @@ fn judge(
         return Some(first);
     }
     let second = rules.judge_reply(packet.service);
-    if home == FlowTable::Enforced && !second.enforced.is_some_and(Outcome::drops) {
+    if opaque(home) == FlowTable::Enforced && !second.enforced.is_some_and(Outcome::drops) {
         reports::count_reply(length());
     }
     Some(second)

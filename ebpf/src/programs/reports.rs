@@ -95,8 +95,8 @@ pub fn report<H: Hook>(
     let event_is_due = event_is_due(table, totals);
     if event_is_due || IS_WATCHING.get(0).is_some_and(|flag| *flag != 0) {
         let event = event(hook, binding, judgement.opaque(), headers);
-        if opaque(event_is_due.into()) != 0 {
-            totals.events_overflowed += u64::from(EVENTS.output(&event, 0).is_err());
+        if opaque(event_is_due) {
+            totals.events_overflowed += u64::from(EVENTS.output(event, 0).is_err());
         }
         if event.has_transport != 0 && event.audited == 0 {
             note_if_watched(&event, binding);
@@ -163,7 +163,7 @@ fn event<H: Hook>(hook: H, binding: &Binding, judgement: Judgement, Headers(head
         both.map(|both| [both & 0xffff_ffff, 0, both >> 32, 0])
     };
     let [source, destination]: [[u8; 16]; 2] =
-        zerocopy::transmute!(addresses.unwrap_or_default().map(|word| opaque(word as usize) as u64));
+        zerocopy::transmute!(addresses.unwrap_or_default().map(opaque));
     let transport = frame.read(transport).filter(|_| transport != 0);
     Event {
         // SAFETY: the helper takes no arguments.
@@ -187,10 +187,10 @@ fn note_if_watched(event: &Event, binding: &Binding) -> Option<()> {
     const ICMPV6: u8 = 58;
     let &Event { source, transport, ip_version, protocol, outcome, .. } = event;
     let mut key = WatchKey { source, ports: transport, ip_version, protocol, reserved: [0; 2] };
-    let drops = WATCHED.get_ptr_mut(&key).or_else(|| {
+    let drops = WATCHED.get_ptr_mut(key).or_else(|| {
         let [kind, _, high, low] = transport;
         key.ports = if protocol == ICMPV6 { [0, 0, 0, kind] } else { [0, 0, high, low] };
-        WATCHED.get_ptr_mut(&key)
+        WATCHED.get_ptr_mut(key)
     })?;
     // SAFETY: the pointer is to a map's value, which is never freed. A race may lose a count.
     unsafe { *drops = WatchedDrops { packets: (*drops).packets + 1, ifindex: binding.ifindex, outcome } };
