@@ -82,6 +82,10 @@ provide() {
       ;;
     containerd) unpacked containerd bin/{containerd,containerd-shim-runc-v2,ctr} ;;
     runc) unpacked runc sbin/runc ;;
+    ovs-dpctl)
+      from_apt openvswitch-common # for its libraries
+      unpacked openvswitch-switch bin/ovs-dpctl
+      ;;
     busybox) unpacked busybox-static bin/busybox ;;
     cni) unpacked containernetworking-plugins lib/cni ;;
     aarch64-linux-gnu-gcc) from_apt gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
@@ -91,9 +95,10 @@ provide() {
     ip | tc) from_apt iproute2 ;;
     nft) from_apt nftables ;;
     nsenter | prlimit | setpriv | unshare) from_apt util-linux ;;
+    wg) from_apt wireguard-tools ;;
     pgrep) from_apt procps ;;
     xz) from_apt xz-utils ;;
-    buildah | cpio | curl | iptables | jq | openssl | zstd) from_apt "$program" ;;
+    buildah | curl | ethtool | iptables | jq | openssl | zstd) from_apt "$program" ;;
     *) die "do not know how to provide $program" ;;
   esac
 }
