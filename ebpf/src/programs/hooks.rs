@@ -98,8 +98,9 @@ impl<const FRAGS: bool> Hook for Xdp<FRAGS> {
 
     #[inline(always)]
     fn interface(self) -> u32 {
-        // SAFETY: it is a constant, which the loader has set.
-        unsafe { (&raw const XDP_INTERFACE).read_volatile() }
+        // SAFETY: it is a constant, which the loader has set. The verifier knows it, and would walk the rest of the
+        // program once for each slot that the binding could be in.
+        opaque(unsafe { (&raw const XDP_INTERFACE).read_volatile() })
     }
 
     #[inline(always)]
