@@ -73,7 +73,7 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              add: [BPF, NET_ADMIN, PERFMON]
+              add: [BPF, NET_ADMIN, PERFMON, SYS_RESOURCE]
           volumeMounts:
             # Outside /sys, below which containerd's default AppArmor profile forbids writes.
             - name: bpffs

@@ -6,7 +6,7 @@
 {{- $profile := include "kubecast.agentSeccomp" $ | fromJson }}
 {{- $names := dict "RuntimeDefault" "runtime/default" "Unconfined" "unconfined" "Localhost" (print "localhost/" $profile.localhostProfile) }}
 {{- $_ := set $needs "-agent" (dict
-  "allowedCapabilities" (dig "securityContext" "capabilities" "add" (list "BPF" "NET_ADMIN" "PERFMON") .agent.container)
+  "allowedCapabilities" (dig "securityContext" "capabilities" "add" (list "BPF" "NET_ADMIN" "PERFMON" "SYS_RESOURCE") .agent.container)
   "allowHostPorts" true
   "allowHostDirVolumePlugin" true
   "allowPrivilegedContainer" .agent.mountBpffs

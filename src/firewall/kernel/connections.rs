@@ -67,13 +67,13 @@ pub fn all() -> Result<Vec<Connection>> {
             "older forwarded connections resume with their next packet out; conntrack says: {error}"
         );
     }
-    for (file, protocol) in [("tcp", TCP), ("tcp6", TCP), ("udp", UDP), ("udp6", UDP)] {
-        match std::fs::read_to_string(format!("/proc/thread-self/net/{file}")) {
-            Ok(text) => connections.extend(sockets(&text, protocol)),
+    for (name, protocol) in [("tcp", TCP), ("udp", UDP)] {
+        let read = |suffix| match std::fs::read_to_string(format!("/proc/thread-self/net/{name}{suffix}")) {
             // IPv6 is turned off.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot list {file} sockets")),
-        }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+            read => read.with_context(|| format!("cannot list {name} sockets")),
+        };
+        connections.extend(sockets(&(read("")? + &read("6")?), protocol));
     }
     Ok(connections)
 }

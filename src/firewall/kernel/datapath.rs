@@ -318,7 +318,7 @@ impl Datapath {
         // The earlier programs recorded in the earlier table until just now.
         flows.iter().try_for_each(Flows::inherit)?;
         if retain == Retain::All {
-            return Ok(());
+            return attacher.remove_superseded(&sites);
         }
 
         attacher.finish()?;

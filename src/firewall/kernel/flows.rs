@@ -124,7 +124,9 @@ impl Flows {
 
     /// How many flows have their replies let through.
     pub fn live(&self) -> Result<usize> {
-        let now = sys::flow_clock()?;
+        // Reading the clock loads a program.
+        host::lift_memory_lock_limit()?;
+        let now = sys::flow_clock().map_err(host::explain)?;
         Ok(self.entries().filter(|(entry, _)| entry.get().admits(now)).count())
     }
 

@@ -27,8 +27,12 @@ pub fn prepare() -> Result<()> {
             "seccomp or a security module forbids the bpf system call ({error}); give the agent a profile that allows it"
         );
     }
-    // Where maps count against this limit, so do those of all of root's other processes. Lifting the hard limit takes
-    // CAP_SYS_RESOURCE, and whether it was needed shows when a map is made.
+    lift_memory_lock_limit()
+}
+
+/// Where maps and programs count against this limit, so do those of all of root's other processes. Lifting the hard
+/// limit takes CAP_SYS_RESOURCE, and whether that was needed shows when something is loaded.
+pub fn lift_memory_lock_limit() -> Result<()> {
     let hard = getrlimit(Resource::Memlock).maximum;
     let raise = |limit| setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit });
     Ok(raise(None).or_else(|_| raise(hard))?)

@@ -155,7 +155,7 @@ mod tests {
         let security = &pod["containers"][0]["securityContext"];
         assert_eq!(
             security["capabilities"],
-            json!({ "drop": ["ALL"], "add": ["BPF", "NET_ADMIN", "PERFMON"] })
+            json!({ "drop": ["ALL"], "add": ["BPF", "NET_ADMIN", "PERFMON", "SYS_RESOURCE"] })
         );
         assert!(security["privileged"].is_null() && pod["hostPID"].is_null());
     }

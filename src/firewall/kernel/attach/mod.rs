@@ -5,6 +5,7 @@ mod link;
 mod way;
 
 use std::{
+    collections::BTreeSet,
     io,
     os::fd::{AsFd, BorrowedFd},
 };
@@ -130,6 +131,16 @@ impl<'a> Attacher<'a> {
         own.sort_by_key(|(way, _)| way.filters());
         (own.into_iter().try_for_each(|(way, attached)| attached.run(programs.get(way.program(ifindex))?)))
             .context("an earlier agent's program stays, as it cannot be replaced")
+    }
+
+    /// Removes the attachments of devices that have moved to another hook, which would judge each packet twice.
+    pub fn remove_superseded(&mut self, devices: &BTreeSet<u32>) -> Result<()> {
+        let ways = |it: &Attached| {
+            devices.iter().find_map(|&ifindex| Some((ifindex, it.way_on(ifindex)?.filters())))
+        };
+        let taken: BTreeSet<_> = self.claimed.iter().filter_map(ways).collect();
+        let is_superseded = |it: &mut Attached| ways(it).is_some_and(|way| taken.contains(&way));
+        self.unclaimed.extract_if(.., is_superseded).try_for_each(|it| it.remove())
     }
 
     /// Removes whatever no device claimed.

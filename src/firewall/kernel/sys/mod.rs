@@ -51,7 +51,9 @@ pub fn reach_bpf() -> io::Result<()> {
     const NO_COMMAND: u32 = 0xffff;
     // SAFETY: there are no pointers.
     match unsafe { bpf(NO_COMMAND, &mut 0u32) } {
-        Err(error) if error.raw_os_error() != Some(libc::EINVAL) => Err(error),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS)) => {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }
