@@ -12,16 +12,18 @@ HOST_ARCH := $(patsubst aarch64,arm64,$(patsubst x86_64,amd64,$(shell uname -m))
 CROSS := $(if $(filter-out $(HOST_ARCH),$(ARCH)),$(if $(filter arm64,$(ARCH)),aarch64-unknown-linux-gnu,unsupported))
 ARCHIVE := $(TARGET)/kubecast-image$(addprefix -,$(ARCH)).tar
 
+RELEASED := da462bb
 SERVERS := etcd kube-apiserver kubectl
 NETWORK := curl ip nsenter openssl prlimit setpriv unshare
+KERNELS := 5.10 6.1 6.12
 LINTERS := cargo-deny shellcheck
 
 XTASK := cargo run --quiet --locked --package xtask --features run --
 # Tests start Cargo's programs, not jobs of this make.
 CARGO_TEST := MAKEFLAGS= cargo test --locked --workspace
 
-.PHONY: help demo dev ci lint lint-tools test test-tools test-rust test-chart build release-check cluster-test arm64-test \
-	image binary chart snapshots ebpf soak bench fuzz
+.PHONY: help demo dev ci lint lint-tools test test-tools test-rust test-chart build release-check device-test \
+	upgrade-test cluster-test arm64-test image binary chart snapshots ebpf soak bench fuzz
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z0-9 -]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -63,8 +65,9 @@ lint-tools:
 	@scripts/setup.sh $(LINTERS)
 
 test-tools:
-	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables nft helm jq promtool
+	@scripts/setup.sh $(SERVERS) $(NETWORK) iptables nft tc helm jq promtool
 	@scripts/setup-ovn.sh
+	@for kernel in $(KERNELS); do scripts/vm.sh $$kernel || exit; done
 
 # The tests mostly wait for their servers, so more run at once than there are cores.
 test-rust:
@@ -79,13 +82,23 @@ test-chart:
 release-check: export CI := true
 release-check: test-tools ## Test the release build, the installs, the image on a cluster, arm64 and every device (needs root)
 	scripts/ebpf.sh verify
-	$(CARGO_TEST) --test e2e vm:: -- --ignored
+	$(MAKE) device-test upgrade-test
 	scripts/test-install.sh crates
 	scripts/test-install.sh library
 	scripts/test-install.sh git $(TARGET)/installed
 	$(MAKE) cluster-test BINARY=$(TARGET)/installed/bin/kubecast
 	test $$(stat -c %s $(ARCHIVE)) -lt 40000000
 	$(MAKE) arm64-test
+
+device-test: test-tools ## Test every hook and kind of device on Debian's kernels, under emulation (needs root)
+	@scripts/setup.sh wg ovs-dpctl
+	$(CARGO_TEST) --test e2e vm:: -- --ignored
+
+upgrade-test: test-tools ## Have this build take a node over from the last release (needs root)
+	mkdir -p $(TARGET)/released/source
+	git archive $(RELEASED) | tar -C $(TARGET)/released/source -x
+	cargo build --locked --manifest-path $(TARGET)/released/source/Cargo.toml --target-dir $(TARGET)/released
+	KUBECAST_RELEASED=$(TARGET)/released/debug/kubecast $(CARGO_TEST) --test e2e datapath::upgrade:: -- --ignored
 
 cluster-test: image ## Test the chart and the image on two real nodes; CASES=FILE... picks some cases (needs root)
 	tests/cluster/run.sh $(ARCHIVE) $(CASES)

@@ -72,8 +72,9 @@ chmod +x "$root/init"
   echo "export HOME=/run TMPDIR=/run; cd ${PWD@Q} && exec ${*@Q}"
 } >"$job/command"
 
+# With -icount the guest's clock counts its instructions, so a busy host cannot make it miss a deadline.
 read -ra more <<<"${VM_ARGS:-}"
-timeout --foreground "${VM_SECONDS:-600}" qemu-system-x86_64 -accel tcg -cpu qemu64,+rdrand -smp 1 -m 1024 \
+timeout --foreground "${VM_SECONDS:-600}" qemu-system-x86_64 -accel tcg -icount shift=0 -cpu qemu64,+rdrand -smp 1 -m 1024 \
   -nodefaults -nic none -display none -no-reboot -kernel "$kit/vmlinux" -initrd "$job/initrd.cpio" \
   -append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable" \
   -serial "file:$job/console" -chardev stdio,id=out,signal=off -serial chardev:out \

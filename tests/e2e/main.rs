@@ -4,6 +4,7 @@
 mod agent;
 mod bgp;
 mod connection;
+mod datapath;
 mod faults;
 mod input;
 mod layers;
@@ -13,3 +14,4 @@ mod rmd;
 mod snapshots;
 mod support;
 mod upf;
+mod vm;

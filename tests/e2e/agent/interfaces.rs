@@ -42,7 +42,7 @@ async fn late_renamed_and_recreated_interfaces_are_followed() {
     assert_eq!(node.interface(name, false).await.message.unwrap(), "no such interface");
 
     // This index needs more than 16 bits, and wants the same slot in the table as eth0's.
-    let late = Wire::new(&node.namespace, name, 2, &format!("index {}", ifindex(&node, "eth0") + (1 << 16)));
+    let late = Wire::new(&node.namespace, name, 2, &format!("index {}", node.ifindex("eth0") + (1 << 16)));
     node.interface(name, true).await;
     assert_filtered(&late);
     until("an event names it", async || agent.stdout().contains(" if eth0.100\n")).await;
@@ -83,7 +83,7 @@ async fn changes_while_no_agent_ran_are_caught_up_with() {
         assert_filtered(&unwanted);
 
         // Two impostors take the name and index of a device that is gone, and of one that has moved away.
-        let [gone, moved] = ["eth1", "eth2"].map(|name| ifindex(&node, name));
+        let [gone, moved] = ["eth1", "eth2"].map(|name| node.ifindex(name));
         node.namespace.ip("link delete eth1");
         node.namespace.ip(&format!("link set eth2 netns {}", unwanted.peer.path()));
         let eth1 = Wire::new(&node.namespace, "eth1", 2, &format!("index {gone}"));
@@ -195,7 +195,7 @@ async fn another_xdp_program_is_never_taken_for_ours() {
     let _agent = node.synced_agent(&["--hook=xdp"]).await;
     stream.flows().await;
     stream.end();
-    assert_eq!(node.pins("links"), [format!("{}-xdp", ifindex(&node, "eth0"))]);
+    assert_eq!(node.pins("links"), [format!("{}-xdp", node.ifindex("eth0"))]);
     assert_eq!(foreign(&node, "eth0", Hook::Xdp, XDP_PASS, 0).unwrap_err().raw_os_error(), Some(libc::EBUSY));
 }
 
@@ -222,25 +222,21 @@ async fn ours_stays_first_in_a_tcx_chain_and_passes_packets_on() {
 
     let _pushy = foreign(&node, "eth0", Hook::Tcx, TCX_PASS, BPF_F_BEFORE).unwrap();
     node.eth0.until(Udp(53), false).await;
-    let chain = || node.namespace.run(|| sys::tcx_chain(ifindex(&node, "eth0"), BPF_TCX_INGRESS)).unwrap();
+    let chain = || node.namespace.run(|| sys::tcx_chain(node.ifindex("eth0"), BPF_TCX_INGRESS)).unwrap();
     until("ours is in the chain once", async || chain().len() == 2).await;
     assert_filtered(&node.eth0);
 }
 
-fn ifindex(node: &Node, name: &str) -> u32 {
-    node.namespace.ip(&format!("link show {name}")).split_once(':').unwrap().0.parse().unwrap()
-}
-
 /// Attaches somebody else's program to an interface, until the link is dropped.
 pub fn foreign(node: &Node, name: &str, hook: Hook, returns: i32, flags: u32) -> std::io::Result<OwnedFd> {
-    let (program, ifindex) = (constant_program(hook, returns), ifindex(node, name));
+    let (program, ifindex) = (constant_program(hook, returns), node.ifindex(name));
     let attach_type = if hook == Hook::Xdp { BPF_XDP } else { BPF_TCX_INGRESS };
     node.namespace.run(|| sys::create_link(program.as_fd(), ifindex, attach_type, flags))
 }
 
 #[expect(unsafe_code, reason = "a TUN device is made by an ioctl")]
-fn open_tun(name: &[u8; 4], mode: i32) -> std::fs::File {
-    let tun = std::fs::File::options().write(true).open("/dev/net/tun").unwrap();
+pub fn open_tun(name: &[u8; 4], mode: i32) -> std::fs::File {
+    let tun = std::fs::File::options().read(true).write(true).open("/dev/net/tun").unwrap();
     let mut request = [0u8; size_of::<libc::ifreq>()];
     request[..4].copy_from_slice(name);
     request[16..18].copy_from_slice(&((mode | libc::IFF_NO_PI) as u16).to_ne_bytes());

@@ -1,12 +1,12 @@
 //! The node side of the firewall, on a real kernel.
 
-mod bpf;
+pub mod bpf;
 mod cluster;
 mod failures;
 mod flows;
 mod frames;
 mod guard;
-mod interfaces;
+pub mod interfaces;
 mod policies;
 mod recovery;
 mod reference;
@@ -14,6 +14,7 @@ mod removal;
 mod restore;
 mod rig;
 mod start;
+pub mod traffic;
 mod verdicts;
 pub mod wire;
 pub mod world;

@@ -33,7 +33,7 @@ pub enum Probe {
 /// Subnet `n` has the node at `10.n.0.1` and `fd00:n::1`, and the peer at `.2` and `::2`.
 #[derive(Clone)]
 pub struct Wire {
-    node: Netns,
+    pub node: Netns,
     pub peer: Netns,
     subnet: u8,
 }
@@ -41,10 +41,29 @@ pub struct Wire {
 impl Wire {
     /// `options` go to `ip link add` after the name.
     pub fn new(node: &Netns, name: &str, subnet: u8, options: &str) -> Self {
-        let wire = Self { node: node.clone(), peer: Netns::new().unwrap(), subnet };
+        let wire = Self::between(node, subnet);
         node.ip(&format!("link add {name} {options} type veth peer name peer netns {}", wire.peer.path()));
         wire.configure(name);
         wire
+    }
+
+    /// A new peer, for devices that the caller makes.
+    pub fn between(node: &Netns, subnet: u8) -> Self {
+        Self { node: node.clone(), peer: Netns::new().unwrap(), subnet }
+    }
+
+    /// The same two ends with another subnet, for a device that is stacked on this one.
+    pub fn overlay(&self) -> Self {
+        Self { subnet: self.subnet + 100, ..self.clone() }
+    }
+
+    /// Brings up a device that has this name on both sides, and gives it its addresses.
+    pub fn address(&self, name: &str) {
+        for (side, own) in [(&self.node, 1), (&self.peer, 2)] {
+            side.ip(&format!("link set {name} up"));
+            side.address(name, &format!("{}/24", self.host(own, false)));
+            side.address(name, &format!("{}/64", self.host(own, true)));
+        }
     }
 
     /// Brings both ends up, with fixed neighbours so that no test depends on what rules do to discovery.
@@ -64,7 +83,7 @@ impl Wire {
         }
     }
 
-    fn host(&self, host: u8, ipv6: bool) -> IpAddr {
+    pub fn host(&self, host: u8, ipv6: bool) -> IpAddr {
         if ipv6 {
             [0xfd00, self.subnet.into(), 0, 0, 0, 0, 0, host.into()].into()
         } else {

@@ -1,7 +1,7 @@
-//! An API server, and nodes whose agents run with nothing but their three capabilities and their own role.
+//! An API server, and nodes whose agents run with nothing but their four capabilities and their own role.
 
 use std::{
-    io::{Read, Write},
+    io::Write,
     net::TcpStream,
     path::{Path, PathBuf},
     process::Command,
@@ -26,6 +26,8 @@ use crate::support::{
 
 pub const API_VERSION: &str = "ingressnodefirewall.openshift.io/v1alpha1";
 pub const NAMESPACE: &str = "default";
+/// The name of a node that was made with no cluster.
+pub const ALONE: &str = "alone";
 pub const PIN_DIR: &str = "/sys/fs/bpf/kubecast";
 
 pub struct World {
@@ -65,16 +67,13 @@ impl World {
         let account = format!("--print-rbac={NAMESPACE}/{name}");
         let role =
             support::kubecast(&["agent", "--node-name", name, "--namespace", NAMESPACE, &account]).await;
-        let namespace = Netns::new().unwrap();
+        let node = Node::alone().unwrap();
         Node {
             name: name.into(),
             kubeconfig: self.server.account_from(name, &role.json()).await,
-            states: self.states.clone(),
-            disk: tempfile::tempdir().unwrap(),
-            capabilities: "+bpf,+net_admin,+perfmon",
-            eth0: Wire::new(&namespace, "eth0", 1, ""),
-            relay: Some(namespace.relay(self.server.port())),
-            namespace,
+            states: Some(self.states.clone()),
+            relay: Some(node.namespace.relay(self.server.port())),
+            ..node
         }
     }
 
@@ -101,7 +100,8 @@ pub struct Node {
     pub namespace: Netns,
     pub eth0: Wire,
     pub kubeconfig: PathBuf,
-    states: Api<NodeState>,
+    states: Option<Api<NodeState>>,
+    pub binary: String,
     /// Where its agents save their rules.
     pub disk: tempfile::TempDir,
     /// What its programs are granted, as `setpriv` spells it.
@@ -111,6 +111,35 @@ pub struct Node {
 }
 
 impl Node {
+    /// A node whose API server is a closed port. `None` if there can be no nodes.
+    pub fn alone() -> Option<Self> {
+        let (namespace, disk) = (Netns::new()?, tempfile::tempdir().unwrap());
+        let kubeconfig = disk.path().join("kubeconfig");
+        let closed = json!({"apiVersion": "v1", "kind": "Config", "current-context": "closed",
+            "clusters": [{"name": "closed", "cluster": {"server": "http://127.0.0.1:1"}}],
+            "contexts": [{"name": "closed", "context": {"cluster": "closed"}}]});
+        std::fs::write(&kubeconfig, closed.to_string()).unwrap();
+        Some(Self {
+            name: ALONE.into(),
+            eth0: Wire::new(&namespace, "eth0", 1, ""),
+            namespace,
+            kubeconfig,
+            states: None,
+            binary: KUBECAST.into(),
+            disk,
+            capabilities: "+bpf,+net_admin,+perfmon,+sys_resource",
+            relay: None,
+        })
+    }
+
+    fn states(&self) -> &Api<NodeState> {
+        self.states.as_ref().expect("the node has no cluster")
+    }
+
+    pub fn ifindex(&self, name: &str) -> u32 {
+        self.namespace.ip(&format!("link show {name}")).split_once(':').unwrap().0.parse().unwrap()
+    }
+
     /// A program inside the node, as confined as in the agent's pod.
     pub fn confined(&self, program: &str) -> Command {
         let mut command = self.namespace.command("setpriv");
@@ -128,7 +157,7 @@ impl Node {
     }
 
     pub fn agent_command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.confined(KUBECAST);
+        let mut command = self.confined(&self.binary);
         command.env("KUBECONFIG", &self.kubeconfig).env("NODE_NAME", &self.name).env("NAMESPACE", NAMESPACE);
         command.arg("agent").args(Daemon::FREE_PORTS).args(arguments);
         command
@@ -147,7 +176,7 @@ impl Node {
 
     /// `kubecast firewall ARGUMENTS`, with no way to reach the API server.
     pub fn firewall_command(&self, arguments: &str) -> Command {
-        let mut command = self.confined(KUBECAST);
+        let mut command = self.confined(&self.binary);
         command.arg("firewall").args(arguments.split(' '));
         command
     }
@@ -162,13 +191,13 @@ impl Node {
             interfaces.iter().map(|name| (name.to_string(), entries.clone())).collect();
         let state = json!({"apiVersion": API_VERSION, "kind": "IngressNodeFirewallNodeState",
             "metadata": {"name": self.name}, "spec": {"interfaceIngressRules": rules}});
-        self.states.patch(&self.name, &PatchParams::apply("test"), &Patch::Apply(state)).await.unwrap();
+        self.states().patch(&self.name, &PatchParams::apply("test"), &Patch::Apply(state)).await.unwrap();
     }
 
     /// Waits until the agent's report in the NodeState satisfies a condition.
     pub async fn reports(&self, what: &str, holds: impl Fn(&Enforcement) -> bool) -> Enforcement {
         let report =
-            async || self.states.get_opt(&self.name).await.unwrap()?.status?.enforcement.filter(&holds);
+            async || self.states().get_opt(&self.name).await.unwrap()?.status?.enforcement.filter(&holds);
         eventually(&format!("{} reports {what}", self.name), report).await
     }
 
@@ -199,15 +228,17 @@ impl Node {
         names
     }
 
+    /// The whole answer of one of the agent's servers.
+    pub async fn get(&self, agent: &Daemon, server: &str, path: &str) -> String {
+        let address = agent.address(server).await;
+        let mut stream = self.namespace.run(|| TcpStream::connect(address)).unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        std::io::read_to_string(stream).unwrap()
+    }
+
     /// The value of a series, given exactly as the agent prints it.
     pub async fn metric(&self, agent: &Daemon, series: &str) -> Option<u64> {
-        let address = agent.address("metrics").await;
-        let mut stream = self.namespace.run(|| TcpStream::connect(address)).unwrap();
-        let mut text = String::new();
-        stream
-            .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
-            .and_then(|()| stream.read_to_string(&mut text))
-            .unwrap();
+        let text = self.get(agent, "metrics", "/metrics").await;
         text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 }

@@ -4,23 +4,18 @@
 //! pod --- node (eth0) --- router --- far
 //! ```
 
-use std::{
-    io::{Read, Write},
-    net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
-    thread,
-    time::Duration,
-};
+use std::net::IpAddr;
 
 use serde_json::Value;
 
 use super::{
+    traffic::{Request, connect, transfer},
     wire::Probe::{Ping, Tcp, Udp},
     world::{Node, World},
 };
 use crate::support::{self, netns::Netns};
 
 const SAMPLE: &str = include_str!("../../../deploy/samples/firewall-zero-trust.yaml");
-const PATIENCE: Duration = Duration::from_secs(60);
 const FAMILIES: [bool; 2] = [false, true];
 
 /// Host `host` of subnet `subnet`, as [`Wire`](super::wire::Wire) numbers them.
@@ -76,63 +71,6 @@ impl Site {
         policy["spec"]["nodeSelector"]["matchLabels"]["firewall"] = self.node.name.as_str().into();
         world.kubectl(&format!("label node {0} firewall={0}", self.node.name)).await;
         world.enforce(&policy).await;
-    }
-}
-
-/// Both ends of a new connection, the caller's first.
-fn connect(
-    from: &Netns,
-    source: Option<IpAddr>,
-    to: &Netns,
-    address: impl Into<SocketAddr>,
-) -> [TcpStream; 2] {
-    let address = address.into();
-    let listener = to.run(|| TcpListener::bind(address)).unwrap();
-    let caller =
-        from.run(|| socket2::Socket::new(socket2::Domain::for_address(address), socket2::Type::STREAM, None));
-    let caller = caller.unwrap();
-    source.into_iter().for_each(|source| caller.bind(&SocketAddr::new(source, 0).into()).unwrap());
-    caller.connect_timeout(&listener.local_addr().unwrap().into(), PATIENCE).unwrap();
-    let ends = [caller.into(), listener.accept().unwrap().0];
-    for end in &ends {
-        end.set_read_timeout(Some(PATIENCE)).and_then(|()| end.set_write_timeout(Some(PATIENCE))).unwrap();
-    }
-    ends
-}
-
-#[track_caller]
-fn transfer(mut from: &TcpStream, mut to: &TcpStream, bytes: usize) {
-    let (sent, mut received): (Vec<u8>, _) = (b"kubecast!".repeat(bytes / 9), vec![0; bytes / 9 * 9]);
-    thread::scope(|scope| {
-        scope.spawn(|| from.write_all(&sent));
-        to.read_exact(&mut received).expect("the transfer stalled");
-    });
-    assert!(sent == received);
-}
-
-/// A request that has reached a server, which has yet to answer. Neither socket is connected.
-struct Request {
-    client: UdpSocket,
-    server: UdpSocket,
-    seen_from: SocketAddr,
-}
-
-impl Request {
-    fn send(from: &Netns, to: &Netns, address: IpAddr) -> Self {
-        let client =
-            from.run(|| UdpSocket::bind(if address.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" })).unwrap();
-        let server = to.run(|| UdpSocket::bind((address, 0))).unwrap();
-        [&client, &server].iter().for_each(|socket| socket.set_read_timeout(Some(PATIENCE)).unwrap());
-        client.send_to(b"?", server.local_addr().unwrap()).unwrap();
-        let (_, seen_from) = server.recv_from(&mut [0]).unwrap();
-        Self { client, server, seen_from }
-    }
-
-    /// The answer takes several fragments.
-    #[track_caller]
-    fn is_answered(&self) {
-        self.server.send_to(&[7; 4000], self.seen_from).unwrap();
-        assert_eq!(self.client.recv(&mut [0; 5000]).expect("the reply was dropped"), 4000);
     }
 }
 
