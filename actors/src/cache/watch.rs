@@ -5,6 +5,9 @@
 //!
 //! A watch is resumed only if the server ended it in good order. After anything else the store is listed again: etcd
 //! may have been restored meanwhile, and the server would accept our position without a word.
+//!
+//! A quiet watch says nothing, not even a bookmark. So the server is asked to end each watch at a set time, and a
+//! watch that outlasts that time is dead.
 
 use std::{
     collections::HashSet,
@@ -29,10 +32,11 @@ use crate::{
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
 /// A watch that ends sooner than this counts as a failure, so that a broken proxy cannot make us spin.
 const SHORTEST_HEALTHY_WATCH: Duration = Duration::from_secs(1);
-/// How late the end of a short watch may be.
+/// How late the end of a watch may be.
 const SLACK: Duration = Duration::from_secs(5);
-/// How often the API server sends a bookmark, with some room.
-const BOOKMARK_PERIOD: Duration = Duration::from_secs(70);
+/// The longest watch on a connection that nothing else tests.
+const LONGEST_WITHOUT_PINGS: Duration = Duration::from_secs(20);
+const LONGEST_WITH_PINGS: Duration = Duration::from_mins(10);
 /// No API server starts this fast. If one ends a watch early and the next opens within this time, it stayed up.
 const SHORTEST_RESTART: Duration = Duration::from_secs(2);
 
@@ -50,31 +54,16 @@ enum State {
 /// Where the next watch starts, and what the last one showed.
 struct Position {
     version: Version,
-    length: Length,
+    /// Whether it came over HTTP/2, whose pings find a dead connection sooner than the watch's end would.
+    has_pings: bool,
     /// When the server ended the last watch, if that was before its time.
     ended_early: Option<Instant>,
-}
-
-/// How a dead watch is told from a quiet one.
-#[derive(Clone, Copy, PartialEq)]
-enum Length {
-    /// The server is asked to end it within 20 s. If that end does not come, the connection is dead.
-    Short,
-    /// It runs for minutes. HTTP/2 pings test the connection, and the server is known to send bookmarks.
-    Long,
 }
 
 /// What follows a watch that did not fail.
 enum Next {
     Resume,
     List,
-}
-
-/// What one line of a watch was.
-#[derive(PartialEq)]
-enum Event {
-    Change,
-    Bookmark,
 }
 
 impl Task for Watch {
@@ -116,7 +105,7 @@ impl Watch {
     async fn step(&self, state: &mut State) -> Result<()> {
         let State::Watching(position) = state else {
             let version = self.relist().await.inspect_err(|error| self.report(error))?;
-            *state = State::Watching(Position { version, length: Length::Short, ended_early: None });
+            *state = State::Watching(Position { version, has_pings: false, ended_early: None });
             return Ok(());
         };
         let next = tokio::select! {
@@ -157,29 +146,25 @@ impl Watch {
         Ok(version)
     }
 
-    /// How many seconds to ask for, and how long a silence then shows that the watch is dead.
-    fn limits(&self, length: Length) -> (u64, Duration) {
+    /// How long the next watch is to last, in whole seconds, and how late its end may be.
+    fn limits(&self, position: &Position) -> (Duration, Duration) {
+        let slack = (self.stall_timeout / 2).clamp(Duration::from_secs(1), SLACK);
+        let longest = if position.has_pings { LONGEST_WITH_PINGS } else { LONGEST_WITHOUT_PINGS };
+        let seconds = longest.min(self.stall_timeout.saturating_sub(slack)).as_secs().max(2);
         // Jitter keeps the watches of a process, and of a fleet, from reconnecting together.
-        match length {
-            Length::Long => (fastrand::u64(300..600), self.stall_timeout),
-            Length::Short => {
-                let half = (self.stall_timeout / 2).as_secs().max(1);
-                let seconds = fastrand::u64(15..20).min(half);
-                (seconds, Duration::from_secs(seconds) + SLACK.min(Duration::from_secs(half)))
-            }
-        }
+        (Duration::from_secs(fastrand::u64(seconds * 3 / 4..seconds)), slack)
     }
 
     /// Follows changes after `position`, moving it along, until the server ends the watch.
     async fn follow(&self, position: &mut Position) -> Result<Next> {
-        let (from, (seconds, silence)) =
-            (escape(&position.version.to_string()), self.limits(position.length));
+        let (length, slack) = self.limits(position);
+        let (from, seconds) = (escape(&position.version.to_string()), length.as_secs());
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={from}");
         let (url, accept) =
             (self.store.scope.url(&query), self.store.projection.accept("PartialObjectMetadata"));
         let began = Instant::now();
-        let (head, mut body) = within(silence, self.rest.stream(&url, &accept)).await?.into_parts();
+        let (head, mut body) = within(length + slack, self.rest.stream(&url, &accept)).await?.into_parts();
         if position.ended_early.is_some_and(|at| at.elapsed() > SHORTEST_RESTART) {
             return Ok(Next::List);
         }
@@ -188,13 +173,12 @@ impl Watch {
             tracing::info!("watching {} again", self.store.scope);
         }
         tracing::debug!("watching {} for {seconds} s", self.store.scope);
-        let has_pings = head.version == http::Version::HTTP_2 && self.stall_timeout > BOOKMARK_PERIOD;
-        let (length, mut lines) = (position.length, Lines::default());
+        position.has_pings = head.version == http::Version::HTTP_2;
+        // Counted from the answer, since a request can wait in the server's queue before its time starts.
+        let (opened, mut lines) = (Instant::now(), Lines::default());
         loop {
-            let limit = match length {
-                Length::Short => silence.saturating_sub(began.elapsed()).max(SLACK.min(silence)),
-                Length::Long => silence,
-            };
+            // A watch that is past its time but still delivering is only behind.
+            let limit = length.saturating_sub(opened.elapsed()) + slack;
             let Ok(chunk) = timeout(limit, next_chunk(&mut body)).await else {
                 self.rest.distrust_connections();
                 return Err(Silent.into());
@@ -202,18 +186,13 @@ impl Watch {
             let Some(chunk) = chunk? else { break };
             self.store.note_contact();
             let _ingest = self.store.lock_ingest();
-            lines.feed(&chunk, |line| {
-                if self.take_event(line, &mut position.version)? == Event::Bookmark && has_pings {
-                    position.length = Length::Long;
-                }
-                Ok(())
-            })?;
+            lines.feed(&chunk, |line| self.take_event(line, &mut position.version))?;
         }
-        position.ended_early = (began.elapsed().as_secs() < seconds).then(Instant::now);
+        position.ended_early = (began.elapsed() < length).then(Instant::now);
         Ok(Next::Resume)
     }
 
-    fn take_event(&self, line: &[u8], position: &mut Version) -> Result<Event> {
+    fn take_event(&self, line: &[u8], position: &mut Version) -> Result<()> {
         let malformed = || Error::from(Malformed);
         let object = &line[json::start_of(line, "object").ok_or_else(malformed)?..];
         let entry = || self.store.projection.entry(object).map_err(|_| malformed());
@@ -232,7 +211,6 @@ impl Watch {
                 let version = json::find(object, ["metadata", "resourceVersion"]).and_then(json::string);
                 *position = Version::parse(&version.ok_or_else(malformed)?);
                 self.store.advance(position, None);
-                return Ok(Event::Bookmark);
             }
             br#""ERROR""# => {
                 let status = json::read::<Option<Status>>(line, ["object"]).ok_or_else(malformed)?;
@@ -240,7 +218,7 @@ impl Watch {
             }
             _ => return Err(malformed()),
         }
-        Ok(Event::Change)
+        Ok(())
     }
 
     fn report(&self, error: &Error) {

@@ -200,8 +200,8 @@ impl Manager {
         self
     }
 
-    /// How long a list or watch may be silent before it is started again. The default is 90 s; the API server
-    /// sends a bookmark about once a minute. A dead connection is noticed sooner, within 25 s. Zero fails the start.
+    /// How long a list or watch may be silent before it is started again. The default is 90 s. A dead
+    /// connection is noticed sooner, within 25 s. Zero fails the start.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.stall_timeout = Some(timeout);
         self

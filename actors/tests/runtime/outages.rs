@@ -95,28 +95,31 @@ async fn an_error_event_without_a_code_leads_to_a_list() {
     assert!(world.proxy.take_requests().iter().any(|it| it.path.ends_with("configmaps") && !it.is_watch()));
 }
 
-#[tokio::test]
-async fn a_watch_that_ends_in_its_time_is_resumed_without_a_list() {
-    let world = World::new("resumed").await;
-    let manager = world.manager().stall_timeout(Duration::from_secs(10));
-    let _running = Running::start(manager.controller(world.controller(NOTE_RUNS))).await;
-    let mut requests = Vec::new();
-    until("a second watch opens", async || {
-        requests.extend(world.proxy.take_requests().iter().map(Request::is_watch));
-        requests.len() >= 3
-    })
-    .await;
-    assert_eq!(requests, [false, true, true]);
+/// The seconds that each of the test's watches has asked for.
+fn watch_lengths() -> Vec<u32> {
+    let seconds =
+        |line: &str| line.split_once(" watching ")?.1.split_once(" for ")?.1.strip_suffix(" s")?.parse().ok();
+    log().lines().filter_map(seconds).collect()
 }
 
 #[tokio::test]
-async fn a_watch_over_http2_is_long_once_the_server_has_sent_a_bookmark() {
+async fn a_quiet_watch_is_resumed_without_a_list_or_a_warning() {
+    let world = World::new("resumed").await;
+    let manager = world.manager().config(server().await.config()).stall_timeout(Duration::from_secs(10));
+    let running = Running::start(manager.controller(world.controller(NOTE_RUNS))).await;
+    until("two watches have ended", async || watch_lengths().len() >= 3).await;
+    let lists = r#"kubecast_cache_lists_total{resource="widgets.test.example.com"} 1"#;
+    assert!(get(&running, "metrics", "/metrics").await.1.lines().any(|line| line == lists));
+    assert!(!log().contains("WARN"));
+}
+
+#[tokio::test]
+async fn watches_are_longer_once_the_server_is_known_to_speak_http2() {
     let world = World::new("long-watch").await;
     let manager = world.manager().config(server().await.config());
     let _running = Running::start(manager.controller(world.controller(NOTE_RUNS))).await;
-    let seconds = |line: &str| line.split_once("long-watch for ")?.1.strip_suffix(" s")?.parse::<u32>().ok();
-    until("a watch runs for minutes", async || log().lines().filter_map(seconds).any(|it| it >= 300)).await;
-    assert!(log().lines().find_map(seconds).is_some_and(|first| first < 20));
+    until("the first watch has ended", async || watch_lengths().len() >= 2).await;
+    assert!(matches!(watch_lengths()[..2], [15..20, 63..85]), "{:?}", watch_lengths());
 }
 
 #[tokio::test]
