@@ -35,5 +35,6 @@ pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow
         .controller(reconcile::cluster(&northbound, default_subnet))
         .controller(reconcile::networks::<Network>(&northbound))
         .controller(reconcile::networks::<ProviderNetwork>(&northbound))
+        .controller(reconcile::sweep(&northbound))
         .controller(reconcile::pods(&northbound, mode)))
 }

@@ -2,12 +2,10 @@
 
 mod database;
 mod session;
-mod subscriptions;
 
 use std::collections::HashSet;
-use std::time::Duration;
 
-use kubecast_actors::{Backend, Context, Handle, Key, Mailbox, Next, Reply, Result, Trigger};
+use kubecast_actors::{Backend, Context, Handle, Key, Mailbox, Reply, Result, Trigger};
 
 pub use self::database::{Error, Servers};
 pub use self::session::{Failure, Output, Session};
@@ -16,7 +14,6 @@ use super::plan::{Goal, Progress};
 
 /// The object that stands for the cluster, because every cluster has it for life.
 pub const CLUSTER_NAMESPACE: &str = "kube-system";
-const SWEEP_PERIOD: Duration = Duration::from_mins(10);
 
 type Ticket = Reply<Result<Progress, Failure>>;
 
@@ -25,7 +22,7 @@ pub enum Message {
     ListSubjects(Reply<HashSet<Subject>>),
 }
 
-/// One for each controller.
+/// One for each controller. They reach an object whose rows change, even if it is gone or has never run.
 #[derive(Clone, Default)]
 pub struct Triggers {
     pub cluster: Trigger,
@@ -36,7 +33,7 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    fn wake(&self, subject: &Subject) {
+    pub fn wake(&self, subject: &Subject) {
         let key = |Name { namespace, name }: &Name| Key::namespaced(namespace, name);
         match subject {
             Subject::Cluster => self.cluster.wake(&Key::new(CLUSTER_NAMESPACE)),
@@ -66,8 +63,14 @@ impl Backend for SessionOwner {
                     Message::ListSubjects(reply) => reply.send(session.subjects()),
                 },
                 output = session.next() => match output? {
-                    Output::Answer(ticket, answer) => ticket.send(answer),
-                    Output::Wake(subject) => self.triggers.wake(&subject),
+                    Output::Answer { ticket, result, topics } => {
+                        topics.iter().for_each(|topic| ticket.subscribe(topic));
+                        ticket.send(result);
+                    }
+                    Output::Changed(changes) => {
+                        changes.topics.iter().for_each(|topic| mailbox.notify(topic));
+                        changes.subjects.iter().for_each(|subject| self.triggers.wake(subject));
+                    }
                 },
             }
         }
@@ -92,18 +95,5 @@ impl Northbound {
     /// Takes `goal` as far as it can go now. Its subject is woken when the outcome may have changed.
     pub async fn ensure(&self, cx: &Context, goal: Goal) -> Result<Progress> {
         Ok(cx.call(&self.handle, |ticket| Message::Ensure(goal, ticket)).await??)
-    }
-
-    /// A key that no object can have. A controller that expects it gets a run for it at start-up, on taking over
-    /// from another replica and after each reconnection: whenever it may have missed a deletion.
-    pub fn sweep_key() -> Key {
-        Key::namespaced("_", "sweep")
-    }
-
-    /// Wakes each `wanted` object that has rows. For those that are gone, that run removes the rows.
-    pub async fn sweep(&self, cx: &Context, wanted: impl Fn(&Subject) -> bool) -> Result<Next> {
-        let subjects = cx.call(&self.handle, Message::ListSubjects).await?;
-        subjects.iter().filter(|subject| wanted(subject)).for_each(|subject| self.triggers.wake(subject));
-        Ok(Next::After(SWEEP_PERIOD))
     }
 }

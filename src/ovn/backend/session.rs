@@ -2,16 +2,15 @@
 //!
 //! A goal is planned against the replica. If the plan is a transaction, it is sent without waiting for earlier
 //! ones, and the goal is planned again when the result arrives. So an answer always describes rows that the
-//! server has committed. A goal that must wait is answered at once, and its subject is woken when the rows that
-//! it read change.
+//! server has committed. A goal that must wait is answered at once. Each answer says which rows the plan read,
+//! so that its caller can be woken when they change.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::database::{Database, Error, Event, Servers};
-use super::subscriptions::Subscriptions;
 use crate::ovn::api::names::Subject;
 use crate::ovn::ovsdb::Rejection;
-use crate::ovn::plan::replica::Changes;
+use crate::ovn::plan::replica::{Changes, Topic};
 use crate::ovn::plan::{Goal, Progress, Step, View};
 
 const MAX_IN_FLIGHT: usize = 256;
@@ -29,10 +28,10 @@ pub enum Failure {
 
 #[derive(Debug)]
 pub enum Output<T> {
-    /// For the goal that was submitted with this ticket.
-    Answer(T, Result<Progress, Failure>),
-    /// Rows that matter to this subject have changed.
-    Wake(Subject),
+    /// For the goal that was submitted with `ticket`. It holds until one of `topics` changes.
+    Answer { ticket: T, result: Result<Progress, Failure>, topics: Vec<Topic> },
+    /// Rows have changed. Subjects whose goals are under way are left out, as those will be planned again anyway.
+    Changed(Changes),
 }
 
 struct Job<T> {
@@ -44,7 +43,6 @@ struct Job<T> {
 
 pub struct Session<T> {
     database: Database,
-    subscriptions: Subscriptions,
     unplanned: VecDeque<Job<T>>,
     /// Whether the first unplanned job waits for everything in flight to finish.
     is_draining: bool,
@@ -56,7 +54,6 @@ impl<T> Session<T> {
     pub async fn connect(servers: &Servers) -> Result<Self, Error> {
         Ok(Self {
             database: Database::connect(servers).await?,
-            subscriptions: Subscriptions::default(),
             unplanned: VecDeque::new(),
             is_draining: false,
             in_flight: HashMap::new(),
@@ -97,7 +94,7 @@ impl<T> Session<T> {
                 return Ok(output);
             }
             match self.database.next().await? {
-                Event::Changed(changes) => self.wake(changes),
+                Event::Changed(changes) => return Ok(self.without_jobs(changes)),
                 Event::Finished { id, rejection } => self.finish(id, rejection),
             }
         }
@@ -109,7 +106,7 @@ impl<T> Session<T> {
             && let Some(mut job) = self.unplanned.pop_front()
         {
             let view = View::new(self.database.replica());
-            let answer = match job.goal.plan(&view) {
+            let result = match job.goal.plan(&view) {
                 Step::Report(progress) => Ok(progress),
                 _ if job.transactions == MAX_TRANSACTIONS => Err(Failure::Contended),
                 Step::CommitAlone(_) if !self.in_flight.is_empty() => {
@@ -124,9 +121,7 @@ impl<T> Session<T> {
                     continue;
                 }
             };
-            let is_over = job.goal.is_removal() && matches!(answer, Ok(Progress::Reached(_)));
-            self.subscriptions.replace(job.subject, if is_over { Vec::new() } else { view.into_topics() });
-            self.outputs.push_back(Output::Answer(job.ticket, answer));
+            self.outputs.push_back(Output::Answer { ticket: job.ticket, result, topics: view.into_topics() });
         }
     }
 
@@ -134,7 +129,8 @@ impl<T> Session<T> {
         let Some(job) = self.in_flight.remove(&id) else { return };
         let result = match rejection {
             Some(rejection) if !rejection.is_conflict() || job.transactions == MAX_TRANSACTIONS => {
-                self.outputs.push_back(Output::Answer(job.ticket, Err(Failure::Rejected(rejection))));
+                let result = Err(Failure::Rejected(rejection));
+                self.outputs.push_back(Output::Answer { ticket: job.ticket, result, topics: Vec::new() });
                 "rejected"
             }
             conflict => {
@@ -146,14 +142,10 @@ impl<T> Session<T> {
         metrics::counter!("kubecast_ovn_transactions_total", "result" => result).increment(1);
     }
 
-    fn wake(&mut self, Changes { topics, subjects: mut woken }: Changes) {
-        for topic in topics.iter().collect::<HashSet<_>>() {
-            woken.extend(self.subscriptions.readers(topic).cloned());
-        }
-        // These will be planned again anyway, which is also why a goal's own changes wake nobody.
+    fn without_jobs(&self, mut changes: Changes) -> Output<T> {
         for job in self.in_flight.values().chain(&self.unplanned) {
-            woken.remove(&job.subject);
+            changes.subjects.remove(&job.subject);
         }
-        self.outputs.extend(woken.into_iter().map(Output::Wake));
+        Output::Changed(changes)
     }
 }

@@ -145,11 +145,6 @@ impl Goal {
         }
     }
 
-    /// Whether reaching it ends our interest in its subject.
-    pub fn is_removal(&self) -> bool {
-        matches!(self, Self::NoNetwork { .. } | Self::NoPod(_))
-    }
-
     pub fn plan(&self, view: &View) -> Step {
         match self {
             Self::Cluster(subnet) => cluster::converge(view, subnet.as_ref()),

@@ -26,14 +26,14 @@ impl Topic {
 /// What an update touched.
 #[derive(Debug, Default)]
 pub struct Changes {
-    pub topics: Vec<Topic>,
+    pub topics: HashSet<Topic>,
     /// The objects that the changed rows belong to, or did.
     pub subjects: HashSet<Subject>,
 }
 
 impl Changes {
     fn note<R: Row>(&mut self, row: &R) {
-        self.topics.push(Topic::of::<R>(row.name()));
+        self.topics.insert(Topic::of::<R>(row.name()));
         self.subjects.extend(row.subject());
     }
 }

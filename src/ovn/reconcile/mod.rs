@@ -3,6 +3,7 @@
 mod cluster;
 mod networks;
 mod pods;
+mod sweep;
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use kubecast_actors::{Context, Key, Next};
 pub use self::cluster::{cluster, nodes};
 pub use self::networks::networks;
 pub use self::pods::pods;
+pub use self::sweep::sweep;
 use super::api::names::Name;
 use super::plan::Progress;
 

@@ -8,8 +8,7 @@ use kubecast_actors::{
     Cache, Cleanup, Context, Controller, Index, Key, Next, Object, Reconciler, Result, Trigger,
 };
 
-use super::{LEASE, name_of, report};
-use crate::ovn::api::names::Subject;
+use super::{LEASE, name_of, report, sweep};
 use crate::ovn::api::subnet::Subnet;
 use crate::ovn::api::{Network, NetworkSpec, NetworkStatus, ProviderNetwork};
 use crate::ovn::backend::{Northbound, Triggers};
@@ -60,7 +59,6 @@ impl NetworkObject for ProviderNetwork {
 pub fn networks<K: NetworkObject>(northbound: &Northbound) -> Controller<Networks<K>> {
     Controller::new(K::CONTROLLER, Networks { northbound: northbound.clone(), kind: PhantomData })
         .cache(Cache::new().index(&Networks::<K>::BY_NAME))
-        .expects([Northbound::sweep_key()])
         .triggered_by(K::trigger(&northbound.triggers))
         .lease(LEASE)
 }
@@ -134,19 +132,12 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
 
     /// There are rows left only if somebody removed the finalizer.
     async fn gone(&self, key: &Key, _: Option<&K>, cx: &mut Context) -> Result<Next> {
-        if *key == Northbound::sweep_key() {
-            let is_ours = |subject: &Subject| {
-                matches!(
-                    (subject, K::KIND),
-                    (Subject::Network(_), Kind::Routed) | (Subject::ProviderNetwork(_), Kind::Provider)
-                )
-            };
-            return self.northbound.sweep(cx, is_ours).await;
-        }
-        self.northbound
-            .ensure(cx, Goal::NoNetwork { kind: K::KIND, name: name_of(key), subnet: None })
-            .await?;
-        Ok(Next::Idle)
+        let goal = Goal::NoNetwork { kind: K::KIND, name: name_of(key), subnet: None };
+        Ok(match self.northbound.ensure(cx, goal).await? {
+            Progress::Reached(_) => Next::Idle,
+            // A gone object that is idle is forgotten, and would not be woken when its last pod leaves.
+            Progress::Pending(_) | Progress::Blocked(_) => Next::After(sweep::PERIOD),
+        })
     }
 }
 

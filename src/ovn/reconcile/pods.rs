@@ -5,7 +5,6 @@ use kubecast_actors::{Cache, Context, Controller, Key, Next, Reconciler, Result,
 use serde_json::json;
 
 use super::{LEASE, name_of, report};
-use crate::ovn::api::names::Subject;
 use crate::ovn::api::reply;
 use crate::ovn::api::request::Mode;
 use crate::ovn::backend::Northbound;
@@ -16,7 +15,6 @@ pub fn pods(northbound: &Northbound, mode: Mode) -> Controller<Pods> {
     Controller::new("ovn-pods", Pods { northbound: northbound.clone(), mode })
         .cache(Cache::new().trim(Pod::trim))
         .only(move |pod| pod.need(mode) != Need::Nothing)
-        .expects([Northbound::sweep_key()])
         .triggered_by(&northbound.triggers.pods)
         .permits::<Pod>([Verb::Get, Verb::Patch])
         .concurrency(64)
@@ -54,9 +52,6 @@ impl Reconciler for Pods {
     }
 
     async fn gone(&self, key: &Key, last: Option<&Pod>, cx: &mut Context) -> Result<Next> {
-        if *key == Northbound::sweep_key() {
-            return self.northbound.sweep(cx, |subject| matches!(subject, Subject::Pod(_))).await;
-        }
         // Another replica may have wired a pod that our cache has yet to show, so absence there is no proof.
         if last.is_none()
             && cx.fetch::<Pod>(key).await?.is_some_and(|pod| pod.need(self.mode) != Need::Nothing)

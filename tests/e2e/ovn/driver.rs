@@ -1,6 +1,6 @@
 //! Drives a northbound session by hand, for the tests that need OVN but not Kubernetes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use kubecast::ovn::api::names::{Name, Subject};
@@ -9,7 +9,7 @@ use kubecast::ovn::api::request::{self, Mode};
 use kubecast::ovn::api::subnet::Subnet;
 use kubecast::ovn::backend::{Output, Servers, Session};
 use kubecast::ovn::ovsdb::Endpoint;
-use kubecast::ovn::plan::{Goal, Kind, Ports, Progress, Reason};
+use kubecast::ovn::plan::{Goal, Kind, Ports, Progress, Reason, replica::Topic};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,8 +18,10 @@ use super::central::Central;
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Driver {
-    pub session: Session<usize>,
-    pub woken: HashSet<Subject>,
+    pub session: Session<(usize, Subject)>,
+    woken: HashSet<Subject>,
+    /// What each subject's last plan read. In the operator, the runtime keeps this.
+    topics: HashMap<Subject, Vec<Topic>>,
 }
 
 impl Driver {
@@ -27,7 +29,7 @@ impl Driver {
         let deadline = Instant::now() + DEADLINE;
         loop {
             match Session::connect(servers).await {
-                Ok(session) => return Self { session, woken: HashSet::new() },
+                Ok(session) => return Self { session, woken: HashSet::new(), topics: HashMap::new() },
                 Err(error) => assert!(Instant::now() < deadline, "{error}"),
             }
             sleep(Duration::from_millis(50)).await;
@@ -46,7 +48,8 @@ impl Driver {
     pub async fn attempt_all(&mut self, goals: &[Goal]) -> Vec<Progress> {
         for (index, goal) in goals.iter().enumerate() {
             self.woken.remove(&goal.subject());
-            self.session.submit(goal.clone(), index);
+            self.topics.remove(&goal.subject());
+            self.session.submit(goal.clone(), (index, goal.subject()));
         }
         let mut outcomes = vec![None; goals.len()];
         while outcomes.contains(&None) {
@@ -101,9 +104,14 @@ impl Driver {
 
     async fn step(&mut self) -> Option<(usize, Progress)> {
         match timeout(DEADLINE, self.session.next()).await.expect("no answer or wake-up came").unwrap() {
-            Output::Answer(index, outcome) => Some((index, outcome.unwrap())),
-            Output::Wake(subject) => {
-                self.woken.insert(subject);
+            Output::Answer { ticket: (index, subject), result, topics } => {
+                self.topics.insert(subject, topics);
+                Some((index, result.unwrap()))
+            }
+            Output::Changed(changes) => {
+                let readers =
+                    self.topics.iter().filter(|(_, read)| read.iter().any(|it| changes.topics.contains(it)));
+                self.woken.extend(readers.map(|(subject, _)| subject.clone()).chain(changes.subjects));
                 None
             }
         }

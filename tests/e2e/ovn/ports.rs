@@ -89,7 +89,8 @@ async fn removal_takes_exactly_the_pods_own_ports() {
 async fn a_removal_overtakes_a_creation_in_flight() {
     let Some(ovn) = Central::start() else { return };
     let mut driver = Driver::with_blue(&ovn).await;
-    driver.session.submit(blue_pod("a/web", json!({"ipAddress": "10.1.0.9"})), 7);
+    let abandoned = blue_pod("a/web", json!({"ipAddress": "10.1.0.9"}));
+    driver.session.submit(abandoned.clone(), (7, abandoned.subject()));
     assert!(futures::FutureExt::now_or_never(driver.session.next()).is_none());
 
     driver.reach(&Goal::NoPod(name("a/web"))).await;

@@ -133,10 +133,10 @@ async fn a_rejected_transaction_fails_its_goal_and_not_the_session() {
     ovn.start_server("nb", &[&backup]);
     let mut driver = Driver::connect(&servers(&ovn.address())).await;
 
-    driver.session.submit(Goal::Cluster(None), 0);
+    driver.session.submit(Goal::Cluster(None), (0, Goal::Cluster(None).subject()));
     let output = timeout(DEADLINE, driver.session.next()).await.unwrap().unwrap();
     assert!(
-        matches!(&output, Output::Answer(0, Err(failure)) if failure.to_string().contains("read only")),
+        matches!(&output, Output::Answer { ticket: (0, _), result: Err(failure), .. } if failure.to_string().contains("read only")),
         "{output:?}"
     );
     driver.refuse(&blue_pod("a/web", json!({})), Reason::NetworkUnavailable, "blue").await;
