@@ -10,7 +10,6 @@
 mod config;
 mod daemon_set;
 mod node_states;
-mod pace;
 mod policy_status;
 mod progress;
 mod views;
@@ -20,11 +19,8 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use clap::value_parser;
-use k8s_openapi::{
-    api::{core::v1::PodTemplateSpec, discovery::v1::EndpointSlice},
-    apimachinery::pkg::util::intstr::IntOrString,
-};
-use kubecast_actors::{Certificate, Issuer, Manager, Verb, Webhook};
+use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::util::intstr::IntOrString};
+use kubecast_actors::{Certificate, Issuer, Manager, Webhook};
 
 use self::{config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
 use crate::support::bind_address::{BindAddress, bind_address};
@@ -82,12 +78,9 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         max_unavailable: options.agent_max_unavailable.clone(),
     };
     let agents = Agents { namespace: namespace.to_owned(), image, overrides, teardown_timeout };
-    // The webhook cannot declare what it reads, so a controller does it.
-    let policies = PolicyStatus::controller(namespace)
-        .permits::<EndpointSlice>(options.enable_webhook.then_some(Verb::Get));
     let mut manager = manager
         .controller(nodes.controller().lease(LEASE))
-        .controller(policies.lease(LEASE))
+        .controller(PolicyStatus::controller(namespace).lease(LEASE))
         .controller(agents.controller().lease(LEASE));
     if !options.enable_webhook {
         return Ok(manager);
@@ -106,5 +99,5 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         manager =
             manager.controller(issuer.controller("firewall-certificate", &options.webhook_configuration));
     }
-    Ok(manager.webhook(Webhook::new(address, certificate).validate(webhook::PATH, webhook::validate)))
+    Ok(webhook::register(manager, Webhook::new(address, certificate)))
 }

@@ -10,7 +10,6 @@ use kube::ResourceExt;
 use kubecast_actors::{Context, Controller, Next, Reconciler, Result};
 
 use super::{
-    pace::Pace,
     progress::{Blocker, Progress},
     views::{self, CachedPolicy, Node, StateSummary},
 };
@@ -18,6 +17,11 @@ use crate::firewall::{api::FirewallStatus, model::Policy, wire::provenance::Poli
 
 /// The least time between two writes that only move the count, as during a rollout to many nodes.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// An edit gets this long to reach the nodes before its status competes with it for the API server.
+const HEAD_START: Duration = Duration::from_millis(25);
+/// A count reads every NodeState, and each of their changes asks for one. Without a pause, a rollout to many nodes
+/// would spend more on counting than on rolling out.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(1);
 
 pub struct PolicyStatus {
     pruning_noticed: Once,
@@ -29,6 +33,7 @@ impl PolicyStatus {
             .cache(views::policies())
             .cache(views::nodes())
             .cache(views::node_states(namespace))
+            .debounce(HEAD_START)
     }
 }
 
@@ -38,7 +43,7 @@ struct Reported {
     at: Option<Instant>,
     /// The version, whether it was installed everywhere, and its `syncStatus`. A change here never waits.
     headline: (PolicyRecord, bool, Option<&'static str>),
-    trouble: Option<(String, String)>,
+    warning: Option<(String, String)>,
 }
 
 impl Reconciler for PolicyStatus {
@@ -46,11 +51,6 @@ impl Reconciler for PolicyStatus {
 
     async fn reconcile(&self, cached: &CachedPolicy, cx: &mut Context) -> Result<Next> {
         let policy = cached.policy();
-        let version = PolicyRecord::of(policy);
-        // Before any read, so that changes wake nothing meanwhile.
-        if let Some(wait) = cx.state::<Pace>().wait(&version, Instant::now()) {
-            return Ok(Next::After(wait));
-        }
         let nodes = cx.list::<Node>().complete()?;
         let states = cx.list::<StateSummary>().complete()?;
         let states: HashMap<_, _> =
@@ -60,9 +60,9 @@ impl Reconciler for PolicyStatus {
             Some((name, states.get(name).and_then(|state| state.report(node))))
         });
         let progress = Progress::of(policy, reports);
-        cx.state::<Pace>().counted(nodes.len(), Instant::now());
+        cx.debounce(PAUSE_PER_NODE.mul_f64(nodes.len() as f64));
 
-        let headline = (version, progress.blocker.is_none(), progress.sync_status);
+        let headline = (PolicyRecord::of(policy), progress.blocker.is_none(), progress.sync_status);
         let reported = cx.state::<Reported>();
         let wait = reported.at.and_then(|at| WRITE_INTERVAL.checked_sub(at.elapsed()));
         if let Some(wait) = wait.filter(|_| reported.headline == headline) {
@@ -86,18 +86,18 @@ impl Reconciler for PolicyStatus {
         }
 
         // An Event says it even where the CRD has no place for conditions.
-        let trouble = trouble(&progress);
-        if let Some((reason, note)) = trouble.as_ref().filter(|_| cx.state::<Reported>().trouble != trouble) {
+        let warning = warning(&progress);
+        if let Some((reason, note)) = warning.as_ref().filter(|_| cx.state::<Reported>().warning != warning) {
             cx.warn(reason, note);
         }
         let at = written.changed().then(Instant::now);
-        *cx.state() = Reported { at, headline, trouble };
+        *cx.state() = Reported { at, headline, warning };
         Ok(Next::Idle)
     }
 }
 
 /// What went wrong in the merge or was rolled back, as an Event's reason and note.
-fn trouble(progress: &Progress) -> Option<(String, String)> {
+fn warning(progress: &Progress) -> Option<(String, String)> {
     match &progress.blocker {
         Some((blocker @ (Blocker::Merge(_) | Blocker::RolledBack), details)) => {
             Some((blocker.reason(), details.clone()))
@@ -107,7 +107,7 @@ fn trouble(progress: &Progress) -> Option<(String, String)> {
 }
 
 fn status(policy: &Policy, progress: &Progress, cx: &Context) -> FirewallStatus {
-    let summary = progress.summary(policy.audit);
+    let summary = progress.summary(policy);
     let kind = if policy.audit { "Auditing" } else { "Enforced" };
     let mut conditions = vec![match (&progress.blocker, &progress.contested) {
         (Some((blocker, details)), _) => cx.condition(kind, false, &blocker.reason(), details),

@@ -105,8 +105,8 @@ impl Progress {
     }
 
     /// The text of the `kubectl get` column.
-    pub fn summary(&self, audit: bool) -> String {
-        let verb = if audit { "auditing" } else { "enforced" };
+    pub fn summary(&self, policy: &Policy) -> String {
+        let verb = if policy.audit { "auditing" } else { "enforced" };
         format!("{verb} on {}/{} nodes", self.installed, self.selected)
     }
 }
@@ -177,7 +177,10 @@ mod tests {
                 ("new", None),
             ],
         );
-        assert_eq!((progress.summary(false).as_str(), progress.sync_status), ("enforced on 1/7 nodes", None));
+        assert_eq!(
+            (progress.summary(&policy).as_str(), progress.sync_status),
+            ("enforced on 1/7 nodes", None)
+        );
         let details =
             "broken: eth0: no such interface; bare: no agent has reported; behind: waiting for the agent";
         assert_eq!(progress.blocker, Some((Blocker::NodeFailed, details.to_owned())));

@@ -9,10 +9,14 @@ use super::{
     world::{World, policy},
 };
 
-/// A registered webhook, and a node.
+/// A registered webhook, a node, and an address for the API server.
 async fn with_webhook() -> World {
     let mut world = World::for_webhooks().await;
     world.node("a", json!({ "worker": "", "edge": "" }));
+    world.apply(&json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": { "name": "kubernetes", "namespace": "default" }, "endpoints": [{ "addresses": ["192.0.2.10"] }],
+    }));
     let address = world.start_webhook(&[]).await;
     world.register_webhook(address).await;
     world
@@ -38,6 +42,19 @@ async fn only_labels_can_be_edited_while_the_other_policies_cannot_be_read() {
     assert_refused(&world, &policy("fine", &["10.9.0.0/16"]), "listing the other policies");
     world.kubectl("label ingressnodefirewall/old still=editable");
     drop(outage);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_review_asks_the_api_server_only_for_the_policies() {
+    let world = with_webhook().await;
+    world.await_idle().await;
+    world.proxy.take_requests();
+    assert_eq!(world.probe_webhook().await, Some(422));
+    let reads = world.proxy.take_requests().into_iter().filter(|it| !it.is_write() && !it.is_watch());
+    assert_eq!(
+        Vec::from_iter(reads.map(|it| it.path)),
+        ["/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewalls"]
+    );
 }
 
 fn assert_refused(world: &World, policy: &Value, why: &str) {
@@ -143,10 +160,6 @@ async fn conflicts_are_refused() {
 #[tokio::test(flavor = "multi_thread")]
 async fn doubtful_policies_get_warnings() {
     let world = with_old_policy().await;
-    world.apply(&json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": { "name": "kubernetes", "namespace": "default" }, "endpoints": [{ "addresses": ["192.0.2.10"] }],
-    }));
     let entry = |entry| policy("doubtful", &[entry]);
     for (policy, warning) in [
         (entry("192.0.2.0/24: 1 Deny TCP 30000-40000"), "would drop the API server's replies"),
