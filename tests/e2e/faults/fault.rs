@@ -35,12 +35,17 @@ pub enum Kind {
     Answer429,
     Answer500,
     LoseAnswers,
-    /// Rare, because a daemon takes 90 s to give up on a silent watch.
+    /// Watches end with an error event that has no code, as Calico's server reports an expired version.
+    FailWatches,
+    /// Open connections stay open and carry nothing. New ones work.
+    SilenceConnections,
+    /// etcd is backed up, and the backup is put back a few seconds later.
+    RestoreEtcd,
     SilenceWatches,
 }
 
 impl Kind {
-    pub const COMMON: [Self; 14] = [
+    pub const ALL: [Self; 18] = [
         Self::KillOperator,
         Self::KillAgent,
         Self::KillApiServer,
@@ -55,6 +60,10 @@ impl Kind {
         Self::Answer429,
         Self::Answer500,
         Self::LoseAnswers,
+        Self::FailWatches,
+        Self::SilenceConnections,
+        Self::RestoreEtcd,
+        Self::SilenceWatches,
     ];
 
     /// Breaks something for a while, and mends it.
@@ -100,6 +109,9 @@ impl Kind {
                 sleep(span).await;
             }
             Self::SilenceWatches => victims.iter().for_each(|proxy| proxy.silence_watches()),
+            Self::FailWatches => victims.iter().for_each(|proxy| proxy.fail_watches()),
+            Self::SilenceConnections => victims.iter().for_each(|proxy| proxy.silence_connections()),
+            Self::RestoreEtcd => restore(stage, span, random).await,
             Self::CompactHistory => {
                 let _cuts = inject(&stage.proxies(), Fault::Cut, Request::is_watch);
                 sleep(span / 2).await;
@@ -112,6 +124,24 @@ impl Kind {
             Self::LoseAnswers => disturb(stage, Fault::LoseAnswer, Request::is_write, span, random).await,
         }
     }
+}
+
+/// Half the time, etcd's revision has passed the old one before the API server is back.
+async fn restore(stage: &Stage, age: Duration, mut random: Rng) {
+    let _turns = (stage.api_server_turn.lock().await, stage.etcd_turn.lock().await);
+    let backup = stage.server.snapshot().await;
+    sleep(age).await;
+    let mut restores = stage.restores.lock().await;
+    // A backup can name an earlier holder of a Lease, so a restore must outlast the present holder's term.
+    let _no_leases = inject(&stage.proxies(), Fault::Status(503), |request| request.path.contains("/leases"));
+    let term = sleep(Duration::from_secs(LEASE_SECONDS));
+    if random.bool() {
+        stage.server.restore(&backup).await;
+    } else {
+        stage.server.restore_ahead(&backup).await;
+    }
+    term.await;
+    *restores += 1;
 }
 
 /// The replica that holds one of the Leases.
@@ -172,21 +202,18 @@ async fn disturb(
 pub struct Dealer {
     random: Rng,
     deck: Vec<Kind>,
-    decks: usize,
 }
 
 impl Dealer {
     pub fn new(random: Rng) -> Self {
-        Self { random, deck: Vec::new(), decks: 0 }
+        Self { random, deck: Vec::new() }
     }
 
     /// The faults of one round, each with the source of its details.
     pub fn hand(&mut self) -> Vec<(Kind, Rng)> {
         if self.deck.is_empty() {
-            self.deck.extend(Kind::COMMON);
-            self.deck.extend((self.decks % 10 == 3).then_some(Kind::SilenceWatches));
+            self.deck.extend(Kind::ALL);
             self.random.shuffle(&mut self.deck);
-            self.decks += 1;
         }
         let rest = self.deck.len().saturating_sub(self.random.usize(3..=8));
         self.deck.split_off(rest).into_iter().map(|kind| (kind, self.random.fork())).collect()

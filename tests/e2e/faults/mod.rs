@@ -22,7 +22,7 @@ const FAULTS_A_MINUTE: usize = 10;
 #[tokio::test(flavor = "multi_thread")]
 async fn the_world_is_right_after_each_kind_of_fault() {
     let Some(mut trial) = Trial::start(setting(SEED).unwrap_or(SHORT_TEST_SEED)).await else { return };
-    while trial.faults() < Kind::COMMON.len() {
+    while trial.faults() < Kind::ALL.len() {
         trial.round().await;
     }
     trial.finish();

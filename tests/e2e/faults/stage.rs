@@ -40,6 +40,8 @@ pub struct Stage {
     pub server: ApiServer,
     pub api_server_turn: Mutex<()>,
     pub etcd_turn: Mutex<()>,
+    /// How often etcd has been restored. The user holds this while writing, and so learns of a restore first.
+    pub restores: Mutex<usize>,
     pub tenures: RefCell<Tenures>,
     pub editions: RefCell<Editions>,
     /// How many answers of each status the daemons got.
@@ -85,7 +87,7 @@ impl Stage {
             [Replica::start(&account, &arguments).await, Replica::start(&account, &arguments).await];
         let world = World { states: Api::namespaced(server.client(), NAMESPACE), server, kubectl };
         let hosts = [Host::start(&world, HOSTS[0]).await, Host::start(&world, HOSTS[1]).await];
-        let (api_server_turn, etcd_turn, tenures, editions, answers, old_logs) = Default::default();
+        let (api_server_turn, etcd_turn, restores, tenures, editions, answers, old_logs) = Default::default();
         let (ovn, server) = (ovn.into(), world.server);
         Some(Self {
             replicas,
@@ -94,6 +96,7 @@ impl Stage {
             server,
             api_server_turn,
             etcd_turn,
+            restores,
             tenures,
             editions,
             answers,

@@ -27,9 +27,8 @@ use crate::agent::wire::Stream;
 
 /// The next fault begins after this many changes, whether or not the last one is over.
 const CHANGES_PER_FAULT: usize = 16;
-const PACE: Duration = Duration::from_millis(100);
-/// Twice what it takes to notice a silent watch.
-const PATIENCE: Duration = Duration::from_secs(180);
+const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub struct Trial {
     /// First, so that they end before the firewall is taken down and report no leak on top of another failure.
@@ -79,7 +78,7 @@ impl Trial {
             stage,
             seed,
         };
-        trial.calm().await;
+        trial.calm(&[]).await;
         let stream = |host: &Host| host.node.eth0.stream(firewall::DENIED, firewall::ALLOWED);
         (trial.streams, trial.began) = (trial.stage.hosts.iter().map(stream).collect(), Instant::now());
         Some(trial)
@@ -99,12 +98,15 @@ impl Trial {
         println!("{:4} s: {kinds:?}", self.elapsed().as_secs());
         kinds.iter().for_each(|kind| *self.faults.entry(*kind).or_default() += 1);
         self.storm(hand).await;
-        let recovery = self.calm().await;
+        let recovery = self.calm(&kinds).await;
         self.recoveries.push(recovery);
         for stream in &self.streams {
             stream.flows().await;
         }
         self.stage.read_proxies();
+        if kinds.contains(&Kind::RestoreEtcd) {
+            self.stage.editions.borrow_mut().start_anew();
+        }
         self.stage.editions.borrow().assert_none_went_back();
     }
 
@@ -122,7 +124,7 @@ impl Trial {
                 for _ in 0..CHANGES_PER_FAULT {
                     journal.push(stamped(&script.step()));
                     wish.send_replace(script.inputs.clone());
-                    sleep(PACE).await;
+                    sleep(CHANGE_INTERVAL).await;
                 }
             }
         };
@@ -131,7 +133,7 @@ impl Trial {
             let mut vandal = vandal.fork();
             while wishes.changed().await.is_ok() {
                 let inputs = wishes.borrow_and_update().clone();
-                let _ = user.catch_up(api, &inputs).await;
+                let _ = user.catch_up(api, &inputs, &stage.restores).await;
                 if vandal.u8(..8) == 0 {
                     let _ = tokio::join!(vandalize(api, vandal.fork()), collect_garbage(api));
                 }
@@ -141,7 +143,7 @@ impl Trial {
     }
 
     /// Waits until the world equals the model, and says how long that took.
-    async fn calm(&mut self) -> Duration {
+    async fn calm(&mut self, faults: &[Kind]) -> Duration {
         self.journal.push(stamped("calm"));
         let (began, mut last) = (Instant::now(), "nothing".to_owned());
         loop {
@@ -151,13 +153,16 @@ impl Trial {
                 return began.elapsed();
             };
             last.clone_from(first);
-            assert!(began.elapsed() < PATIENCE, "the world did not come right:\n{}", wrong.join("\n"));
+            if faults.contains(&Kind::RestoreEtcd) {
+                model::rmd::clear_leaks(&self.stage, &wrong);
+            }
+            assert!(began.elapsed() < TIMEOUT, "the world did not come right:\n{}", wrong.join("\n"));
             sleep((began.elapsed() / 10).max(Duration::from_millis(400))).await;
         }
     }
 
     async fn differences(&mut self) -> kube::Result<Vec<String>> {
-        let leaving = self.user.catch_up(&self.api, &self.script.inputs).await?;
+        let leaving = self.user.catch_up(&self.api, &self.script.inputs, &self.stage.restores).await?;
         collect_garbage(&self.api).await?;
         let mut wrong = model::differences(&self.stage, &self.api, &self.script.inputs).await?;
         wrong.extend(leaving.iter().map(|(kind, name)| format!("{} {name} does not go", kind.name)));

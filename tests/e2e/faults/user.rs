@@ -5,22 +5,40 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use kube::Result;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::{
     api::*,
     script::{Input, Inputs},
 };
 
+/// The annotation that has an object's [`Input::life`].
+const LIFE: &str = "test/life";
+
 /// Keeps the API server in step with the script, through outages.
 #[derive(Default)]
 pub struct User {
     /// What may exist. The object is null where a write's outcome is unknown.
     written: Inputs,
+    /// Every kind that has been written.
+    kinds: BTreeSet<Kind>,
+    /// The restores of etcd that `written` takes account of.
+    restores: usize,
 }
 
 impl User {
     /// Does what can be done now, and returns what has yet to go.
-    pub async fn catch_up(&mut self, api: &Api, wanted: &Inputs) -> Result<Vec<(Kind, String)>> {
+    pub async fn catch_up(
+        &mut self,
+        api: &Api,
+        wanted: &Inputs,
+        restores: &Mutex<usize>,
+    ) -> Result<Vec<(Kind, String)>> {
+        let restores = restores.lock().await;
+        if self.restores != *restores {
+            self.written = self.survey(api).await?;
+            self.restores = *restores;
+        }
         let mut leaving = Vec::new();
         for (key, old) in self.written.clone() {
             if wanted.get(&key).is_some_and(|new| new.life == old.life) {
@@ -38,11 +56,27 @@ impl User {
             let must_wait = leaving.contains(key) || (key.0 == POD && network_is_leaving);
             if !must_wait && self.written.get(key) != Some(input) {
                 self.written.insert(key.clone(), Input { life: input.life, object: Value::Null });
-                api.apply(key.0, &key.1, input.object.clone()).await?;
+                self.kinds.insert(key.0);
+                let mut object = input.object.clone();
+                object["metadata"]["annotations"][LIFE] = input.life.to_string().into();
+                api.apply(key.0, &key.1, object).await?;
                 self.written.insert(key.clone(), input.clone());
             }
         }
         Ok(leaving)
+    }
+
+    /// Finds out which of the user's objects exist.
+    async fn survey(&self, api: &Api) -> Result<Inputs> {
+        let mut found = Inputs::new();
+        for kind in &self.kinds {
+            for (name, object) in api.list(*kind).await? {
+                if let Ok(life) = text(&object["metadata"]["annotations"][LIFE]).parse() {
+                    found.insert((*kind, name), Input { life, object: Value::Null });
+                }
+            }
+        }
+        Ok(found)
     }
 }
 

@@ -93,26 +93,35 @@ fn slots<'a>(interface: &'a str, entries: &'a Value) -> Vec<(Slot<'a>, Rule<'a>)
 
 /// The edition of `guard` in each write to a NodeState. Going back would lift a Deny that was in force.
 #[derive(Default)]
-pub struct Editions(BTreeMap<String, BTreeMap<SystemTime, u64>>);
+pub struct Editions {
+    by_path: BTreeMap<String, BTreeMap<SystemTime, u64>>,
+    writes: usize,
+}
 
 impl Editions {
     pub fn note_request(&mut self, request: &Request) {
         let written = slots(INTERFACES[0], &request.body["spec"]["interfaceIngressRules"][INTERFACES[0]]);
         let edition = written.iter().find(|((.., order), _)| *order == u64::from(EDITION));
         if let (Some((_, (_, port))), "PATCH", Some(200)) = (edition, &*request.method, request.code) {
-            self.0.entry(request.path.clone()).or_default().insert(request.at, *port);
+            self.writes += 1;
+            self.by_path.entry(request.path.clone()).or_default().insert(request.at, *port);
         }
     }
 
+    /// A restore of etcd takes the policy itself back.
+    pub fn start_anew(&mut self) {
+        self.by_path.clear();
+    }
+
     pub fn assert_none_went_back(&self) {
-        for (path, writes) in &self.0 {
+        for (path, writes) in &self.by_path {
             let mut pairs = writes.iter().zip(writes.iter().skip(1));
             assert_eq!(pairs.find(|(old, new)| new.1 < old.1), None, "{path} went back to older rules");
         }
     }
 
     pub fn writes(&self) -> usize {
-        self.0.values().map(BTreeMap::len).sum()
+        self.writes
     }
 }
 

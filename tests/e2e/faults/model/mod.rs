@@ -7,7 +7,7 @@ mod bgp;
 pub mod firewall;
 pub mod leases;
 pub mod ovn;
-mod rmd;
+pub mod rmd;
 mod upf;
 
 use std::collections::{BTreeMap, BTreeSet};

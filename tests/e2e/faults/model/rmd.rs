@@ -46,6 +46,16 @@ fn workload(random: &mut Rng, place: usize) -> Value {
     json!({"spec": spec})
 }
 
+/// A restore loses the record of where workloads were placed since the backup. The manual says to restart such an RMD.
+pub fn clear_leaks(stage: &Stage, differences: &[String]) {
+    for host in &stage.hosts {
+        let holds = format!("the RMD of {} holds", host.node.name);
+        if differences.iter().any(|it| it.starts_with(&holds) && it.contains(": leaked")) {
+            host.rmd.restart_with(&[]);
+        }
+    }
+}
+
 pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &mut Facts) -> Result<()> {
     let config = api.list(RMD_CONFIG).await?.remove("rmdconfig").unwrap_or_default();
     let served = Vec::from_iter(nodes.iter().filter(|(_, node)| has_labels(node, &json!({"rdt": "true"}))));
