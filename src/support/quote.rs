@@ -6,9 +6,23 @@ pub fn quoted(text: &str) -> String {
     format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
 }
 
+/// Escapes the characters that would break a line, command a terminal or reorder the text around them.
+pub fn printable(text: &str) -> String {
+    let is_unsafe =
+        |it: char| it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|it| if is_unsafe(it) { it.escape_default().to_string() } else { it.to_string() })
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_control_characters_are_escaped() {
+        assert_eq!(printable("a\n\0\x1b[2J\u{85}\u{202e} \"é\\"), r#"a\n\u{0}\u{1b}[2J\u{85}\u{202e} "é\"#);
+    }
 
     #[test]
     fn long_text_is_cut_between_characters_and_says_so() {

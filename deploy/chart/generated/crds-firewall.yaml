@@ -687,3 +687,67 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: ingressnodefirewallheartbeats.ingressnodefirewall.openshift.io
+spec:
+  group: ingressnodefirewall.openshift.io
+  names:
+    kind: IngressNodeFirewallHeartbeat
+    listKind: IngressNodeFirewallHeartbeatList
+    plural: ingressnodefirewallheartbeats
+    singular: ingressnodefirewallheartbeat
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.renewTime
+      name: Renewed
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          When the agent of the node with the same name was last heard from. The agent
+          writes it; do not edit it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What the agent says.
+            properties:
+              renewTime:
+                description: The time of the last renewal, by the node's clock.
+                format: date-time
+                type: string
+              timeoutSeconds:
+                description: >-
+                  How long the operator waits for the next renewal. The default and the most is
+                  120.
+                maximum: 120.0
+                minimum: 1.0
+                type: integer
+            type: object
+          status:
+            description: What the operator has seen.
+            properties:
+              expiredGeneration:
+                description: >-
+                  The last generation that no other followed in time. The agent is silent while
+                  this is the present one.
+                format: int64
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

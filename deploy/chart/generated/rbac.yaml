@@ -6,6 +6,7 @@ agent:
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list"]}
   release:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats"],"verbs":["create","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
 firewall:
@@ -23,15 +24,17 @@ firewall:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/status"],"verbs":["patch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats"],"verbs":["delete","list","watch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
 webhook:
   cluster:
     - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
-    - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls/status"],"verbs":["patch"]}
   default:
+    - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
     - {"apiGroups":[""],"resources":["events"],"verbs":["list","watch"]}
@@ -41,16 +44,18 @@ webhook:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/status"],"verbs":["patch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats"],"verbs":["delete","list","watch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
 webhook-issuer:
   cluster:
     - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
     - {"apiGroups":["admissionregistration.k8s.io"],"resources":["validatingwebhookconfigurations"],"verbs":["list","patch","watch"]}
-    - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["get"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls/status"],"verbs":["patch"]}
   default:
+    - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
     - {"apiGroups":[""],"resources":["events"],"verbs":["list","watch"]}
@@ -61,6 +66,8 @@ webhook-issuer:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs/status"],"verbs":["patch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats"],"verbs":["delete","list","watch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
 ovn:

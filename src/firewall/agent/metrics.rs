@@ -8,7 +8,10 @@ use std::{
 use kubecast_ebpf::{packet::Defect, report::Counter};
 use tokio::sync::Mutex;
 
-use crate::firewall::kernel::{Pins, Snapshot};
+use crate::{
+    firewall::kernel::{Pins, Snapshot},
+    support::quote::printable,
+};
 
 /// `wanted` has the interfaces that should be filtered, of which the kernel may know nothing.
 pub async fn collect(pins: Pins, wanted: BTreeSet<String>, unprinted: u64) -> String {
@@ -128,10 +131,9 @@ struct Exposition(String);
 
 impl Exposition {
     fn interfaces(&mut self, snapshot: &Snapshot, wanted: &BTreeSet<String>) {
-        let mut enforced: BTreeMap<_, _> = wanted.iter().map(|name| (name, false)).collect();
-        enforced.extend(snapshot.interfaces.iter().map(|(it, _)| (&it.name, it.enforced)));
-        let series =
-            enforced.into_iter().map(|(name, value)| (vec![("interface", name.clone())], value.into()));
+        let mut enforced: BTreeMap<_, _> = wanted.iter().map(|name| (printable(name), false)).collect();
+        enforced.extend(snapshot.interfaces.iter().map(|(it, _)| (printable(&it.name), it.enforced)));
+        let series = enforced.into_iter().map(|(name, value)| (vec![("interface", name)], value.into()));
         self.gauge("interface_enforced", "1 if the interface's rules are in force.", series);
     }
 
@@ -168,12 +170,12 @@ mod tests {
 
     #[test]
     fn an_interfaces_name_stays_inside_its_label() {
-        let odd = InterfaceStatus { name: "a\"} 1\n\\".into(), ..InterfaceStatus::default() };
+        let odd = InterfaceStatus { name: "a\"} 1\n\r\\".into(), ..InterfaceStatus::default() };
         let text =
             render(&Snapshot { interfaces: vec![(odd, None)], ..Snapshot::default() }, &BTreeSet::new(), 0);
         assert!(
             text.lines()
-                .any(|line| line == r#"kubecast_firewall_interface_enforced{interface="a\"} 1\n\\"} 0"#),
+                .any(|line| line == r#"kubecast_firewall_interface_enforced{interface="a\"} 1\\n\\r\\"} 0"#),
             "{text}"
         );
     }

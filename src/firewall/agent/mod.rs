@@ -13,6 +13,7 @@ mod executor;
 pub(super) mod feed;
 #[cfg(test)]
 mod golden;
+mod heartbeat;
 mod lifelines;
 mod machine;
 mod metrics;
@@ -180,6 +181,7 @@ pub fn assemble(
     let manager = cluster
         .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
+        .controller(heartbeat::controller(namespace, node))
         .backend(&owner)
         .task("link-monitor", move || monitor::run(news_sender.clone()))
         .task("event-feed", move || feed.clone().serve())

@@ -12,6 +12,7 @@ use super::{
     selection::standing_policy,
 };
 use crate::firewall::api::{AGENT_FINALIZER, Enforcement, NodeState, NodeStateSpec};
+use crate::support::quote::printable;
 
 /// How often a node that has rules and no NodeState looks whether a policy still selects it.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -85,10 +86,10 @@ impl Reconciler for Enforcer {
         record(&notices, state, cx);
         let Some(mut enforcement) = enforcement else { return Ok(Next::Idle) };
         enforcement.boot_id.clone_from(&self.boot_id);
-        enforcement.message = enforcement.message.or(warning);
+        enforcement.message = enforcement.message.or(warning).as_deref().map(printable);
 
         // Events tell of trouble even on upstream's CRD, which has no place for it in the status.
-        let trouble = enforcement.trouble();
+        let trouble = enforcement.trouble().as_deref().map(printable);
         if is_news(cx, trouble.as_ref())
             && let Some(trouble) = trouble
         {
@@ -118,7 +119,7 @@ impl Reconciler for Enforcer {
 
 fn record(notices: &[Notice], state: &NodeState, cx: &Context) {
     for Notice { reason, note } in notices {
-        cx.warn_on(state, reason, note);
+        cx.warn_on(state, reason, printable(note));
     }
 }
 

@@ -18,6 +18,7 @@ use crate::firewall::{
     admission::name_some,
     api::{Config, ConfigStatus, TEARDOWN_FINALIZER, TEARING_DOWN},
 };
+use crate::support::quote::printable;
 
 /// Whether the Config is being deleted and its agents are still to be removed.
 pub fn is_tearing_down(config: &Config) -> bool {
@@ -167,7 +168,7 @@ enum State {
 
 async fn report(cx: &Context, state: State, reason: &str, message: &str) -> Result<Next> {
     let conditions = [State::Available, State::Progressing, State::Degraded]
-        .map(|kind| cx.condition(&format!("{kind:?}"), kind == state, reason, message));
+        .map(|kind| cx.condition(&format!("{kind:?}"), kind == state, reason, printable(message)));
     cx.set_status(&ConfigStatus { conditions: conditions.into() }).await?;
     Ok(Next::Idle)
 }

@@ -4,11 +4,13 @@
 //! |---|---|---|
 //! | `firewall-nodes` | each Node | its NodeState |
 //! | `firewall-policies` | each policy | its status |
+//! | `firewall-heartbeats` | each Node | whether its agent is silent |
 //! | `firewall-config` | the Config | the agents' DaemonSet |
 //! | `firewall-certificate` | the webhook's configuration | its CA bundle, and the Secret |
 
 mod config;
 mod daemon_set;
+mod heartbeats;
 mod node_states;
 mod policy_status;
 mod progress;
@@ -22,7 +24,7 @@ use clap::value_parser;
 use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::util::intstr::IntOrString};
 use kubecast_actors::{Certificate, Issuer, Manager, Webhook};
 
-use self::{config::Agents, node_states::NodeStates, policy_status::PolicyStatus};
+use self::{config::Agents, heartbeats::Heartbeats, node_states::NodeStates, policy_status::PolicyStatus};
 use crate::support::bind_address::{BindAddress, bind_address};
 
 /// Upstream's Lease, so that its operator and ours never both write.
@@ -81,6 +83,7 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
     let mut manager = manager
         .controller(nodes.controller().lease(LEASE))
         .controller(PolicyStatus::controller(namespace).lease(LEASE))
+        .controller(Heartbeats { namespace: namespace.to_owned() }.controller().lease(LEASE))
         .controller(agents.controller().lease(LEASE));
     if !options.enable_webhook {
         return Ok(manager);

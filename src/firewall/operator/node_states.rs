@@ -20,6 +20,7 @@ use crate::firewall::{
         provenance::{self, PolicyRecord},
     },
 };
+use crate::support::quote::printable;
 
 /// The largest spec that is remembered, to spare the next edit a read.
 const MAX_REMEMBERED_BYTES: usize = 8 << 10;
@@ -108,7 +109,7 @@ impl MergeStatus {
     fn new(warnings: impl IntoIterator<Item = String>) -> Self {
         let message = warnings.into_iter().take(5).reduce(|all, next| format!("{all}; {next}"));
         let status = if message.is_some() { SYNC_ERROR } else { SYNCHRONIZED };
-        Self { sync_status: Some(status.to_owned()), sync_error_message: message }
+        Self { sync_status: Some(status.to_owned()), sync_error_message: message.as_deref().map(printable) }
     }
 }
 
@@ -234,7 +235,7 @@ async fn merge_into(
     let merged = match merged {
         Ok(merged) => merged,
         Err(limit) => {
-            cx.warn("OverLimit", format_args!("the firewall's rules stay as they are: {limit}"));
+            cx.warn("OverLimit", printable(&format!("the firewall's rules stay as they are: {limit}")));
             return Ok(MergeResult {
                 version: unchanged,
                 spec: None,

@@ -1,7 +1,7 @@
 //! Keeps each policy's status.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::Once,
     time::{Duration, Instant},
 };
@@ -10,10 +10,14 @@ use kube::ResourceExt;
 use kubecast_actors::{Context, Controller, Next, Reconciler, Result};
 
 use super::{
-    progress::{Blocker, Progress},
+    progress::{Blocker, Liveness, Progress},
     views::{self, CachedPolicy, Node, StateSummary},
 };
-use crate::firewall::{api::FirewallStatus, model::Policy, wire::provenance::PolicyRecord};
+use crate::firewall::{
+    api::{FirewallStatus, Heartbeat},
+    model::Policy,
+    wire::provenance::PolicyRecord,
+};
 
 /// The least time between two writes that only move the count, as during a rollout to many nodes.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,6 +37,7 @@ impl PolicyStatus {
             .cache(views::policies())
             .cache(views::nodes())
             .cache(views::node_states(namespace))
+            .cache(views::heartbeats(namespace).filter(|old, new| old.is_silent() != new.is_silent()))
             .debounce(HEAD_START)
     }
 }
@@ -55,9 +60,14 @@ impl Reconciler for PolicyStatus {
         let states = cx.list::<StateSummary>().complete()?;
         let states: HashMap<_, _> =
             states.iter().filter_map(|state| Some((state.metadata.name.as_deref()?, state))).collect();
+        // An operator whose role is from before heartbeats still reports all the rest.
+        let (heartbeats, _) = cx.list::<Heartbeat>().partial();
+        let silent: HashSet<_> =
+            heartbeats.iter().filter(|it| it.is_silent()).map(|it| it.name_any()).collect();
         let reports = nodes.iter().filter(|node| policy.selects(node.labels())).filter_map(|node| {
             let name = node.metadata.name.as_deref()?;
-            Some((name, states.get(name).and_then(|state| state.report(node))))
+            let agent = if silent.contains(name) { Liveness::Silent } else { Liveness::Presumed };
+            Some((name, states.get(name).and_then(|state| state.report(node, agent))))
         });
         let progress = Progress::of(policy, reports);
         cx.debounce(PAUSE_PER_NODE.mul_f64(nodes.len() as f64));
@@ -96,10 +106,10 @@ impl Reconciler for PolicyStatus {
     }
 }
 
-/// What went wrong in the merge or was rolled back, as an Event's reason and note.
+/// A failed merge, a rollback or a silent agent, as an Event's reason and note.
 fn warning(progress: &Progress) -> Option<(String, String)> {
     match &progress.blocker {
-        Some((blocker @ (Blocker::Merge(_) | Blocker::RolledBack), details)) => {
+        Some((blocker @ (Blocker::Merge(_) | Blocker::RolledBack | Blocker::AgentSilent), details)) => {
             Some((blocker.reason(), details.clone()))
         }
         _ => progress.contested.clone().map(|details| ("Contested".to_owned(), details)),

@@ -8,6 +8,7 @@ use crate::firewall::{
     model::Policy,
     wire::provenance::{MergeErrorKind, PolicyRecord},
 };
+use crate::support::quote::printable;
 
 /// What one NodeState says.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,14 @@ pub struct NodeReport<'a> {
     pub enforcement: Option<&'a Enforcement>,
     /// The boot that the node's kubelet last reported.
     pub boot_id: Option<&'a str>,
+    pub agent: Liveness,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Liveness {
+    /// It renews its Heartbeat, or has none.
+    Presumed,
+    Silent,
 }
 
 /// The state of one version of a policy in the whole cluster.
@@ -39,6 +48,7 @@ pub struct Progress {
 pub enum Blocker {
     Merge(MergeErrorKind),
     RolledBack,
+    AgentSilent,
     NodeFailed,
     Rebooted,
     NoAgent,
@@ -93,15 +103,19 @@ impl Progress {
         } else {
             (merged == selected).then_some(SYNCHRONIZED)
         };
-        let details: Vec<_> = (blockers.iter().take(3))
-            .map(|((_, message), nodes)| format!("{}: {message}", name_some(nodes.iter().copied())))
+        // The three worst, and silent nodes in any case, since nothing else would tell of them.
+        let details: Vec<_> = (blockers.iter().enumerate())
+            .filter(|(rank, ((blocker, _), _))| *rank < 3 || *blocker == Blocker::AgentSilent)
+            .map(|(_, ((_, message), nodes))| format!("{}: {message}", name_some(nodes.iter().copied())))
             .collect();
         let blocker = match policy.invalidity() {
             Some(message) => Some((Blocker::Merge(MergeErrorKind::Invalid), message)),
             None if selected == 0 => Some((Blocker::NoNodes, "the selector matches no node".to_owned())),
             None => blockers.keys().next().map(|(blocker, _)| (*blocker, details.join("; "))),
         };
-        Self { selected, installed, sync_status, blocker, contested }
+        // These quote interfaces' names and agents' messages.
+        let blocker = blocker.map(|(blocker, details)| (blocker, printable(&details)));
+        Self { selected, installed, sync_status, blocker, contested: contested.as_deref().map(printable) }
     }
 
     /// The text of the `kubectl get` column.
@@ -115,6 +129,10 @@ fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, Strin
     let Some(enforcement) = report.enforcement else {
         return Some((Blocker::NoAgent, "no agent has reported".to_owned()));
     };
+    if report.agent == Liveness::Silent {
+        let why = "its agent has been silent for two minutes or more, so its rules are unconfirmed";
+        return Some((Blocker::AgentSilent, why.to_owned()));
+    }
     if report.boot_id.zip(enforcement.boot_id.as_deref()).is_some_and(|(now, then)| now != then) {
         return Some((Blocker::Rebooted, "its agent has not reported since it rebooted".to_owned()));
     }
@@ -163,8 +181,9 @@ mod tests {
         let audited = [PolicyRecord::of(&written.edited().in_mode("audit").read())];
         let good = agent("new", &[("eth0", true), ("eth9", false)]);
         let (behind, broken) = (agent("old", &[("eth0", true)]), agent("new", &[("eth0", false)]));
-        let report =
-            |records, enforcement| Some(NodeReport { records, wanted: "new", enforcement, boot_id: None });
+        let report = |records, enforcement| {
+            Some(NodeReport { records, wanted: "new", enforcement, boot_id: None, agent: Liveness::Presumed })
+        };
         let progress = Progress::of(
             &policy,
             [
@@ -191,7 +210,13 @@ mod tests {
         let policy = firewall("a", &["10.0.0.0/8"]).read();
         let records = [PolicyRecord::of(&policy)];
         let blocker = |enforcement: &Enforcement, wanted, boot_id| {
-            let report = NodeReport { records: &records, wanted, enforcement: Some(enforcement), boot_id };
+            let report = NodeReport {
+                records: &records,
+                wanted,
+                enforcement: Some(enforcement),
+                boot_id,
+                agent: Liveness::Presumed,
+            };
             Progress::of(&policy, [("n", Some(report))]).blocker.map(|(blocker, _)| blocker)
         };
         let mut report = Enforcement { boot_id: Some("first".into()), ..agent("old", &[("eth0", true)]) };
@@ -209,8 +234,13 @@ mod tests {
         for (reason, installed) in [(MergeErrorKind::Contested, 1), (MergeErrorKind::Conflict, 0)] {
             let records =
                 [PolicyRecord { error: Some(reason.because("why".to_owned())), ..PolicyRecord::of(&policy) }];
-            let report =
-                NodeReport { records: &records, wanted: "new", enforcement: Some(&good), boot_id: None };
+            let report = NodeReport {
+                records: &records,
+                wanted: "new",
+                enforcement: Some(&good),
+                boot_id: None,
+                agent: Liveness::Presumed,
+            };
             let progress = Progress::of(&policy, [("n", Some(report))]);
             assert_eq!((progress.sync_status, progress.installed), (Some(SYNC_ERROR), installed));
         }

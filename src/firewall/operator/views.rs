@@ -2,15 +2,21 @@
 
 use std::sync::{Arc, OnceLock};
 
-use k8s_openapi::api::core::v1::{self as core, Pod};
+use k8s_openapi::{
+    api::core::v1::{self as core, Pod},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use kubecast_actors::{Cache, Index};
 use serde::{Deserialize, Serialize};
 
-use super::{daemon_set, progress::NodeReport};
+use super::{
+    daemon_set,
+    progress::{Liveness, NodeReport},
+};
 use crate::firewall::{
     api::{
-        AGENT_FINALIZER, CONFIG_NAME, Config, Firewall, FirewallSpec, FirewallStatus, NodeState,
+        AGENT_FINALIZER, CONFIG_NAME, Config, Firewall, FirewallSpec, FirewallStatus, Heartbeat, NodeState,
         NodeStateStatus,
     },
     model::Policy,
@@ -85,7 +91,7 @@ pub struct StateSummary {
 
 impl StateSummary {
     /// Nothing for one that is being deleted, as its rules are on their way out.
-    pub fn report<'a>(&'a self, node: &'a Node) -> Option<NodeReport<'a>> {
+    pub fn report<'a>(&'a self, node: &'a Node, agent: Liveness) -> Option<NodeReport<'a>> {
         let provenance = self.provenance.get_or_init(|| {
             let Provenance { digest, policies, .. } = Provenance::of(&self.metadata).unwrap_or_default();
             Provenance { digest, policies, ..Provenance::default() }
@@ -95,6 +101,7 @@ impl StateSummary {
             wanted: &provenance.digest,
             enforcement: self.status.enforcement.as_ref(),
             boot_id: node.boot_id(),
+            agent,
         })
     }
 
@@ -109,13 +116,35 @@ pub fn node_states(namespace: &str) -> Cache<StateSummary> {
     Cache::new().namespaces([namespace]).trimmed().keep_decoded()
 }
 
-/// Where an agent's pod runs.
+/// Where an agent's pod runs, since when, and whether it is ready.
 #[derive(Default, Resource, Serialize, Deserialize)]
 #[resource(inherit = Pod)]
 #[serde(default)]
 pub struct AgentPod {
     pub metadata: ObjectMeta,
     pub spec: Placement,
+    pub status: PodStatus,
+}
+
+impl AgentPod {
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub start_time: Option<Time>,
+    conditions: Vec<PodCondition>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct PodCondition {
+    #[serde(rename = "type")]
+    type_: String,
+    status: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -130,6 +159,11 @@ pub const PODS_BY_NODE: Index<AgentPod> =
 pub fn agent_pods(namespace: &str) -> Cache<AgentPod> {
     let labels = daemon_set::POD_LABELS.into_iter().collect();
     Cache::new().namespaces([namespace]).labels(labels).trimmed().index(&PODS_BY_NODE)
+}
+
+/// Optional, since upstream's CRDs and those of earlier releases lack the kind.
+pub fn heartbeats(namespace: &str) -> Cache<Heartbeat> {
+    Cache::new().namespaces([namespace]).optional()
 }
 
 pub fn config(namespace: &str) -> Cache<Config> {

@@ -6,6 +6,7 @@ mod failures;
 mod flows;
 mod frames;
 mod guard;
+mod heartbeat;
 pub mod interfaces;
 mod policies;
 mod recovery;

@@ -3,7 +3,11 @@
 use std::path::Path;
 
 use kube::ResourceExt;
-use kubecast::firewall::{self, model::NodeRules};
+use kubecast::firewall::{
+    self,
+    api::{Config, Firewall, NodeState},
+    model::NodeRules,
+};
 use kubecast_actors::testing::until;
 use serde_json::{Value, json};
 
@@ -92,7 +96,7 @@ fn read(file: &Path) -> Value {
 #[test]
 fn our_crds_only_add_to_upstreams() {
     let Some(folder) = upstream("ingress-node-firewall/crd") else { return };
-    for ours in firewall::crds() {
+    for ours in [Firewall::crd(), NodeState::crd(), Config::crd()] {
         let theirs = read(&folder.join(format!("{}_{}.yaml", ours.spec.group, ours.spec.names.plural)));
         assert_includes(&json!(ours.spec), &theirs["spec"], &ours.spec.names.kind);
     }

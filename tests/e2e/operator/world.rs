@@ -61,6 +61,7 @@ impl World {
             "/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewalls",
             "/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewallconfigs",
             "/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewallnodestates",
+            "/apis/ingressnodefirewall.openshift.io/v1alpha1/ingressnodefirewallheartbeats",
             "/apis/apps/v1/daemonsets",
             "/apis/coordination.k8s.io/v1/namespaces/firewall/leases",
             "/apis/discovery.k8s.io/v1/endpointslices",

@@ -204,6 +204,22 @@ async fn a_network_outlives_its_pods() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_switch_of_a_network_that_was_forced_out_goes_with_its_last_pod() {
+    let Some((world, _proxy, operator)) = &with_sample().await else { return };
+    wire(world, "brief", "10.40.0.0/24", &["last"]).await;
+    world.kubectl("delete network/brief --wait=false").await;
+    world.state("network/brief", "DeleteInternalError/NetworkInUse").await;
+    world.kubectl(r#"patch network/brief --type=merge -p {"metadata":{"finalizers":null}}"#).await;
+    until("the deletion is seen", async || {
+        operator.metric_if_present("kubecast_wakes_total", &["ovn-networks", "deleted"]).await >= Some(1.0)
+    })
+    .await;
+    assert!(world.ovn.rows("Logical_Switch").contains_key("brief"));
+    world.delete("last").await;
+    until("the switch goes", async || !world.ovn.rows("Logical_Switch").contains_key("brief")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_lost_port_comes_back() {
     let Some((world, _proxy, operator)) = &with_sample().await else { return };
     wire(world, "spare", "10.41.0.0/25", &["bystander"]).await;

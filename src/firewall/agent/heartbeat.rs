@@ -1,0 +1,43 @@
+//! Tells the operator that this agent is still there, so that its last report still counts.
+
+use std::time::Duration;
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kubecast_actors::{Cache, Context, Controller, Next, Result, Single, Singleton, Verb};
+
+use crate::firewall::api::{HEARTBEAT_TIMEOUT_SECONDS, Heartbeat, HeartbeatSpec};
+
+const PERIOD: Duration = Duration::from_secs(HEARTBEAT_TIMEOUT_SECONDS as u64 / 3);
+
+pub struct Renewer {
+    namespace: String,
+    node: String,
+}
+
+pub fn controller(namespace: &str, node: &str) -> Controller<Single<Renewer>> {
+    Controller::singleton(
+        "firewall-heartbeat",
+        Renewer { namespace: namespace.to_owned(), node: node.to_owned() },
+    )
+    // Optional, since upstream's CRDs and those of earlier releases lack the kind.
+    .cache(Cache::<Heartbeat>::new().namespaces([namespace]).field("metadata.name", node).optional())
+    .permits::<Heartbeat>([Verb::Apply])
+    .backoff(Duration::from_secs(1), PERIOD / 2)
+}
+
+impl Singleton for Renewer {
+    async fn reconcile(&self, cx: &mut Context) -> Result<Next> {
+        // Where the role lacks the kind, the cache has said so in the log. Either way, this runs again if that changes.
+        if !cx.is_served::<Heartbeat>().unwrap_or(false) {
+            return Ok(Next::After(PERIOD));
+        }
+        let spec = HeartbeatSpec {
+            renew_time: Some(Time(Timestamp::now())),
+            timeout_seconds: Some(HEARTBEAT_TIMEOUT_SECONDS),
+        };
+        let mut heartbeat = Heartbeat::new(&self.node, spec);
+        heartbeat.metadata.namespace = Some(self.namespace.clone());
+        cx.apply(&heartbeat).await?;
+        Ok(Next::After(PERIOD))
+    }
+}
