@@ -103,7 +103,7 @@ upgrade-test: test-tools ## Have this build take a node over from the last relea
 	mkdir -p $(TARGET)/released/source
 	git archive $(RELEASED) | tar -C $(TARGET)/released/source -x
 	cargo build --locked --manifest-path $(TARGET)/released/source/Cargo.toml --target-dir $(TARGET)/released
-	KUBECAST_RELEASED=$(TARGET)/released/debug/kubecast $(CARGO_TEST) --test e2e datapath::upgrade:: -- --ignored
+	KUBECAST_RELEASED=$(TARGET)/released/debug/kubecast $(CARGO_TEST) --test e2e -- --ignored datapath::upgrade:: released
 
 cluster-test: image ## Test the chart and the image on two real nodes; CASES=FILE... picks some cases (needs root)
 	tests/cluster/run.sh $(ARCHIVE) $(CASES)

@@ -53,6 +53,11 @@ spec:
           ports:
             - name: metrics
               containerPort: 39411
+          # The agent keeps trying for a port that is taken, and a restart would not free it.
+          startupProbe:
+            httpGet: { host: 127.0.0.1, port: 39410, path: /healthz }
+            periodSeconds: 2
+            failureThreshold: 1800
           livenessProbe:
             httpGet: { host: 127.0.0.1, port: 39410, path: /healthz }
             timeoutSeconds: 11

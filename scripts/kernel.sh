@@ -19,13 +19,14 @@ download() {
     -o Dir::State::Status=/dev/null -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)" -o Acquire::Languages=none
     -o Acquire::Retries=3)
   mkdir -p lists/partial
+  apt-get "${apt[@]}" update -qq
   if [[ $version == 5.10 ]]; then
     # shellcheck disable=SC2016 # apt expands it.
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -v security | sort -u | sed -n 1p)
+    mirror=$(apt-get "${apt[@]}" indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
     echo "deb $mirror bullseye main" >debian-11.list
     apt+=(-o "Dir::Etc::SourceList=$PWD/debian-11.list" -o Dir::Etc::SourceParts=-)
+    apt-get "${apt[@]}" update -qq
   fi
-  apt-get "${apt[@]}" update -qq
   package=$(apt-cache "${apt[@]}" pkgnames "linux-image-$version." | grep -E -- "[0-9]-$arch\$" | sort -V | tail -n 1) ||
     { echo "kernel: apt has no Linux $version for $arch" >&2; exit 1; }
   apt-get "${apt[@]}" download -qq "$package" busybox-static

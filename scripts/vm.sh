@@ -4,7 +4,7 @@
 #   vm.sh 5.10|6.1|6.12 [COMMAND...]      with no command, it only gets the machine ready
 #
 # The guest has this machine's files, read-only, and starts in this folder with PATH, CI, RUST_LOG and KUBECAST_*. It
-# can write to /run, /var/lib and /var/tmp. It has no network device unless VM_ARGS gives qemu one.
+# can write only to /run. It has no network device unless VM_ARGS gives qemu one.
 # VM_SECONDS is the time limit, 600 by default. Status 125 means that the guest gave none.
 set -euo pipefail
 shopt -s inherit_errexit
@@ -52,7 +52,7 @@ mount -t sysfs sysfs sys
 mount -t devtmpfs devtmpfs dev
 mount -t bpf bpf sys/fs/bpf
 mount -t cgroup2 cgroup2 sys/fs/cgroup
-for folder in run var/lib var/tmp; do mount -t tmpfs tmpfs \$folder; done
+mount -t tmpfs tmpfs run
 ln -s /proc/self/fd dev/fd
 # The kernel asks for all other modules when it needs them.
 modprobe -a virtio_net tun br_netfilter

@@ -74,6 +74,13 @@ pub enum BridgeRole {
     },
 }
 
+impl Bound {
+    /// Whether it leads to a pod or a virtual machine, and only stands in for its bridge.
+    pub fn is_guest_port(&self) -> bool {
+        matches!(self.role, BridgeRole::Port { destination: Some(_), .. })
+    }
+}
+
 impl Compiled {
     /// Compiles rules. `filter_other_protocols` puts GRE, ESP and the like under protocol-less rules.
     pub fn new(rules: &NodeRules, filter_other_protocols: bool) -> Result<Self, TableFull> {

@@ -23,7 +23,7 @@ use super::{
     devices::{Device, Devices},
     events::DropEvent,
     flows::Flows,
-    install::{self, FLOW_TABLES, Interface, Retain, Settings},
+    install::{self, FLOW_TABLES, Interface, Recording, Retain, Settings},
     json,
     manifest::{Manifest, not_enforced},
     news::LinkNews,
@@ -148,7 +148,10 @@ impl Datapath {
         };
         match &mut self.loaded {
             Some(loaded) => check(&mut loaded.programs),
-            None => check(&mut Programs::new(None, self.settings.max_flows)?),
+            None => {
+                let mut programs = Programs::new(None, self.settings.max_flows)?;
+                check(&mut programs).and_then(|()| programs.swap_table(&[0]))
+            }
         }
     }
 
@@ -284,22 +287,28 @@ impl Datapath {
         let first: HashSet<_> = sites.iter().copied().filter(|ifindex| !was_filtered(ifindex)).collect();
         let mut attacher = Attacher::new(pins, found);
 
-        let (mut flows, mut no_table) = (Vec::new(), None);
+        let (mut flows, mut recording) = (Vec::new(), Recording::InOneTable);
         for &which in &wanted.flow_tables {
             // Filling a slot waits for every CPU, so it is done once.
             let known =
                 loaded.flow_tables.contains(&which).then(|| Flows::open(pins, which).transpose()).flatten();
             match known.unwrap_or_else(|| Flows::provide(pins, &loaded.programs, which)) {
                 Ok(table) => flows.push(table),
-                Err(error) if which == FlowTable::Enforced => no_table = Some(format!("{error:#}")),
+                Err(error) if which == FlowTable::Enforced => {
+                    recording = Recording::Impossible(format!("{error:#}"))
+                }
                 Err(error) => tracing::warn!("the audit counts replies too: {error:#}"),
             }
         }
         loaded.flow_tables.extend(flows.iter().map(|flows| flows.which));
-        for interface in &mut interfaces {
-            interface.track_flows(&mut attacher, &mut loaded.programs, no_table.as_deref());
+        if matches!(recording, Recording::InOneTable) && flows.iter().any(Flows::is_successor) {
+            recording = Recording::InBothTables;
         }
-        let bound = interfaces.iter().flat_map(Interface::sites).map(|site| site.bound.clone()).collect();
+        for interface in &mut interfaces {
+            interface.track_flows(&mut attacher, &mut loaded.programs, &recording);
+        }
+        let bound: Vec<_> =
+            interfaces.iter().flat_map(Interface::sites).map(|site| site.bound.clone()).collect();
         let table = (wanted.digest.clone(), bound);
         if loaded.table.as_ref() != Some(&table) {
             let (bytes, numbers) =
@@ -307,16 +316,24 @@ impl Datapath {
             let new =
                 numbers.counted().filter(|(number, rule)| self.manifest.rules.get(*number) != Some(rule));
             RuleCounters::open(pins)?.reset(new.map(|(number, _)| number))?;
-            install::swap(&loaded.programs, &bytes, &table.1, &flows, &first)?;
+            let without_guests = |(digest, bound): &(String, Vec<Bound>)| {
+                (digest.clone(), bound.iter().filter(|it| !it.is_guest_port()).cloned().collect::<Vec<_>>())
+            };
+            if loaded.table.as_ref().map(without_guests) == Some(without_guests(&table)) {
+                // A pod has come or gone, which is no reason to go through all connections.
+                loaded.programs.swap_table(&bytes)?;
+            } else {
+                install::swap(&loaded.programs, &bytes, &table.1, &flows, &first)?;
+            }
             loaded.table = Some(table);
             self.manifest.digest = Some(wanted.digest.clone());
             self.retired = std::mem::replace(&mut self.manifest.rules, numbers.clone());
         }
+        // Until the swap, only the earlier programs recorded.
+        flows.iter().try_for_each(Flows::inherit)?;
         let statuses = interfaces.iter().map(|it| it.attach(&mut attacher, &mut loaded.programs)).collect();
         self.manifest.record(statuses, &self.devices);
         json::write(pins, Pinned::Manifest, &self.manifest, &mut loaded.manifest)?;
-        // The earlier programs recorded in the earlier table until just now.
-        flows.iter().try_for_each(Flows::inherit)?;
         if retain == Retain::All {
             return attacher.remove_superseded(&sites);
         }

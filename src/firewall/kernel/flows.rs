@@ -90,6 +90,11 @@ impl Flows {
         Ok(Self { fd, memory, layout, which, earlier: None })
     }
 
+    /// Whether it replaces a table that the programs in force still use.
+    pub(super) fn is_successor(&self) -> bool {
+        self.earlier.is_some()
+    }
+
     /// Copies the flows of the table that this one replaces.
     pub(super) fn inherit(&self) -> Result<()> {
         let Some(earlier) = &self.earlier else { return Ok(()) };

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kubecast_ebpf::{
     flow::Flow,
     flow_table::FlowTable,
@@ -19,7 +19,7 @@ use super::{
     manifest::not_enforced,
     pins::Pins,
     placement::{Placement, Site},
-    programs::Programs,
+    programs::{Program, Programs},
     routes::Routes,
     sys,
 };
@@ -60,6 +60,16 @@ pub fn flow_tables(rules: &NodeRules) -> Vec<FlowTable> {
     FLOW_TABLES.into_iter().filter(is_needed).collect()
 }
 
+/// Where flows are recorded during a sync.
+pub enum Recording {
+    InOneTable,
+    /// A new flow table replaces another. The earlier egress programs run beside the new ones until no filter reads
+    /// theirs, so that every filter knows every flow throughout.
+    InBothTables,
+    /// With the reason.
+    Impossible(String),
+}
+
 /// One interface on its way into the kernel.
 pub struct Interface<'a> {
     name: String,
@@ -79,24 +89,27 @@ impl<'a> Interface<'a> {
     }
 
     /// Has its devices record flows, if its rules let replies pass. This comes before the table, which would otherwise
-    /// drop all replies. `no_table` says why there is nowhere to record them.
+    /// drop all replies.
     pub fn track_flows(
         &mut self,
         attacher: &mut Attacher<'_>,
         programs: &mut Programs,
-        no_table: Option<&str>,
+        recording: &Recording,
     ) {
         let Some(placement) = self.placement.as_mut().ok().filter(|_| self.rules.allows_replies()) else {
             return;
         };
         for site in &mut placement.sites {
-            let failure = match no_table {
-                Some(why) => Some(why.to_owned()),
-                None => attacher
-                    .claim(programs, site.device, &[site.egress])
-                    .err()
-                    .map(|error| format!("{error:#}")),
+            let mut attach = || {
+                programs.get(Program::Egress)?;
+                match recording {
+                    Recording::Impossible(why) => bail!("{why}"),
+                    Recording::InBothTables => attacher.set_aside(site.device.ifindex, site.egress)?,
+                    Recording::InOneTable => {}
+                }
+                attacher.claim(programs, site.device, &[site.egress])
             };
+            let failure = attach().err().map(|error| format!("{error:#}"));
             site.bound.tracking = if failure.is_some() { Tracking::Stateless } else { Tracking::Flows };
             self.untracked = self.untracked.take().or(failure);
         }
@@ -160,8 +173,11 @@ pub fn swap(
     flows: &[Flows],
     first: &HashSet<u32>,
 ) -> Result<()> {
-    let tracked: Vec<_> =
-        bound.iter().filter(|it| it.tracking == Tracking::Flows).map(|it| it.ifindex).collect();
+    let tracked: Vec<_> = bound
+        .iter()
+        .filter(|it| it.tracking == Tracking::Flows && !it.is_guest_port())
+        .map(|it| it.ifindex)
+        .collect();
     if tracked.is_empty() {
         return programs.swap_table(table);
     }

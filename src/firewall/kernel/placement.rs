@@ -90,7 +90,7 @@ impl<'a> Placer<'a, '_> {
                     judges_for_bridge,
                 })
             }
-            None if self.choice == HookChoice::Xdp => self.on_xdp(own)?,
+            None if self.choice == HookChoice::Xdp => return Ok(self.on_xdp(own)),
             None => own,
         };
         Ok(Placement { sites: vec![site], note: None })
@@ -117,16 +117,18 @@ impl<'a> Placer<'a, '_> {
         Placement { sites, note }
     }
 
-    fn on_xdp(&self, site: Site<'a>) -> Result<Site<'a>, String> {
-        let needs_tc = |what| Err(format!("{what} needs TCX or clsact, but the hook is set to XDP"));
-        if site.bound.framing != Framing::Ethernet {
-            return needs_tc("a device with no Ethernet header");
-        }
-        // A member runs its bond's XDP program, and has no room for one of its own.
-        if site.device.members.iter().any(|member| self.names.contains_key(&member.ifindex)) {
-            return needs_tc("a bond whose member has rules of its own");
-        }
-        Ok(Site { ways: vec![Attachment::Xdp, Attachment::XdpGeneric], ..site })
+    /// A device that cannot have XDP stays on tc, since refusing it would open it.
+    fn on_xdp(&self, mut site: Site<'a>) -> Placement<'a> {
+        let needs_tc = if site.bound.framing != Framing::Ethernet {
+            Some("a device with no Ethernet header")
+        } else if site.device.members.iter().any(|member| self.names.contains_key(&member.ifindex)) {
+            // A member runs its bond's XDP program, and has no room for one of its own.
+            Some("a bond whose member has rules of its own")
+        } else {
+            site.ways = vec![Attachment::Xdp, Attachment::XdpGeneric];
+            None
+        };
+        Placement { sites: vec![site], note: needs_tc.map(|what| format!("{what} needs tc")) }
     }
 
     fn site(&self, device: &'a Device, name: &str, framing: Framing) -> Site<'a> {
@@ -197,7 +199,10 @@ mod tests {
         let bond = Device { members: vec![member.clone()], ..device("bond0", 9) };
         let both = [("bond0", &bond, 1), ("eth2", &member, 2)];
         assert_eq!(placed(HookChoice::Auto, &both), ["bond0 tcx", "eth2 tcx"]);
-        assert!(placed(HookChoice::Xdp, &both)[0].contains("needs TCX"));
+        assert_eq!(
+            placed(HookChoice::Xdp, &both),
+            ["bond0 tcx, a bond whose member has rules of its own needs tc", "eth2 xdp"]
+        );
     }
 
     #[test]

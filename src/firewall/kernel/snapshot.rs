@@ -62,20 +62,24 @@ impl Snapshot {
     }
 }
 
-/// The manifest's interfaces, corrected for links that have gone since it was written.
+/// The manifest's interfaces, corrected for attachments that have gone or been overtaken since it was written.
 pub(super) fn interfaces(
     pins: &Pins,
     manifest: &Manifest,
 ) -> Result<Vec<(InterfaceStatus, Option<Attachment>)>> {
     let indexes: Vec<_> = manifest.interfaces.iter().map(|status| manifest.index_of(&status.name)).collect();
     let attached = Attached::on(pins, indexes.iter().flatten().copied())?;
-    let check = |(status, ifindex): (&InterfaceStatus, Option<u32>)| match attached
-        .iter()
-        .filter_map(|it| it.way_on(ifindex?))
-        .find(|way| way.filters())
-    {
-        None if status.enforced => (not_enforced(&status.name, "its link is gone"), None),
-        way => (status.clone(), way),
+    let check = |(status, ifindex): (&InterfaceStatus, Option<u32>)| {
+        let filters = attached.iter().filter_map(|it| Some((it.is_overtaken(), it.way_on(ifindex?)?)));
+        let best = filters.filter(|(_, way)| way.filters()).min_by_key(|(is_overtaken, _)| *is_overtaken);
+        let status = match best {
+            None if status.enforced => not_enforced(&status.name, "its link is gone"),
+            Some((true, _)) if status.enforced => {
+                not_enforced(&status.name, "another's program runs before ours")
+            }
+            _ => status.clone(),
+        };
+        (status, best.map(|(_, way)| way))
     };
     Ok(manifest.interfaces.iter().zip(indexes).map(check).collect())
 }

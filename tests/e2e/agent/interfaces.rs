@@ -149,7 +149,8 @@ async fn devices_without_native_xdp_or_ethernet_are_filtered() {
 
     drop(agent);
     let _agent = node.synced_agent(&["--hook=xdp"]).await;
-    assert!(node.interface("tun0", false).await.message.unwrap().contains("needs TCX"));
+    let tun0 = node.snapshot().interfaces.remove(1).0;
+    assert!(tun0.enforced && tun0.message.unwrap().contains("needs tc"));
     assert_eq!(node.firewall("status -o json").await.json()["interfaces"][0]["hook"], "xdp-generic");
     assert_filtered(&node.eth0);
 }

@@ -3,9 +3,12 @@
 use std::{
     io::{Read, Write},
     net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
-    thread,
+    sync::mpsc::{self, TryRecvError},
+    thread::{self, JoinHandle},
     time::Duration,
 };
+
+use socket2::{Domain, Socket, Type};
 
 use super::wire::Wire;
 use crate::support::netns::Netns;
@@ -21,8 +24,7 @@ pub fn connect(
 ) -> [TcpStream; 2] {
     let address = address.into();
     let listener = to.run(|| TcpListener::bind(address)).unwrap();
-    let caller =
-        from.run(|| socket2::Socket::new(socket2::Domain::for_address(address), socket2::Type::STREAM, None));
+    let caller = from.run(|| Socket::new(Domain::for_address(address), Type::STREAM, None));
     let caller = caller.unwrap();
     source.into_iter().for_each(|source| caller.bind(&SocketAddr::new(source, 0).into()).unwrap());
     caller.connect_timeout(&listener.local_addr().unwrap().into(), TIMEOUT).unwrap();
@@ -75,7 +77,36 @@ impl Request {
 impl Wire {
     /// Sends the peer a request from this port of the node.
     pub fn request(&self, ipv6: bool, port: u16) -> Request {
-        let client = self.node.run(|| UdpSocket::bind((self.host(1, ipv6), port))).unwrap();
-        Request::send_on(client, &self.peer, self.host(2, ipv6))
+        let address = SocketAddr::new(self.host(1, ipv6), port);
+        let client = self.node.run(|| Socket::new(Domain::for_address(address), Type::DGRAM, None)).unwrap();
+        // A process that another test is just starting holds the last such socket for a moment.
+        client.set_reuse_address(true).and_then(|()| client.bind(&address.into())).unwrap();
+        Request::send_on(client.into(), &self.peer, self.host(2, ipv6))
+    }
+
+    /// Makes one request after another, each a new flow, until it is ended.
+    pub fn requests(&self, port: u16) -> Requests {
+        let (wire, (running, ended)) = (self.clone(), mpsc::channel());
+        let thread = thread::spawn(move || {
+            while ended.try_recv() == Err(TryRecvError::Empty) {
+                wire.request(false, port).is_answered();
+                // A pace that leaves the CPU to others.
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        Requests { running, thread }
+    }
+}
+
+pub struct Requests {
+    running: mpsc::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Requests {
+    /// Fails if a reply was lost.
+    pub fn end(self) {
+        drop(self.running);
+        self.thread.join().expect("a reply was lost");
     }
 }

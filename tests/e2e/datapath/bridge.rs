@@ -10,7 +10,7 @@ use kubecast::firewall::model::{Match, Transport};
 use kubecast_actors::testing::until;
 use socket2::{Domain, Socket, Type};
 
-use super::{assert_enforced, deny, deny_but_replies, port, sh};
+use super::{assert_enforced, deny, deny_but_replies, gear, port, sh};
 use crate::agent::{
     traffic::{Request, connect, transfer},
     wire::{Probe::Udp, Wire},
@@ -19,9 +19,20 @@ use crate::agent::{
 
 const NODE_PORT: u16 = 30080;
 
+/// A bridge takes a veth for a guest's port, and any other device for an uplink.
+#[derive(Clone, Copy, PartialEq)]
+enum Port {
+    Veth,
+    Bond,
+}
+
 /// The pod is the second wire's peer, and serves the node port on its port 8080.
-async fn bridged_node() -> Option<(Node, Wire)> {
-    let node = Node::alone()?;
+async fn bridged_node(port: Port) -> Option<(Node, Wire)> {
+    let mut node = Node::alone()?;
+    if port == Port::Bond {
+        node.namespace.ip("link delete eth0");
+        node.eth0 = gear::bond(&node.namespace, "eth0", 1);
+    }
     let pod = Wire::new(&node.namespace, "to-pod", 8, "");
     let script = format!(
         "ip link add br0 type bridge; ip address flush dev eth0; ip link set eth0 address 02:00:00:00:ff:01 master br0
@@ -41,8 +52,18 @@ async fn bridged_node() -> Option<(Node, Wire)> {
 }
 
 #[tokio::test]
-async fn a_denied_node_port_is_closed() {
-    let Some((node, pod)) = bridged_node().await else { return };
+async fn a_denied_node_port_is_closed_behind_a_veth() {
+    a_denied_node_port_is_closed(Port::Veth).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the emulated machine"]
+async fn a_denied_node_port_is_closed_behind_a_bond() {
+    a_denied_node_port_is_closed(Port::Bond).await;
+}
+
+async fn a_denied_node_port_is_closed(uplink: Port) {
+    let Some((node, pod)) = bridged_node(uplink).await else { return };
     let service = pod.peer.run(|| TcpListener::bind((pod.host(2, false), 8080))).unwrap();
     service.set_nonblocking(true).unwrap();
     let call = || {
@@ -66,8 +87,18 @@ async fn a_denied_node_port_is_closed() {
 }
 
 #[tokio::test]
-async fn a_pods_masqueraded_connections_work_under_deny_all() {
-    let Some((node, pod)) = bridged_node().await else { return };
+async fn a_pods_masqueraded_connections_work_under_deny_all_behind_a_veth() {
+    a_pods_masqueraded_connections_work_under_deny_all(Port::Veth).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the emulated machine"]
+async fn a_pods_masqueraded_connections_work_under_deny_all_behind_a_bond() {
+    a_pods_masqueraded_connections_work_under_deny_all(Port::Bond).await;
+}
+
+async fn a_pods_masqueraded_connections_work_under_deny_all(uplink: Port) {
+    let Some((node, pod)) = bridged_node(uplink).await else { return };
     node.save(&["br0"], vec![deny_but_replies(1, Match::Any)]);
     let _agent = node.synced_agent(&[]).await;
     assert!(node.pinned_interface("br0").0.enforced && !node.eth0.passes(Udp(40_000)));
@@ -84,7 +115,7 @@ async fn a_pods_masqueraded_connections_work_under_deny_all() {
 
 #[tokio::test]
 async fn a_packet_is_judged_once_though_it_passes_a_port_and_the_bridge() {
-    let Some((node, _pod)) = bridged_node().await else { return };
+    let Some((node, _pod)) = bridged_node(Port::Veth).await else { return };
     let _agent = node.filter(&["br0"], &[]).await;
     assert_enforced(&node.eth0);
     assert_eq!(node.snapshot().totals.replies.packets, 2);
@@ -92,7 +123,7 @@ async fn a_packet_is_judged_once_though_it_passes_a_port_and_the_bridge() {
 
 #[tokio::test]
 async fn a_port_that_joins_later_is_followed() {
-    let Some((node, _pod)) = bridged_node().await else { return };
+    let Some((node, _pod)) = bridged_node(Port::Veth).await else { return };
     let _agent = node.filter(&["br0"], &[]).await;
     node.namespace.ip("link delete eth0");
     node.namespace.veth("eth1", &node.eth0.peer, "peer");

@@ -113,6 +113,14 @@ async fn status_tells_of_a_filter_that_went_while_no_agent_ran() {
 }
 
 #[tokio::test]
+async fn status_tells_of_a_filter_that_was_overtaken_while_no_agent_ran() {
+    let Some(node) = Node::alone() else { return };
+    drop(node.filter(&["eth0"], &CLSACT).await);
+    add_cni_filters(&node).await;
+    assert_eq!(node.firewall("status -o json").await.json()["interfaces"][0]["enforced"], false);
+}
+
+#[tokio::test]
 async fn a_filter_that_we_cannot_get_ahead_of_is_reported() {
     let Some(node) = Node::alone() else { return };
     let script =

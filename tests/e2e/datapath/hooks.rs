@@ -3,7 +3,7 @@
 use kubecast::firewall::kernel::Attachment;
 use serde_json::Value;
 
-use super::{ALLOWED, DENIED, assert_enforced, gear};
+use super::{ALLOWED, DENIED, REPLIES, assert_enforced, gear, sh};
 use crate::agent::{
     traffic::{connect, transfer},
     wire::Probe::{BigUdp, Udp},
@@ -89,4 +89,26 @@ async fn a_member_that_inherits_xdp_is_filtered_with_no_agent() {
     println!("attached as {}", node.pinned_interface("bond0").1.unwrap());
     gear::replace_member(&wire, "bond0");
     assert_enforced(&wire);
+}
+
+async fn a_new_flow_table_loses_no_reply(hook: &str) {
+    let Some(node) = Node::alone() else { return };
+    drop(node.filter(&["eth0"], &["--hook", hook]).await);
+    let requests = node.eth0.requests(REPLIES);
+    let _agent = node.synced_agent(&["--hook", hook, "--max-flows=1000000"]).await;
+    requests.end();
+    assert_eq!(node.snapshot().flows.unwrap().limit, 1_000_000);
+    let filters =
+        sh(&node.namespace, "tc filter show dev eth0 ingress; tc filter show dev eth0 egress").await;
+    assert_eq!(node.pins("links").len() + filters.matches(" handle ").count(), 2, "one program each way");
+}
+
+#[tokio::test]
+async fn a_new_flow_table_loses_no_reply_on_the_default_hook() {
+    a_new_flow_table_loses_no_reply("auto").await;
+}
+
+#[tokio::test]
+async fn a_new_flow_table_loses_no_reply_on_clsact() {
+    a_new_flow_table_loses_no_reply("clsact").await;
 }

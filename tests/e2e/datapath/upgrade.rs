@@ -10,10 +10,14 @@ use crate::{
     support::{Daemon, KUBECAST},
 };
 
+fn released_binary() -> String {
+    std::env::var("KUBECAST_RELEASED").expect("KUBECAST_RELEASED names the released binary")
+}
+
 /// A node on which the released agent enforces the usual rules, and has saved them.
 async fn released_node(world: &World) -> (Node, Daemon) {
     let mut node = world.node("old").await;
-    node.binary = std::env::var("KUBECAST_RELEASED").expect("KUBECAST_RELEASED names the released binary");
+    node.binary = released_binary();
     let agent = node.agent(&[]);
     let closed = [rule(1, "Deny", "TCP", DENIED), rule(2, "Deny", "UDP", DENIED)];
     let mut stateful = policy("stateful", &node, from_anywhere(&[rule(3, "Deny", "UDP", REPLIES)]));
@@ -53,6 +57,38 @@ async fn the_released_agents_pins_are_taken_over_with_no_open_moment() {
     assert_eq!(node.pinned_interface("eth0").1, Some(Attachment::Tcx));
     requests.iter().for_each(|request| request.is_answered());
     assert!(!node.pins("maps").contains(&"flows-v1".into()));
+}
+
+#[tokio::test]
+#[ignore = "needs the released binary"]
+async fn connections_that_open_during_the_takeover_get_their_replies() {
+    let world = World::start(None).await.unwrap();
+    let _operator = world.operator().await;
+    let (node, old) = released_node(&world).await;
+    let requests = node.eth0.requests(REPLIES);
+    old.terminate().await;
+    let _agent = node.synced_agent(&[]).await;
+    requests.end();
+    assert_enforced(&node.eth0);
+}
+
+#[tokio::test]
+#[ignore = "needs the released binary"]
+async fn the_released_agent_takes_a_node_back_with_no_open_moment() {
+    let world = World::start(None).await.unwrap();
+    let _operator = world.operator().await;
+    let (mut node, old) = released_node(&world).await;
+    old.terminate().await;
+    let new = node.synced_agent(&[]).await;
+    let stream = node.eth0.stream(DENIED, ALLOWED);
+    new.terminate().await;
+    node.relay = None;
+    node.binary = released_binary();
+    let _agent = node.synced_agent(&[]).await;
+    stream.flows().await;
+    stream.end();
+    assert!(node.pins("maps").contains(&"table-v1".into()));
+    assert_enforced(&node.eth0);
 }
 
 #[tokio::test]

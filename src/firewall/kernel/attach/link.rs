@@ -54,13 +54,22 @@ impl Link {
     /// Whether it sees all of a device's packets. An index alone proves nothing, since a link follows its device to
     /// another namespace, and a TCX program ahead of ours can end the chain.
     pub fn leads_on(&self, device: &Device) -> bool {
-        match self.way {
-            Some(way @ (Attachment::Tcx | Attachment::Egress)) => {
-                sys::tcx_chain(device.ifindex, type_and_flags(way).0)
-                    .is_ok_and(|chain| chain.first() == Some(&self.program))
-            }
-            _ => device.xdp_programs.contains(&self.program),
-        }
+        self.tcx_leader() == Some(self.program) || device.xdp_programs.contains(&self.program)
+    }
+
+    /// The first program in its chain, if it is a TCX link.
+    pub fn tcx_leader(&self) -> Option<u32> {
+        let way = self.way.filter(|way| matches!(way, Attachment::Tcx | Attachment::Egress))?;
+        sys::tcx_chain(self.ifindex, type_and_flags(way).0).ok()?.first().copied()
+    }
+
+    /// Moves its pin out of the way of a successor's, beside which it is to run for a while.
+    pub fn set_aside(&mut self) -> Result<()> {
+        let aside = self.pin.with_file_name(format!("{}-old-{}", self.ifindex, self.program));
+        fs::rename(&self.pin, &aside).with_context(|| format!("cannot move {}", self.pin.display()))?;
+        self.pin = aside;
+        self.way = None;
+        Ok(())
     }
 
     pub fn update(&mut self, program: BorrowedFd<'_>) -> Result<()> {

@@ -64,6 +64,14 @@ impl Attached {
         }
     }
 
+    /// Whether another's tc program runs first, and so can keep packets from ours.
+    pub fn is_overtaken(&self) -> bool {
+        match self {
+            Self::Link(link) => link.tcx_leader().is_some_and(|leader| leader != link.program),
+            Self::Filter(filter) => !filter.leads,
+        }
+    }
+
     fn leads_on(&self, device: &Device) -> bool {
         match self {
             Self::Link(link) => link.leads_on(device),
@@ -94,11 +102,13 @@ pub struct Attacher<'a> {
     pins: &'a Pins,
     unclaimed: Vec<Attached>,
     claimed: Vec<Attached>,
+    /// Those that run beside their successors until the end.
+    set_aside: Vec<Attached>,
 }
 
 impl<'a> Attacher<'a> {
     pub fn new(pins: &'a Pins, found: Vec<Attached>) -> Self {
-        Self { pins, unclaimed: found, claimed: Vec::new() }
+        Self { pins, unclaimed: found, claimed: Vec::new(), set_aside: Vec::new() }
     }
 
     /// Keeps a device's attachment if it leads in one of these ways, or else makes one in the first that works. One that
@@ -124,6 +134,17 @@ impl<'a> Attacher<'a> {
         Err(anyhow!("cannot attach ({})", refusals.join("; ")))
     }
 
+    /// Has the next claim of this way make a new attachment, and leaves the present one running until the end.
+    pub fn set_aside(&mut self, ifindex: u32, way: Attachment) -> Result<()> {
+        for mut attached in self.unclaimed.extract_if(.., |it| it.way_on(ifindex) == Some(way)) {
+            if let Attached::Link(link) = &mut attached {
+                link.set_aside()?;
+            }
+            self.set_aside.push(attached);
+        }
+        Ok(())
+    }
+
     /// Puts this agent's programs on all that a device has claimed, egress first so that no flow goes unrecorded.
     pub fn upgrade(&mut self, programs: &mut Programs, ifindex: u32) -> Result<()> {
         let mut own: Vec<_> =
@@ -134,18 +155,18 @@ impl<'a> Attacher<'a> {
     }
 
     /// Removes the attachments of devices that have moved to another hook, which would judge each packet twice.
-    pub fn remove_superseded(&mut self, devices: &BTreeSet<u32>) -> Result<()> {
+    pub fn remove_superseded(mut self, devices: &BTreeSet<u32>) -> Result<()> {
         let ways = |it: &Attached| {
             devices.iter().find_map(|&ifindex| Some((ifindex, it.way_on(ifindex)?.filters())))
         };
         let taken: BTreeSet<_> = self.claimed.iter().filter_map(ways).collect();
         let is_superseded = |it: &mut Attached| ways(it).is_some_and(|way| taken.contains(&way));
-        self.unclaimed.extract_if(.., is_superseded).try_for_each(|it| it.remove())
+        self.unclaimed.extract_if(.., is_superseded).chain(self.set_aside).try_for_each(|it| it.remove())
     }
 
     /// Removes whatever no device claimed.
     pub fn finish(self) -> Result<()> {
-        self.unclaimed.iter().try_for_each(Attached::remove)
+        self.unclaimed.iter().chain(&self.set_aside).try_for_each(Attached::remove)
     }
 
     fn adopt(&mut self, device: &Device, is_wanted: impl Fn(Attachment) -> bool) -> Option<Attachment> {
