@@ -21,7 +21,7 @@ pub const MAX_STEPS: usize = 1 << DEPTH;
 
 /// What a map can be keyed by.
 pub trait Key: Copy + Default + FromBytes + IntoBytes + KnownLayout + Immutable {
-    /// See [`opaque`].
+    /// See `opaque`.
     #[inline(always)]
     #[must_use]
     fn opaque(self) -> Self {

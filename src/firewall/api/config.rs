@@ -52,6 +52,7 @@ pub struct ConfigSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lockout_guard: Option<bool>,
     /// Further TCP addresses, such as 10.0.0.9:22 or [fd00::9]:443, that rules must not cut a node off from.
+    #[allow(rustdoc::broken_intra_doc_links, reason = "an IPv6 address, in the text of the CRD")]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_MUST_REACH), inner(length(max = 64)))]
     pub must_reach: Vec<String>,

@@ -40,7 +40,7 @@ pub struct Device {
     pub controller: u32,
     /// The index of the device that it is stacked on, or zero.
     pub parent: u32,
-    /// A bond's members, a [`Kind::NatBridge`]'s ports, or a virtual NIC's hardware function.
+    /// A bond's members, a `Kind::NatBridge`'s ports, or a virtual NIC's hardware function.
     pub members: Vec<Self>,
     /// The IDs of the XDP programs on it, whoever they belong to.
     pub xdp_programs: Vec<u32>,
