@@ -140,7 +140,7 @@ impl Layout {
 #[derive(Default)]
 #[repr(C)]
 pub struct Bucket {
-    pub tags: [Cell<u16>; WAYS],
+    pub tags: Cell<[u16; WAYS]>,
     pub expiries: [Cell<u32>; WAYS],
     pub keys: [[Cell<u64>; 5]; WAYS],
 }
@@ -168,11 +168,19 @@ impl Bucket {
     /// A flow's entry, expired or not.
     #[inline(always)]
     pub fn find(&self, tag: u16, key: &Key) -> Option<Entry<'_>> {
-        for way in 0..WAYS {
+        const LANES: usize = 4;
+        const ONES: u64 = 0x0001_0001_0001_0001;
+        let (tags, sought) = (self.tags.as_array_of_cells(), u64::from(tag) * ONES);
+        let words: [u64; WAYS / LANES] = zerocopy::transmute!(self.tags.get());
+        // Four tags are compared at once. Most lookups end here, or learn which way to start at.
+        let has_tag = |word: &u64| (word ^ sought).wrapping_sub(ONES) & !(word ^ sought) & ONES << 15 != 0;
+        let first = opaque(words.iter().position(has_tag)? * LANES);
+        for step in 0..WAYS {
+            let way = opaque(first + step) % WAYS;
             let difference = |word: usize| self.keys[way][word].get() ^ key[word];
             let is_equal = || opaque((0..key.len()).map(difference).fold(0, |a, b| a | b)) == 0;
-            if self.tags[way].get() == opaque(tag) && is_equal() {
-                return Some(Entry(&self.expiries[opaque(way) % WAYS]));
+            if tags[way].get() == opaque(tag) && is_equal() {
+                return Some(Entry(&self.expiries[way]));
             }
         }
         None
@@ -189,7 +197,7 @@ impl Bucket {
         }
         let way = first % WAYS;
         (0..key.len()).for_each(|word| self.keys[way][word].set(key[word]));
-        self.tags[way].set(tag);
+        self.tags.as_array_of_cells()[way].set(tag);
         self.expiries[way].set(expiry.0);
     }
 
