@@ -57,6 +57,9 @@ async fn main() {
         let summary = format!("operator {operator:.1} MiB, agent {agent:.1} MiB resident");
         results.insert("idle".into(), json!({"ratio": operator.max(agent) / 20.0, "operatorMiB": operator, "agentMiB": agent, "summary": summary}));
     }
+    if wanted("idle-flows") {
+        results.extend([idle_flows(&world).await]);
+    }
     if wanted("edit-to-wire") {
         results.extend([edit_to_wire(&world, &node).await]);
     }
@@ -67,6 +70,49 @@ async fn main() {
         results.extend([fleet(&world).await]);
     }
     println!("{}", Value::Object(results));
+}
+
+/// What an agent costs while nothing changes, with an empty flow table and with a full one.
+async fn idle_flows(world: &World) -> Row {
+    const IDLE: Duration = Duration::from_secs(60);
+    const SCRAPES: u32 = 200;
+    let node = world.node("stateful").await;
+    let agent = node.agent(&["--event-format=off"]);
+    let entries = json!([{"sourceCIDRs": ["10.7.0.0/24"], "rules": [rule(1, "Deny", "UDP", PORT)]}]);
+    let mut policy = policy("stateful", &node, entries);
+    policy["spec"]["allowReplies"] = true.into();
+    world.enforce(&policy).await;
+    node.namespace.ip("route add 10.7.0.0/24 via 10.1.0.2");
+    let sender = node.namespace.run(|| UdpSocket::bind((NODE, PORT))).unwrap();
+    let cpu_ms = || {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", agent.pid())).unwrap();
+        // User and system time, in hundredths of a second.
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum::<f64>()
+    };
+
+    let (mut row, mut summary) = (json!({}), Vec::new());
+    for (table, hosts) in [("empty", 0), ("full", 4)] {
+        for (host, port) in (1..=hosts).flat_map(|host| (1..=50_000).map(move |port| (host, port))) {
+            sender.send_to(b"?", (Ipv4Addr::new(10, 7, 0, host), port)).unwrap();
+        }
+        let began = cpu_ms();
+        tokio::time::sleep(IDLE).await;
+        let (rested, mut flows) = (cpu_ms(), 0);
+        for _ in 0..SCRAPES {
+            flows = node.metric(&agent, "kubecast_firewall_flows").await.unwrap();
+        }
+        let (millicores, scrape) =
+            ((rested - began) / IDLE.as_secs_f64(), (cpu_ms() - rested) / f64::from(SCRAPES));
+        let resident = agent.resident_mib();
+        summary.push(format!(
+            "{flows} flows: {millicores:.1} millicores, {scrape:.1} ms a scrape, {resident:.1} MiB"
+        ));
+        row[table] =
+            json!({"flows": flows, "millicores": millicores, "scrapeMs": scrape, "residentMiB": resident});
+    }
+    world.kubectl("delete ingressnodefirewall/stateful node/stateful").await;
+    row["summary"] = summary.join("; ").into();
+    ("idle-flows".into(), row)
 }
 
 fn denying(port: u16) -> Value {

@@ -10,12 +10,12 @@ results=$out/results.json
 declare -A ids_of=(
   [reconcile]="cold-start memory cold-start-view events converge urgent timers growth handover"
   [packet]="packet packet-large packet-clustered packet-replies"
-  [firewall]="edit-to-wire flood fleet idle"
+  [firewall]="edit-to-wire flood fleet idle idle-flows"
   [ovn]="ovn"
 )
 
 die() { echo "bench: $*" >&2; exit 1; }
-report() { jq --raw-output -L benches --slurpfile targets benches/targets.json "include \"report\"; $1" "$results"; }
+xtask() { cargo run --quiet --locked --package xtask --features run -- "$@"; }
 
 for id; do
   [[ " ${ids_of[*]} " == *" $id "* ]] || die "no benchmark is called $id; there are: ${ids_of[*]}"
@@ -40,10 +40,8 @@ for bench in reconcile packet firewall ovn; do
     export KUBECAST_GO_PEER=$out/controller-runtime
     go build -C benches/controller-runtime -buildvcs=false -o "$KUBECAST_GO_PEER" .
   fi
-  cargo bench --locked --workspace --bench "$bench" -- "${wanted[@]}" | jq --slurp add "$results" - >"$results.new"
-  mv "$results.new" "$results"
+  cargo bench --locked --workspace --bench "$bench" -- "${wanted[@]}" | xtask bench add "$results"
 done
 
-report chart >"$out/chart.svg"
 echo
-report table
+xtask bench report "$results"

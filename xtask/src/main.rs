@@ -1,6 +1,7 @@
-//! The generators and checks behind `make lint` and `make snapshots`. It runs in the repository's root.
+//! The generators and checks behind the Makefile. It runs in the repository's root.
 
 mod api;
+mod bench;
 mod chart;
 mod links;
 mod record;
@@ -17,8 +18,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::record::Mode;
 
-const USAGE: &str =
-    "usage: xtask api check|write, xtask chart check|write BINARY, xtask released, or xtask links";
+const USAGE: &str = "usage: xtask api check|write, xtask chart check|write BINARY, xtask bench add|report FILE, xtask released, or xtask links";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -28,6 +28,8 @@ fn main() -> Result<()> {
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["api", mode] => mode.parse::<Mode>()?.apply(&[api::record()?]),
         ["chart", mode, binary] => mode.parse::<Mode>()?.apply(&chart::records(Path::new(binary))?),
+        ["bench", "add", file] => bench::add(Path::new(file)),
+        ["bench", "report", file] => bench::report(Path::new(file)),
         ["released"] => released::check(),
         ["links"] => links::check(),
         _ => bail!(USAGE),
