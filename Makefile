@@ -51,7 +51,6 @@ lint: lint-tools build ## Check formatting, lints, docs, links, dependencies, sn
 	$(XTASK) chart check $(KUBECAST_BIN)
 	$(XTASK) api check
 	$(XTASK) released
-	scripts/snapshots.sh check
 	scripts/ebpf.sh check
 
 test: ## Run the tests on real servers and kernels (those on a kernel need root)
@@ -137,7 +136,6 @@ snapshots: chart ## Rewrite the records of the API, flags, CRDs, metrics, chart 
 	@scripts/setup.sh $(SERVERS) $(NETWORK)
 	CI=true KUBECAST_WRITE_SNAPSHOTS=1 $(CARGO_TEST) --test e2e snapshots::
 	$(XTASK) api write
-	scripts/snapshots.sh write
 
 ebpf: ## Rebuild the committed eBPF object
 	scripts/ebpf.sh build
@@ -150,7 +148,7 @@ soak: ## Inject faults for 20 minutes, or MINUTES, and check that nothing grows 
 	CI=true KUBECAST_SOAK_MINUTES=$(MINUTES) $(CARGO_TEST) --test e2e faults::soak -- --ignored --nocapture
 
 bench: ## Measure everything beside its peers, or just ONLY=id (needs root and Go)
-	@scripts/setup.sh kube-apiserver kubectl $(NETWORK) jq nft
+	@scripts/setup.sh kube-apiserver kubectl $(NETWORK) nft
 	@scripts/setup-ovn.sh
 	@scripts/bench.sh $(ONLY)
 

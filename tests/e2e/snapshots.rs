@@ -1,11 +1,10 @@
-//! Flags, metrics and pins, against their records in `snapshots/`. `make snapshots` rewrites those.
+//! Flags, metrics, pins and the kernel's structs, against their records in `snapshots/`. `make snapshots` rewrites those.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Write as _,
     fs,
-    io::{Read, Write},
-    net::TcpStream,
+    mem::offset_of,
     path::{Path, PathBuf},
 };
 
@@ -59,6 +58,53 @@ fn describe(flag: &clap::Arg) -> String {
     text + if flag.is_required_set() { " [required]" } else { "" }
 }
 
+/// The size of a struct, and the offset and size of each field. It does not compile unless all fields are named.
+macro_rules! layout {
+    ($type:ty: $($field:ident)*) => {{
+        type Struct = $type;
+        let _all_fields = |Struct { $($field: _),* }: Struct| ();
+        let name = stringify!($type);
+        let fields = [$((stringify!($field), offset_of!(Struct, $field)),)* ("", size_of::<Struct>())];
+        let line = |[(field, at), (_, end)]: &[(&str, usize); 2]| format!("{name} {field} at {at} size {}", end - at);
+        let size = format!("{name} size {}", size_of::<Struct>());
+        fields.array_windows().map(line).chain([size]).collect::<Vec<_>>()
+    }};
+}
+
+#[test]
+fn the_structs_that_the_kernel_shares_are_as_recorded() {
+    use kubecast_ebpf::{flow_table, ranges, report, table};
+    let layouts = [
+        layout!(flow_table::Bucket: tags expiries keys),
+        layout!(flow_table::Layout: seed buckets),
+        layout!(ranges::Bucket: first count),
+        layout!(ranges::Ranges<ranges::U128>: origin shift last_bucket directory),
+        layout!(ranges::Ranges<u32>: origin shift last_bucket directory),
+        layout!(ranges::Step<ranges::U128>: start value),
+        layout!(ranges::Step<u32>: start value),
+        layout!(ranges::U128: high low),
+        layout!(report::Counter: packets bytes),
+        layout!(report::Event: time ifindex length outcome transport source destination ip_version protocol has_transport audited reserved),
+        layout!(report::Totals: allowed denied audited replies defective events_limited events_overflowed),
+        layout!(report::WatchKey: source ports ip_version protocol reserved),
+        layout!(report::WatchedDrops: packets ifindex outcome),
+        layout!(table::Binding: ifindex framing tracking role padding ipv4 ipv6 unknown port reserved),
+        layout!(table::Header: bindings event_interval jiffy jiffy_fraction),
+        layout!(table::Port: bridge destination mark),
+        layout!(table::RuleSet: services audited replies),
+    ];
+    let name = |lines: &Vec<String>| lines[0].split([' ', '<']).next().unwrap().to_owned();
+    let sources =
+        files(&Path::new(ROOT).join("ebpf/src")).into_iter().map(|file| fs::read_to_string(file).unwrap());
+    let declared = |source: String| source.replace(", packed", "").matches("#[repr(C)]\npub struct").count();
+    assert_eq!(
+        BTreeSet::from_iter(layouts.iter().map(name)).len(),
+        sources.map(declared).sum::<usize>(),
+        "one is missing"
+    );
+    compare("kernel-structs", layouts.concat());
+}
+
 #[tokio::test]
 async fn metrics_and_pins_are_as_recorded() {
     let Some(world) = World::start(None).await else { return };
@@ -75,14 +121,7 @@ async fn metrics_and_pins_are_as_recorded() {
     world.kubectl("wait --for=condition=Enforced --timeout=90s ingressnodefirewall/enforce").await;
     compare("pins", pins(&node));
 
-    let address = agent.address("metrics").await;
-    let (mut stream, mut scrape) =
-        (node.namespace.run(|| TcpStream::connect(address)).unwrap(), String::new());
-    stream
-        .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
-        .and_then(|()| stream.read_to_string(&mut scrape))
-        .unwrap();
-    let mut families = scraped(&scrape);
+    let mut families = scraped(&node.get(&agent, "metrics", "/metrics").await);
     for file in ["src", "actors/src"].iter().flat_map(|folder| files(&Path::new(ROOT).join(folder))) {
         add_declared(&mut families, &fs::read_to_string(file).unwrap());
     }

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::{
+    cluster,
     traffic::{Request, connect, transfer},
     wire::Probe::{Ping, Tcp, Udp},
     world::{Node, World},
@@ -75,17 +76,17 @@ impl Site {
 }
 
 #[tokio::test]
-async fn the_sample_lets_in_replies_and_one_port_and_nothing_else() {
-    let Some(world) = World::start(None).await else { return };
-    let _operator = world.operator().await;
-    for hook in ["xdp", "tcx"] {
-        what_the_node_and_its_pods_start_works(&world, hook).await;
-    }
-    flows_outlast_a_policy_change_and_the_agent(&world).await;
-    older_connections_are_found_behind_a_bridge(&world).await;
+async fn the_sample_lets_in_replies_and_one_port_and_nothing_else_on_tcx() {
+    what_the_node_and_its_pods_start_works("tcx").await;
 }
 
-async fn what_the_node_and_its_pods_start_works(world: &World, hook: &str) {
+#[tokio::test]
+async fn the_sample_lets_in_replies_and_one_port_and_nothing_else_on_xdp() {
+    what_the_node_and_its_pods_start_works("xdp").await;
+}
+
+async fn what_the_node_and_its_pods_start_works(hook: &str) {
+    let Some(world) = &cluster::operated().await else { return };
     let site = Site::new(world, hook).await;
     let Site { node: Node { namespace: node, eth0, .. }, pod, far } = &site;
     site.masquerade().await;
@@ -148,7 +149,9 @@ async fn what_the_node_and_its_pods_start_works(world: &World, hook: &str) {
 }
 
 /// With no conntrack in the node, nothing but the flow table knows of an unconnected socket's request.
-async fn flows_outlast_a_policy_change_and_the_agent(world: &World) {
+#[tokio::test]
+async fn flows_outlast_a_policy_change_and_the_agent() {
+    let Some(world) = &cluster::operated().await else { return };
     let site = Site::new(world, "restarted").await;
     let (node, far) = (&site.node.namespace, &site.far);
     let agent = site.node.agent(&[]);
@@ -170,7 +173,9 @@ async fn flows_outlast_a_policy_change_and_the_agent(world: &World) {
 }
 
 /// The route names the bridge, and the policy its port.
-async fn older_connections_are_found_behind_a_bridge(world: &World) {
+#[tokio::test]
+async fn older_connections_are_found_behind_a_bridge() {
+    let Some(world) = &cluster::operated().await else { return };
     let site = Site::new(world, "bridged").await;
     let (node, far) = (&site.node.namespace, &site.far);
     for command in
