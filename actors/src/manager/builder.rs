@@ -37,7 +37,7 @@ pub(crate) fn build(manager: &mut Manager, rest: &Rest, recorder: &Arc<Recorder>
 
     let of_controllers = specs().flat_map(|spec| &spec.sources).map(|source| &source.cache);
     of_controllers.chain(manager.readers.iter().map(|it| &it.declared)).try_for_each(check_namespaces)?;
-    if manager.stall_timeout.is_some_and(|timeout| timeout.is_zero()) {
+    if manager.stall_timeout.is_zero() {
         return Err(Error::terminal("the stall timeout must not be zero"));
     }
 

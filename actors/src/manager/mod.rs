@@ -25,7 +25,6 @@ use crate::{
 pub(crate) type LoadConfig = Box<dyn Fn() -> BoxFuture<'static, Result<Config>> + Send + Sync>;
 
 /// Runs controllers under one supervisor, on shared caches. It listens on no port unless told to.
-#[derive(Default)]
 #[must_use]
 pub struct Manager {
     pub(crate) config: Option<LoadConfig>,
@@ -44,14 +43,32 @@ pub struct Manager {
     pub(crate) metrics_address: Option<SocketAddr>,
     pub(crate) health_address: Option<SocketAddr>,
     pub(crate) debug_port: Option<u16>,
-    pub(crate) shutdown_grace: Option<Duration>,
-    pub(crate) stall_timeout: Option<Duration>,
+    pub(crate) shutdown_grace: Duration,
+    pub(crate) stall_timeout: Duration,
 }
 
 impl Manager {
     /// A manager with nothing to run yet.
     pub fn new() -> Self {
-        Self::default()
+        Self {
+            config: None,
+            gate: None,
+            controllers: Vec::new(),
+            backends: Vec::new(),
+            tasks: Vec::new(),
+            leader_tasks: Vec::new(),
+            readers: Vec::new(),
+            readiness_checks: Vec::new(),
+            taken_port: TakenPort::Fail,
+            webhooks: Vec::new(),
+            collectors: Vec::new(),
+            election: None,
+            metrics_address: None,
+            health_address: None,
+            debug_port: None,
+            shutdown_grace: Duration::from_secs(20),
+            stall_timeout: Duration::from_secs(90),
+        }
     }
 
     /// The cluster to talk to. The default is the one in `KUBECONFIG` or `~/.kube/config`, or else the one this
@@ -196,14 +213,14 @@ impl Manager {
     /// How long runs get to finish at shutdown before they are dropped. The default is 20 s, inside a pod's usual
     /// 30. Runs under a Lease get the [handover grace](Election::handover_grace) instead.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.shutdown_grace = Some(grace);
+        self.shutdown_grace = grace;
         self
     }
 
     /// How long a list or watch may be silent before it is started again. The default is 90 s. A dead
     /// connection is noticed sooner, within 25 s. Zero fails the start.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
-        self.stall_timeout = Some(timeout);
+        self.stall_timeout = timeout;
         self
     }
 
@@ -246,5 +263,11 @@ impl Manager {
             system.stop().await;
         }
         Ok(())
+    }
+}
+
+impl Default for Manager {
+    fn default() -> Self {
+        Self::new()
     }
 }

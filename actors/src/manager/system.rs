@@ -64,7 +64,7 @@ impl System {
         };
         let mut rest = Rest::connect(config).await?;
         rest.registry = registry.clone();
-        let stall_timeout = manager.stall_timeout.unwrap_or(Duration::from_secs(90));
+        let stall_timeout = manager.stall_timeout;
         let (recorder, queue) = Recorder::new(registry.clone());
         let parts = build(&mut manager, &rest, &recorder)?;
 
@@ -132,7 +132,7 @@ impl System {
         for server in &servers {
             supervisor.add_task(Role::Server, server.name, server.clone());
         }
-        let shutdown_grace = manager.shutdown_grace.unwrap_or(Duration::from_secs(20));
+        let shutdown_grace = manager.shutdown_grace;
         Ok(Some(Self { supervisor, parts, elector, shutdown_grace, overview, servers, rest }))
     }
 
