@@ -29,18 +29,6 @@ pub fn gets_past(wanted: Match, rules: &[&Rule]) -> bool {
     free <= u32::from(last)
 }
 
-/// The packets that match both.
-pub fn intersect(a: Match, b: Match) -> Option<Match> {
-    match (a, b) {
-        (Match::Any, other) | (other, Match::Any) => Some(other),
-        (Match::Ports(transport, a), Match::Ports(other, b)) if transport == other => {
-            let (first, last) = (a.first.max(b.first), a.last.min(b.last));
-            (first <= last).then_some(Match::Ports(transport, PortRange { first, last }))
-        }
-        _ => (a == b).then_some(a),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

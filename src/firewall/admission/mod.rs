@@ -17,8 +17,8 @@ use super::{
     api::Firewall,
     merge,
     model::{
-        Action, Budget, Conflict, FieldError, Labels, MAX_ERRORS, Match, Policy, Rule, Transport,
-        merge_interface,
+        Action, Budget, Conflict, FieldError, Labels, MAX_ERRORS, MAX_INTERFACE_NAME, Match, Policy, Rule,
+        Transport, merge_interface,
     },
 };
 
@@ -87,7 +87,7 @@ pub fn review(firewall: &Firewall, context: &AdmissionContext) -> Findings {
 
 fn interface_names(firewall: &Firewall) -> impl Iterator<Item = FieldError> {
     firewall.spec.interfaces.iter().enumerate().filter_map(|(i, name)| {
-        let reason = if name.is_empty() || name.len() > crate::firewall::model::MAX_INTERFACE_NAME {
+        let reason = if name.is_empty() || name.len() > MAX_INTERFACE_NAME {
             "an interface name has 1 to 127 bytes"
         } else if name.starts_with(|c: char| c.is_ascii_digit()) {
             "an interface name must not start with a digit"
@@ -188,7 +188,7 @@ impl<'a> Candidate<'a> {
                 Overlap::Possible => (&mut findings.warnings, ", should a node ever match both selectors"),
                 Overlap::Certain => (&mut findings.errors, "; give one of them another order"),
             };
-            for (path, (cidr, ours, theirs)) in self.clashes(other) {
+            for (path, (cidr, ours, theirs)) in self.conflicts_with(other) {
                 let name = &other.name;
                 let reason = format!(
                     "{ours} for {cidr} on {interface} conflicts with {theirs} of policy {name}{remark}"
@@ -199,8 +199,8 @@ impl<'a> Candidate<'a> {
     }
 
     /// Our rules, by path, that share a CIDR and an order with a different rule of `other`.
-    fn clashes(&self, other: &'a Policy) -> BTreeMap<String, (IpNet, &'a Rule, &'a Rule)> {
-        let mut clashes = BTreeMap::new();
+    fn conflicts_with(&self, other: &'a Policy) -> BTreeMap<String, (IpNet, &'a Rule, &'a Rule)> {
+        let mut conflicts = BTreeMap::new();
         for entry in &other.entries {
             let by_order: HashMap<_, _> = entry.rules.iter().map(|rule| (rule.order, rule)).collect();
             let mut compared = HashSet::new();
@@ -210,23 +210,24 @@ impl<'a> Candidate<'a> {
                 for (j, ours) in self.policy.entries[i].rules.iter().enumerate() {
                     if let Some(theirs) = by_order.get(&ours.order).filter(|theirs| !theirs.agrees_with(ours))
                     {
-                        clashes
+                        conflicts
                             .entry(format!("spec.ingress[{i}].rules[{j}]"))
                             .or_insert((cidr, ours, *theirs));
                     }
                 }
             }
         }
-        clashes
+        conflicts
     }
 
     fn limits(&self) -> Option<FieldError> {
         let selector = self.policy.selector.as_ref()?;
         // An audit policy gives way to an enforced one.
-        let rivals: Vec<_> =
+        let competing: Vec<_> =
             self.others.iter().copied().filter(|other| self.policy.audit || !other.audit).collect();
-        let those =
-            |applies: &dyn Fn(&Policy) -> bool| (0..rivals.len()).filter(|&i| applies(rivals[i])).collect();
+        let those = |applies: &dyn Fn(&Policy) -> bool| {
+            (0..competing.len()).filter(|&i| applies(competing[i])).collect()
+        };
         let mut combinations: BTreeSet<Vec<usize>> =
             self.nodes.iter().map(|node| those(&|other| other.selects(node))).collect();
         if combinations.is_empty() {
@@ -235,7 +236,7 @@ impl<'a> Candidate<'a> {
             }));
         }
         let mut combinations: Vec<Vec<&Policy>> =
-            combinations.iter().map(|indexes| indexes.iter().map(|&i| rivals[i]).collect()).collect();
+            combinations.iter().map(|indexes| indexes.iter().map(|&i| competing[i]).collect()).collect();
         combinations
             .sort_by_cached_key(|others| Reverse(others.iter().map(|other| other.weight()).sum::<usize>()));
 

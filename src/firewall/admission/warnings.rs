@@ -4,10 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ipnet::IpNet;
 
-use super::{
-    Candidate, FAILSAFE_PORTS, Overlap,
-    coverage::{gets_past, intersect},
-};
+use super::{Candidate, FAILSAFE_PORTS, Overlap, coverage::gets_past};
 use crate::firewall::{
     api::{Firewall, RuleSpec},
     model::{
@@ -36,7 +33,7 @@ pub(super) fn listed_rules(firewall: &Firewall) -> impl Iterator<Item = (String,
 /// The warnings, gravest first, and each at most once for a field.
 pub(super) fn all(firewall: &Firewall, candidate: &Candidate) -> Vec<FieldError> {
     let policy = candidate.policy;
-    let neighbours: Vec<_> = candidate
+    let overlapping: Vec<_> = candidate
         .others
         .iter()
         .copied()
@@ -46,7 +43,7 @@ pub(super) fn all(firewall: &Firewall, candidate: &Candidate) -> Vec<FieldError>
     let (mut seen, mut budget) = (HashSet::new(), Budget::default());
     for interface in &policy.interfaces {
         let here: Vec<_> =
-            neighbours.iter().copied().filter(|other| other.interfaces.contains(interface)).collect();
+            overlapping.iter().copied().filter(|other| other.interfaces.contains(interface)).collect();
         if !seen.insert(here.iter().map(|other| &other.name).collect::<Vec<_>>()) {
             continue;
         }
@@ -111,7 +108,7 @@ fn omitted_icmp_fields(firewall: &Firewall, found: &mut Found) {
     }
 }
 
-/// One interface as it would be with the policy enforced beside its neighbours.
+/// One interface as it would be with the policy enforced beside those that it overlaps.
 struct Preview<'a> {
     candidate: &'a Candidate<'a>,
     /// Each group's CIDRs and rules.
@@ -124,7 +121,7 @@ struct Preview<'a> {
 impl<'a> Preview<'a> {
     fn new(candidate: &'a Candidate<'a>, merged: &'a InterfaceRules) -> Self {
         let groups: Vec<_> =
-            merged.groups().iter().map(|group| (&group.cidrs[..], group.rules.trial())).collect();
+            merged.groups().iter().map(|group| (&group.cidrs[..], group.rules.with_audit())).collect();
         let group_of: HashMap<_, _> = groups
             .iter()
             .enumerate()
@@ -163,7 +160,9 @@ impl<'a> Preview<'a> {
         for source in sources {
             let Some((cidr, rules)) = self.lookup(source) else { continue };
             for (path, rule, earlier) in self.own(cidr, rules).filter(|(_, rule, _)| denies_replies(rule)) {
-                if intersect(rule.matcher, REPLIES)
+                if rule
+                    .matcher
+                    .intersection(REPLIES)
                     .is_some_and(|replies| gets_past(replies, &for_replies(earlier)))
                 {
                     let from =
@@ -186,9 +185,7 @@ impl<'a> Preview<'a> {
                     continue;
                 }
                 let mut blocked: Vec<_> = (FAILSAFE_PORTS.iter())
-                    .map(|&(transport, port, _)| {
-                        Match::Ports(transport, PortRange { first: port, last: port })
-                    })
+                    .map(|&(transport, port, _)| Match::port(transport, port))
                     .filter(|failsafe| gets_past(*failsafe, earlier))
                     // Denying by default is the point of such a policy, as long as the cluster has a way in.
                     .filter(|failsafe| !(rule.allow_replies && self.is_open_to_some(*failsafe)))
@@ -210,7 +207,7 @@ impl<'a> Preview<'a> {
 
     fn is_open_to_some(&self, port: Match) -> bool {
         self.groups.iter().any(|(_, rules)| {
-            let first = rules.iter().find(|rule| intersect(rule.matcher, port).is_some());
+            let first = rules.iter().find(|rule| rule.matcher.intersection(port).is_some());
             first.is_none_or(|rule| rule.action == Action::Allow)
         })
     }
@@ -298,7 +295,7 @@ impl<'a> Preview<'a> {
                 if gets_past(rule.matcher, earlier) || decides_replies() {
                     continue;
                 }
-                let overlaps = |other: &&&Rule| intersect(other.matcher, rule.matcher).is_some();
+                let overlaps = |other: &&&Rule| other.matcher.intersection(rule.matcher).is_some();
                 let whole = earlier.iter().find(|other| !gets_past(rule.matcher, &[other]));
                 let Some(first) = whole.or_else(|| earlier.iter().find(overlaps)) else { continue };
                 let owner = first.policy.as_deref().unwrap_or_default();

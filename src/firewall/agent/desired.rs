@@ -9,7 +9,7 @@ use crate::firewall::{
     model::NodeRules,
     wire::{
         Problem,
-        provenance::{ANNOTATION, MergeErrorKind, PolicyRecord, Provenance},
+        provenance::{ANNOTATION, MergeErrorKind, PolicyRecord},
     },
 };
 
@@ -32,8 +32,8 @@ enum Annotation {
 impl Desired {
     /// With the CIDRs and rules that had to be left out.
     pub fn read(state: &NodeState) -> (Self, Vec<Problem>) {
-        let (rules, problems) = NodeRules::from_node_state(state);
-        let annotation = match Provenance::of(&state.metadata).filter(|it| it.digest == rules.digest()) {
+        let (rules, problems, provenance) = NodeRules::with_provenance(state);
+        let annotation = match provenance {
             Some(provenance) => Annotation::Read(provenance.policies),
             None if state.annotations().contains_key(ANNOTATION) => Annotation::Unreadable,
             None => Annotation::Absent,

@@ -1,16 +1,15 @@
 //! Carries out the state machine's commands on the kernel and the saved rules. All of it may block.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use anyhow::Result;
 
 use super::{
     desired::Desired,
     feed::Publisher,
-    machine::{Command, Event, Guard, Installed, Machine, ProbeId, ProbeResult, State},
-    probe::Reached,
-    report::{self, Holding, Notice, Report},
-    saved::SavedRules,
+    machine::{Command, Event, Guard, Installed, Machine, ProbeId, ProbeResult, Reached, State},
+    report::{self, CurrentRules, Notice, Report},
+    saved::{SavedCheckpoint, SavedRules},
 };
 use crate::firewall::{
     api::Enforcement,
@@ -36,12 +35,7 @@ pub enum Ring {
 pub struct Executor {
     pub datapath: Datapath,
     machine: Machine,
-    node: Arc<str>,
-    file: SavedRules,
-    /// What the file holds.
-    saved: Option<Checkpoint>,
-    /// How the last use of the file failed. It is tried again and again, and told once.
-    file_error: Option<String>,
+    saved: SavedCheckpoint,
     events: Publisher,
     /// Whether an earlier agent left filters, and they have not been removed.
     adopted_filters: bool,
@@ -63,12 +57,9 @@ pub struct Executor {
 impl Executor {
     pub fn new(settings: Settings, guard: Guard, file: SavedRules, events: Publisher) -> Self {
         Self {
-            node: settings.node.clone(),
+            saved: SavedCheckpoint::new(file, settings.node.clone()),
             datapath: Datapath::new(settings),
             machine: Machine::new(guard),
-            file,
-            saved: None,
-            file_error: None,
             events,
             adopted_filters: false,
             synced: None,
@@ -83,7 +74,6 @@ impl Executor {
 
     /// Enforces what is pinned, or what is saved if the kernel is empty.
     pub fn start(&mut self) {
-        self.saved = self.on_file(SavedRules::read).flatten();
         let adopted = self.datapath.adopt();
         let pinned = self.datapath.pinned_state().unwrap_or_else(|error| {
             tracing::warn!("the kernel stays as it is until the NodeState has been read: {error:#}");
@@ -91,7 +81,7 @@ impl Executor {
         });
         self.adopted_filters = adopted.is_filtering;
         // Filters whose rules are unknown may still be newer than the saved ones.
-        let saved = self.saved.clone().filter(|_| !adopted.is_filtering);
+        let saved = self.saved.load().filter(|_| !adopted.is_filtering);
         if let Some(event) = pinned.map(Event::Adopted).or(saved.map(Event::Booted)) {
             self.run(event);
         }
@@ -134,13 +124,8 @@ impl Executor {
             tracing::warn!("the lock-out guard is blind: {error:#}");
             Vec::new()
         });
-        let result = match reached {
-            Reached::Everything => ProbeResult::Answered,
-            // A further address that is merely down must not keep the rules from being saved.
-            Reached::ApiServer if drops.is_empty() => ProbeResult::Answered,
-            _ => ProbeResult::Unanswered(drops.into_iter().map(Into::into).collect()),
-        };
-        self.run(Event::Probed(id, result));
+        let drops = drops.into_iter().map(Into::into).collect();
+        self.run(Event::Probed(id, ProbeResult { reached, drops }));
         if self.machine.state().failed_probes() == Some(1) {
             tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
         }
@@ -163,11 +148,8 @@ impl Executor {
                 }
                 Command::Probe(id, delay) => self.order_probe(ProbeOrder::Start(id, delay)),
                 Command::CancelProbe => self.order_probe(ProbeOrder::Cancel),
-                Command::Save(checkpoint) => self.save(checkpoint),
-                Command::RemoveSaved => {
-                    self.saved = None;
-                    self.on_file(|file, _| file.remove());
-                }
+                Command::Save(checkpoint) => self.saved.save(checkpoint),
+                Command::RemoveSaved => self.saved.remove(),
                 Command::ClearKernel => {
                     self.pass_on_events();
                     self.datapath.tear_down()?;
@@ -211,24 +193,6 @@ impl Executor {
         self.probe_order = Some(order);
     }
 
-    fn save(&mut self, checkpoint: Checkpoint) {
-        if self.saved.as_ref() != Some(&checkpoint) || !self.file.exists() {
-            self.saved = self.on_file(|file, node| file.write(node, &checkpoint)).map(|()| checkpoint);
-        }
-    }
-
-    /// A failure here never stops the rules from being enforced.
-    fn on_file<T>(&mut self, work: impl FnOnce(&SavedRules, &str) -> Result<T>) -> Option<T> {
-        let result = work(&self.file, &self.node);
-        let error = result.as_ref().err().map(|error| format!("{error:#}"));
-        if let Some(note) = error.clone().filter(|_| error != self.file_error) {
-            tracing::warn!("{note}");
-            self.notices.push(Notice { reason: "SavedRules", note });
-        }
-        self.file_error = error;
-        result.ok()
-    }
-
     fn check_programs(&mut self) {
         self.load_error = self.datapath.check_programs().err().map(|error| format!("{error:#}"));
         if let Some(error) = self.load_error.clone() {
@@ -257,11 +221,11 @@ impl Executor {
         }
     }
 
-    pub fn holding(&self) -> Holding {
+    pub fn current_rules(&self) -> CurrentRules {
         match self.machine.state().target() {
-            Some(target) => Holding::Rules(target.rules),
-            None if self.adopted_filters => Holding::Unknown,
-            None => Holding::Nothing,
+            Some(target) => CurrentRules::Known(target.rules),
+            None if self.adopted_filters => CurrentRules::Unknown,
+            None => CurrentRules::None,
         }
     }
 
@@ -290,6 +254,7 @@ impl Executor {
     }
 
     pub fn report(&mut self) -> Report {
+        self.notices.extend(self.saved.take_warning().map(|note| Notice { reason: "SavedRules", note }));
         Report { enforcement: self.enforcement(), notices: std::mem::take(&mut self.notices) }
     }
 

@@ -41,7 +41,7 @@ type Labels = Vec<(&'static str, String)>;
 fn render(snapshot: &Snapshot, wanted: &BTreeSet<String>, unprinted: u64) -> String {
     let mut text = Exposition::default();
     let totals = &snapshot.totals;
-    let plain = |value| [(Labels::new(), value)];
+    let single = |value| [(Labels::new(), value)];
 
     // Upstream declares these as gauges, and dashboards may rely on that.
     for (verb, done, counter) in [("allow", "passed", totals.allowed), ("deny", "dropped", totals.denied)] {
@@ -50,13 +50,13 @@ fn render(snapshot: &Snapshot, wanted: &BTreeSet<String>, unprinted: u64) -> Str
             &format!("{name}_total"),
             "gauge",
             &format!("Packets that a rule {done}."),
-            plain(counter.packets),
+            single(counter.packets),
         );
         text.family(
             &format!("{name}_bytes"),
             "gauge",
             &format!("Bytes that a rule {done}."),
-            plain(counter.bytes),
+            single(counter.bytes),
         );
     }
 
@@ -82,12 +82,12 @@ fn render(snapshot: &Snapshot, wanted: &BTreeSet<String>, unprinted: u64) -> Str
     text.counter(
         "audited_packets",
         "Packets that an audited policy would have dropped.",
-        plain(totals.audited.packets),
+        single(totals.audited.packets),
     );
     text.counter(
         "reply_packets",
         "Packets that passed a Deny rule because they were replies.",
-        plain(totals.replies.packets),
+        single(totals.replies.packets),
     );
     text.counter(
         "malformed_packets",
@@ -109,18 +109,18 @@ fn render(snapshot: &Snapshot, wanted: &BTreeSet<String>, unprinted: u64) -> Str
     );
 
     text.interfaces(snapshot, wanted);
-    text.gauge("detached", "1 while the firewall is detached by hand.", plain(snapshot.detached.into()));
+    text.gauge("detached", "1 while the firewall is detached by hand.", single(snapshot.detached.into()));
     text.gauge(
         "rolled_back",
         "1 while earlier rules stand in for ones that cut the node off.",
-        plain(snapshot.rolled_back.into()),
+        single(snapshot.rolled_back.into()),
     );
     let (live, limit) = snapshot.flows.map_or((0, 0), |flows| (flows.live, flows.limit));
-    text.gauge("flows", "Flows whose replies are let through.", plain(live));
+    text.gauge("flows", "Flows whose replies are let through.", single(live));
     text.gauge(
         "flows_limit",
         "The most flows that are remembered; 0 if no rule lets replies pass.",
-        plain(limit),
+        single(limit),
     );
     text.0
 }

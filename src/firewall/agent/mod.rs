@@ -14,7 +14,6 @@ pub(super) mod feed;
 #[cfg(test)]
 mod golden;
 mod heartbeat;
-mod lifelines;
 mod machine;
 mod metrics;
 mod monitor;
@@ -25,8 +24,9 @@ mod report;
 mod rollback;
 mod saved;
 mod selection;
+mod watchlist;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use k8s_openapi::api::core::v1::Node;
@@ -42,7 +42,7 @@ use self::{
     saved::SavedRules,
 };
 use super::{
-    api::{Config, Firewall, HookChoice, NodeState},
+    api::{Config, Firewall, HookChoice, MustReach, NodeState},
     kernel::{Pins, Settings},
 };
 
@@ -77,8 +77,8 @@ pub struct Options {
     lockout_guard: bool,
 
     /// Further TCP addresses that the lock-out guard keeps this node from being cut off from
-    #[arg(long, env = "KUBECAST_MUST_REACH", value_name = "IP:PORT", value_delimiter = ',')]
-    must_reach: Vec<SocketAddr>,
+    #[arg(long, env = "KUBECAST_MUST_REACH", value_name = "IP:PORT,...")]
+    must_reach: Option<MustReach>,
 
     /// The most flows to remember for policies with allowReplies
     #[arg(
@@ -160,7 +160,7 @@ pub fn assemble(
         prober: Prober {
             cluster: cluster.clone(),
             namespace: namespace.to_owned(),
-            must_reach: options.must_reach.clone(),
+            must_reach: options.must_reach.clone().unwrap_or_default().0,
         },
         events: events.clone(),
         status_changed: status_changed.clone(),

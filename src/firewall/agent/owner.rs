@@ -19,7 +19,7 @@ use super::{
     feed::Publisher,
     machine::{Guard, ProbeId, State},
     probe::{Prober, Progress},
-    report::{Holding, Report},
+    report::{CurrentRules, Report},
     saved::SavedRules,
 };
 use crate::firewall::{
@@ -34,7 +34,7 @@ const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Request {
     Enforce(Desired, Reply<Report>),
-    Holding(Reply<Holding>),
+    CurrentRules(Reply<CurrentRules>),
     TearDown(Reply<Result<Report>>),
 }
 
@@ -119,8 +119,8 @@ impl Backend for MapOwner {
                     reply.send(report);
                     owned
                 }
-                Input::Request(Request::Holding(reply)) => {
-                    reply.send(owned.executor.holding());
+                Input::Request(Request::CurrentRules(reply)) => {
+                    reply.send(owned.executor.current_rules());
                     owned
                 }
                 Input::Request(Request::TearDown(reply)) => {

@@ -16,7 +16,10 @@ use futures::{
 use kube::{Config, Resource, client::Body};
 use tokio::{net::TcpStream, sync::mpsc, time::sleep};
 
-use super::lifelines::{self, ApiServer};
+use super::{
+    machine::Reached,
+    watchlist::{self, ApiServer},
+};
 use crate::firewall::{api::NodeState, kernel::Watched};
 
 /// Long enough for a lost SYN, which is repeated after a second, to be dropped again under watch.
@@ -32,14 +35,6 @@ pub enum Progress {
     /// It hangs, and may be waiting for these packets.
     Waiting(Vec<Watched>),
     Done(Reached),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reached {
-    Everything,
-    /// But not all of the further addresses.
-    ApiServer,
-    NoApiServer,
 }
 
 #[derive(Clone)]
@@ -64,7 +59,7 @@ impl Prober {
             sleep(WATCH_AFTER).await;
             let api_server =
                 if answered.load(Ordering::Relaxed) { ApiServer::Answered } else { ApiServer::Silent };
-            match async { tokio::task::spawn_blocking(move || lifelines::find(api_server)).await? }.await {
+            match async { tokio::task::spawn_blocking(move || watchlist::find(api_server)).await? }.await {
                 Ok(watched) => drop(progress.send(Progress::Waiting(watched))),
                 Err(error) => tracing::warn!("the lock-out guard cannot tell what to watch for: {error:#}"),
             }
@@ -87,7 +82,8 @@ impl Prober {
         let path = NodeState::url_path(&(), Some(&self.namespace)) + "?fieldSelector=metadata.name%3D-";
         let request = http::Request::get(path).body(Body::empty())?;
         let status = kubecast_actors::connect(config).await?.send(request).await?.status();
-        if status.is_server_error() { Err(status.to_string().into()) } else { Ok(()) }
+        // A refusal, such as a 403 or a 429, is made without etcd.
+        if status.is_success() { Ok(()) } else { Err(status.to_string().into()) }
     }
 }
 

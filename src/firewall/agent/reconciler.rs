@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     desired::Desired,
     owner::Request,
-    report::{Holding, Notice, Report},
+    report::{CurrentRules, Notice, Report},
     selection::standing_policy,
 };
 use crate::firewall::api::{AGENT_FINALIZER, Enforcement, NodeState, NodeStateSpec};
@@ -42,10 +42,10 @@ impl Enforcer {
     /// Opens the node for want of `state`, unless a policy still selects it. Says when to look again.
     async fn remove_rules(&self, state: &NodeState, cx: &mut Context) -> Result<Next> {
         let (namespace, node) = (cx.key().namespace().unwrap_or_default(), cx.key().name());
-        let standing = match cx.call(&self.owner, Request::Holding).await? {
-            Holding::Nothing => Ok(None),
-            Holding::Unknown => standing_policy(cx.client(), namespace, node, None).await,
-            Holding::Rules(rules) => standing_policy(cx.client(), namespace, node, Some(&rules)).await,
+        let standing = match cx.call(&self.owner, Request::CurrentRules).await? {
+            CurrentRules::None => Ok(None),
+            CurrentRules::Unknown => standing_policy(cx.client(), namespace, node, None).await,
+            CurrentRules::Known(rules) => standing_policy(cx.client(), namespace, node, Some(&rules)).await,
         };
         match standing {
             Ok(None) => {}

@@ -15,11 +15,11 @@ pub struct Report {
 }
 
 /// What a teardown would remove.
-pub enum Holding {
-    Nothing,
+pub enum CurrentRules {
+    None,
     /// An earlier agent's filters, whose rules cannot be read back.
     Unknown,
-    Rules(Arc<NodeRules>),
+    Known(Arc<NodeRules>),
 }
 
 /// A Warning Event to be.

@@ -119,15 +119,13 @@ fn dropping_rule<'a>(rules: &'a NodeRules, packet: &DroppedPacket) -> Option<&'a
     let groups = rules.interfaces.get(&packet.interface)?.groups();
     let group = enclosing(packet.source.ip().into())
         .find_map(|cidr| groups.iter().find(|group| group.cidrs.binary_search(&cidr).is_ok()))?;
-    let matches = |rule: &&Rule| match (rule.matcher, packet.protocol) {
-        _ if rule.allow_replies && packet.reply => false,
-        (Match::Any, _) => true,
-        (Match::Ports(Transport::Tcp, ports), DroppedPacket::TCP)
-        | (Match::Ports(Transport::Udp, ports), DroppedPacket::UDP) => ports.contains(packet.port),
-        (Match::Icmpv6 { kind, code: 0 }, DroppedPacket::ICMPV6) => u16::from(kind) == packet.port,
-        _ => false,
+    let service = match packet.protocol {
+        DroppedPacket::TCP => Match::port(Transport::Tcp, packet.port),
+        DroppedPacket::UDP => Match::port(Transport::Udp, packet.port),
+        _ => Match::Icmpv6 { kind: packet.port.try_into().ok()?, code: 0 },
     };
-    group.rules.enforced.iter().find(matches).filter(|rule| rule.action == Action::Deny)
+    let applies = |rule: &&Rule| rule.matcher.contains(service) && !(rule.allow_replies && packet.reply);
+    group.rules.enforced.iter().find(applies).filter(|rule| rule.action == Action::Deny)
 }
 
 impl Rollback {

@@ -5,6 +5,7 @@ use std::{
     io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -41,7 +42,7 @@ impl SavedRules {
         self.folder.join("rules.json")
     }
 
-    pub fn exists(&self) -> bool {
+    fn exists(&self) -> bool {
         self.path().exists()
     }
 
@@ -86,6 +87,54 @@ impl SavedRules {
         }
         (fs::remove_file(self.path()).and_then(|()| File::open(&self.folder)?.sync_all()))
             .with_context(|| format!("cannot remove the saved rules in {}", self.path().display()))
+    }
+}
+
+/// The file, for an agent that saves at every sync. It writes only what is new, and a failure stops nothing.
+pub struct SavedCheckpoint {
+    file: SavedRules,
+    node: Arc<str>,
+    /// What the file holds.
+    contents: Option<Checkpoint>,
+    /// How the last use of the file failed. It is tried again and again, and told once.
+    error: Option<String>,
+    warning: Option<String>,
+}
+
+impl SavedCheckpoint {
+    pub fn new(file: SavedRules, node: Arc<str>) -> Self {
+        Self { file, node, contents: None, error: None, warning: None }
+    }
+
+    pub fn load(&mut self) -> Option<Checkpoint> {
+        self.contents = self.check(self.file.read(&self.node)).flatten();
+        self.contents.clone()
+    }
+
+    pub fn save(&mut self, checkpoint: Checkpoint) {
+        if self.contents.as_ref() != Some(&checkpoint) || !self.file.exists() {
+            self.contents = self.check(self.file.write(&self.node, &checkpoint)).map(|()| checkpoint);
+        }
+    }
+
+    pub fn remove(&mut self) {
+        self.contents = None;
+        self.check(self.file.remove());
+    }
+
+    /// A failure that has been logged, and is yet to become an Event.
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.warning.take()
+    }
+
+    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+        let error = result.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(new) = error.clone().filter(|_| error != self.error) {
+            tracing::warn!("{new}");
+            self.warning = Some(new);
+        }
+        self.error = error;
+        result.ok()
     }
 }
 

@@ -1,6 +1,6 @@
 //! `IngressNodeFirewallConfig`: where and how the agents run.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, net::SocketAddr, str::FromStr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
@@ -15,7 +15,7 @@ pub const CONFIG_NAME: &str = "ingressnodefirewallconfig";
 pub const TEARDOWN_FINALIZER: &str = "kubecast.io/teardown";
 
 /// The most further addresses that the lock-out guard probes.
-pub const MAX_MUST_REACH: usize = 16;
+const MAX_MUST_REACH: usize = 16;
 
 resource! {
     /// Runs the firewall's agents. Only the one named ingressnodefirewallconfig in the operator's namespace counts.
@@ -58,10 +58,23 @@ pub struct ConfigSpec {
     pub must_reach: Vec<String>,
 }
 
-impl ConfigSpec {
-    /// An item of `mustReach` that an agent would refuse to start with.
-    pub fn invalid_address(&self) -> Option<&String> {
-        self.must_reach.iter().find(|text| text.parse::<SocketAddr>().is_err())
+/// The addresses of `mustReach`, read from a list with commas.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MustReach(pub Vec<SocketAddr>);
+
+impl FromStr for MustReach {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let address = |text: &str| {
+            let address = text.parse().ok().filter(|address: &SocketAddr| address.port() != 0);
+            address.ok_or_else(|| format!("{text:?} is not an IP address and a port"))
+        };
+        let addresses = list.split_terminator(',').map(address).collect::<Result<Vec<_>, _>>()?;
+        if addresses.len() > MAX_MUST_REACH {
+            return Err(format!("{} addresses exceed the limit of {MAX_MUST_REACH}", addresses.len()));
+        }
+        Ok(Self(addresses))
     }
 }
 
@@ -83,4 +96,20 @@ pub struct ConfigStatus {
     /// Available, Progressing and Degraded. Exactly one is True.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn must_reach_takes_up_to_sixteen_addresses_with_ports() {
+        let count = |list: &str| list.parse::<MustReach>().map(|it| it.0.len());
+        assert_eq!([count(""), count("10.0.0.9:22,[fd00::9]:443")], [Ok(0), Ok(2)]);
+        for bad in ["10.0.0.9", "bastion:22", "10.0.0.9:0"] {
+            assert_eq!(count(bad), Err(format!("{bad:?} is not an IP address and a port")));
+        }
+        assert_eq!(count(&"10.0.0.9:22,".repeat(16)), Ok(16));
+        assert_eq!(count(&"10.0.0.9:22,".repeat(17)), Err("17 addresses exceed the limit of 16".into()));
+    }
 }

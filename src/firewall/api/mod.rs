@@ -8,9 +8,7 @@ mod node_state;
 mod policy;
 mod resource;
 
-pub use config::{
-    CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice, MAX_MUST_REACH, TEARDOWN_FINALIZER,
-};
+pub use config::{CONFIG_NAME, Config, ConfigSpec, ConfigStatus, HookChoice, MustReach, TEARDOWN_FINALIZER};
 pub use heartbeat::{HEARTBEAT_TIMEOUT_SECONDS, Heartbeat, HeartbeatSpec, HeartbeatStatus};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 pub use node_state::{

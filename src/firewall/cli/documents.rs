@@ -57,7 +57,10 @@ fn check_json(text: &str) -> Result<(), String> {
                 }
                 values += usize::from(depth == 0);
             }
-            b'{' | b'[' => (values, depth) = (values + 1, depth + 1),
+            b'{' | b'[' => {
+                values += 1;
+                depth += 1;
+            }
             b'}' | b']' => depth -= 1,
             b',' | b':' => values += 1,
             _ => values += usize::from(depth == 0),

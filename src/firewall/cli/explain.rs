@@ -13,7 +13,7 @@ use super::{
 use crate::firewall::{
     admission::name_some,
     compile::{Compiled, Traffic},
-    model::{Action, InterfaceRules, Rule, Transport, enclosing},
+    model::{Action, InterfaceRules, Match, Rule, Transport, enclosing},
 };
 
 /// The arguments of `explain`.
@@ -154,8 +154,9 @@ impl Explain {
                 let unsolicited = compiled.explain(name, self.src, traffic);
                 let verdict =
                     if self.reply { compiled.explain_reply(name, self.src, traffic) } else { unsolicited };
-                let sparing = unsolicited.would_drop.or(unsolicited.rule).filter(|rule| rule.allow_replies);
-                explanation.notes.extend(sparing.map(Cited::from).map(|rule| match self.reply {
+                let skipped_by_replies =
+                    unsolicited.would_drop.or(unsolicited.rule).filter(|rule| rule.allow_replies);
+                explanation.notes.extend(skipped_by_replies.map(Cited::from).map(|rule| match self.reply {
                     true => format!("if it were no reply, {rule} would apply"),
                     false => "that rule lets replies pass; for the verdict on one, add --reply".to_owned(),
                 }));
@@ -167,7 +168,8 @@ impl Explain {
                         .reasons
                         .push("such protocols pass unless the Config sets filterOtherProtocols".to_owned());
                 } else {
-                    explanation.reason_about(here, self.src, traffic, self.reply);
+                    explanation
+                        .reason_about(here, Packet { source: self.src, traffic, is_reply: self.reply });
                 }
             }
         }
@@ -175,9 +177,29 @@ impl Explain {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Packet {
+    source: IpAddr,
+    traffic: Traffic,
+    is_reply: bool,
+}
+
+impl Packet {
+    fn matches(self, rule: &Rule) -> bool {
+        let narrowest = match self.traffic {
+            Traffic::Port(transport, port) => Match::port(transport, port),
+            Traffic::Icmp { kind, code } if self.source.is_ipv4() => Match::Icmp { kind, code },
+            Traffic::Icmp { kind, code } => Match::Icmpv6 { kind, code },
+            Traffic::Other => Match::Any,
+        };
+        rule.matcher.contains(narrowest) && !(self.is_reply && rule.allow_replies)
+    }
+}
+
 impl Explanation {
     /// Puts the lookup into words. The verdict is not from here, but from the kernel's own code.
-    fn reason_about(&mut self, rules: &InterfaceRules, source: IpAddr, traffic: Traffic, is_reply: bool) {
+    fn reason_about(&mut self, rules: &InterfaceRules, packet: Packet) {
+        let source = packet.source;
         let sources: HashMap<_, _> = rules.sources().filter(|(_, rules)| !rules.inherited).collect();
         let mut holders =
             enclosing(source.into()).filter_map(|cidr| Some((cidr, &sources.get(&cidr)?.enforced)));
@@ -201,26 +223,11 @@ impl Explanation {
         }
         let has_own_default = sources.keys().any(|cidr| cidr.prefix_len() == 0 && cidr.contains(&source));
         for (broader, rules) in holders.filter(|(broader, _)| broader.contains(&source) || !has_own_default) {
-            let first =
-                rules.iter().find(|rule| matches(rule, source, traffic) && !(is_reply && rule.allow_replies));
+            let first = rules.iter().find(|rule| packet.matches(rule));
             if let Some(rule) = first.filter(|rule| rule.action == Action::Deny).map(Cited::from) {
                 self.reasons.push(format!("{broader} has {rule}, but a broader CIDR is never consulted"));
             }
         }
-    }
-}
-
-fn matches(rule: &Rule, source: IpAddr, traffic: Traffic) -> bool {
-    use crate::firewall::model::Match;
-
-    match (rule.matcher, traffic) {
-        (Match::Any, _) => true,
-        (Match::Ports(named, ports), Traffic::Port(transport, port)) => {
-            named == transport && ports.contains(port)
-        }
-        (matcher, Traffic::Icmp { kind, code }) if source.is_ipv4() => matcher == Match::Icmp { kind, code },
-        (matcher, Traffic::Icmp { kind, code }) => matcher == Match::Icmpv6 { kind, code },
-        _ => false,
     }
 }
 

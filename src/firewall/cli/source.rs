@@ -61,6 +61,7 @@ impl Loaded {
         notes.extend(status.sync_error_message);
         if status.enforcement.as_ref().and_then(|report| report.digest.as_ref()) != Some(&rules.digest()) {
             notes.push("the node's agent has not reported these rules as installed".to_owned());
+            notes.extend(status.enforcement.as_ref().and_then(|report| report.message.clone()));
         }
         Self { rules, notes, enforcement: status.enforcement, filter_other_protocols: false }
     }

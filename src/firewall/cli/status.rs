@@ -132,7 +132,7 @@ impl fmt::Display for Report {
         if self.rolled_back {
             writeln!(
                 f,
-                "Rolled back: the latest rules cut this node off from the API server. These are the earlier ones.\n"
+                "Rolled back: a change that cut this node off is held back. The NodeState and the agent's log name it.\n"
             )?;
         }
         let interfaces = self.interfaces.iter().map(|it| {

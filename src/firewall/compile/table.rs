@@ -187,7 +187,7 @@ impl Compiler<'_> {
         }
         let mut audited: Vec<_> = denials.into_iter().map(|rule| self.numbers[rule]).collect();
         audited.sort_unstable();
-        let trial = self.outcomes(&set.trial()).map(|outcome| {
+        let trial = self.outcomes(&set.with_audit()).map(|outcome| {
             match NonZeroU32::new(outcome).map(|bits| Outcome(bits).cause()) {
                 Some(Cause::Rule(number)) if audited.binary_search(&number).is_err() => 0,
                 _ => outcome,

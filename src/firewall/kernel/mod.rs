@@ -17,6 +17,7 @@ mod json;
 mod manifest;
 pub mod netlink;
 mod news;
+pub mod owners;
 mod pins;
 mod placement;
 mod programs;

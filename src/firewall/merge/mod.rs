@@ -17,7 +17,7 @@ use super::{
     model::{Budget, Conflict, InterfaceRules, LimitError, NodeRules, Policy, Rule, merge_interface},
     wire::{
         Stored,
-        provenance::{MergeError, MergeErrorKind, PolicyRecord, Provenance},
+        provenance::{MergeError, MergeErrorKind, PolicyRecord},
     },
 };
 
@@ -49,9 +49,7 @@ struct Current {
 
 impl Current {
     fn read(state: &NodeState) -> Self {
-        let rules = NodeRules::from_node_state(state).0;
-        let provenance =
-            Provenance::of(&state.metadata).filter(|provenance| provenance.digest == rules.digest());
+        let (rules, _, provenance) = NodeRules::with_provenance(state);
         Self { rules, records: provenance.unwrap_or_default().policies }
     }
 

@@ -198,7 +198,7 @@ proptest! {
         let effect = |rules: Vec<&Rule>| -> Vec<(_, Action)> { rules.iter().map(|rule| (rule.matcher, rule.action)).collect() };
         for source in ["192.0.2.1", "10.2.0.1", "10.1.0.1", "10.1.1.1", "2001:db8::1", "fd00::1"] {
             prop_assert_eq!(rules_for(&with, source).enforced, rules_for(&without, source).enforced);
-            prop_assert_eq!(effect(rules_for(&with, source).trial()), effect(rules_for(&later, source).trial()));
+            prop_assert_eq!(effect(rules_for(&with, source).with_audit()), effect(rules_for(&later, source).with_audit()));
         }
     }
 }

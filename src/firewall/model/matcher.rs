@@ -161,6 +161,28 @@ fn decimal<T: std::str::FromStr>(text: &str) -> Option<T> {
 }
 
 impl Match {
+    /// The packets to one port.
+    pub fn port(transport: Transport, port: u16) -> Self {
+        Self::Ports(transport, PortRange { first: port, last: port })
+    }
+
+    /// The packets that match both.
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Any, other) | (other, Self::Any) => Some(other),
+            (Self::Ports(transport, a), Self::Ports(other, b)) if transport == other => {
+                let (first, last) = (a.first.max(b.first), a.last.min(b.last));
+                (first <= last).then_some(Self::Ports(transport, PortRange { first, last }))
+            }
+            _ => (self == other).then_some(self),
+        }
+    }
+
+    /// Whether it matches all that `other` does.
+    pub fn contains(self, other: Self) -> bool {
+        self.intersection(other) == Some(other)
+    }
+
     pub(super) fn parse(config: &ProtocolConfig) -> Result<Self, FieldError> {
         for (protocol, name, present) in config.members() {
             let reason = match (config.protocol == protocol, present) {
@@ -193,24 +215,25 @@ impl Match {
     pub(super) fn to_api(self) -> ProtocolConfig {
         let ports = |range: PortRange| Some(PortsConfig { ports: Some(range.to_api()) });
         let icmp = |kind, code| Some(IcmpConfig { icmp_type: Some(kind), icmp_code: Some(code) });
-        let mut config = ProtocolConfig::default();
+        let any = ProtocolConfig::default();
         match self {
-            Self::Any => {}
+            Self::Any => any,
             Self::Ports(Transport::Tcp, range) => {
-                (config.protocol, config.tcp) = (Protocol::Tcp, ports(range))
+                ProtocolConfig { protocol: Protocol::Tcp, tcp: ports(range), ..any }
             }
             Self::Ports(Transport::Udp, range) => {
-                (config.protocol, config.udp) = (Protocol::Udp, ports(range))
+                ProtocolConfig { protocol: Protocol::Udp, udp: ports(range), ..any }
             }
             Self::Ports(Transport::Sctp, range) => {
-                (config.protocol, config.sctp) = (Protocol::Sctp, ports(range))
+                ProtocolConfig { protocol: Protocol::Sctp, sctp: ports(range), ..any }
             }
-            Self::Icmp { kind, code } => (config.protocol, config.icmp) = (Protocol::Icmp, icmp(kind, code)),
+            Self::Icmp { kind, code } => {
+                ProtocolConfig { protocol: Protocol::Icmp, icmp: icmp(kind, code), ..any }
+            }
             Self::Icmpv6 { kind, code } => {
-                (config.protocol, config.icmpv6) = (Protocol::Icmpv6, icmp(kind, code))
+                ProtocolConfig { protocol: Protocol::Icmpv6, icmpv6: icmp(kind, code), ..any }
             }
         }
-        config
     }
 }
 

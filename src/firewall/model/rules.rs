@@ -73,7 +73,7 @@ impl RuleSet {
     /// The rules that would decide if the audit policies were enforced, by ascending order.
     ///
     /// A packet *would be dropped* when `enforced` passes it and its first match here is an audit Deny.
-    pub fn trial(&self) -> Vec<&Rule> {
+    pub fn with_audit(&self) -> Vec<&Rule> {
         let own = if self.inherited { &[][..] } else { &self.enforced };
         let mut rules: Vec<_> = own.iter().chain(&self.audit).collect();
         rules.sort_by_key(|rule| rule.order);
@@ -170,7 +170,7 @@ impl NodeRules {
         }
         for (interface, rules) in &self.interfaces {
             for group in rules.groups() {
-                let count = group.rules.enforced.len().max(group.rules.trial().len());
+                let count = group.rules.enforced.len().max(group.rules.with_audit().len());
                 if let Some(&cidr) = group.cidrs.first().filter(|_| count > MAX_RULES_PER_CIDR) {
                     return Err(LimitError::Rules { interface: interface.clone(), cidr, count });
                 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::firewall::{
     admission::name_some,
-    api::{Config, ConfigStatus, TEARDOWN_FINALIZER, TEARING_DOWN},
+    api::{Config, ConfigStatus, MustReach, TEARDOWN_FINALIZER, TEARING_DOWN},
 };
 use crate::support::quote::printable;
 
@@ -86,9 +86,8 @@ impl Reconciler for Agents {
         if !departing.is_empty() {
             return report_teardown(cx, &departing).await;
         }
-        if let Some(address) = config.spec.invalid_address() {
-            let message = format!("mustReach: {address:?} is not an IP address and a port");
-            return report(cx, State::Degraded, "InvalidAddress", &message).await;
+        if let Err(why) = config.spec.must_reach.join(",").parse::<MustReach>() {
+            return report(cx, State::Degraded, "InvalidAddress", &format!("mustReach: {why}")).await;
         }
         let wanted = daemon_set::wanted(&config.spec, &self.namespace, image, &self.overrides);
         if let Err(error) = cx.apply(&wanted).await {

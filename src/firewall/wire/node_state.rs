@@ -59,10 +59,20 @@ impl NodeRules {
     /// If the annotation is absent, or describes another spec, rules have no policy, nothing is audited, and
     /// replies are judged like any other packet.
     pub fn from_node_state(state: &NodeState) -> (Self, Vec<Problem>) {
-        Provenance::of(&state.metadata)
-            .map(|provenance| (read(&state.spec, &provenance), provenance.digest))
-            .filter(|((rules, _), digest)| rules.digest() == *digest)
-            .map_or_else(|| read(&state.spec, &Provenance::default()), |(read, _)| read)
+        let (rules, problems, _) = Self::with_provenance(state);
+        (rules, problems)
+    }
+
+    /// The same, with the annotation if it was of use.
+    pub fn with_provenance(state: &NodeState) -> (Self, Vec<Problem>, Option<Provenance>) {
+        if let Some(provenance) = Provenance::of(&state.metadata) {
+            let (rules, problems) = read(&state.spec, &provenance);
+            if rules.digest() == provenance.digest {
+                return (rules, problems, Some(provenance));
+            }
+        }
+        let (rules, problems) = read(&state.spec, &Provenance::default());
+        (rules, problems, None)
     }
 
     /// The stored form of these rules, which came from `policies`.
@@ -81,7 +91,7 @@ impl NodeRules {
                     let note = EntryProvenance {
                         from: rules.enforced.iter().map(|rule| names.of_policy(rule)).collect(),
                         audit: rules.audit.iter().map(|rule| audit_rules.of(rule)).collect(),
-                        replies: sparing_replies(&rules.enforced),
+                        replies: allowing_replies(&rules.enforced),
                         inherited: rules.inherited,
                     };
                     (entry, note)
@@ -99,7 +109,7 @@ impl NodeRules {
                 .iter()
                 .map(|rule| (names.of_policy(rule), rule.to_api()))
                 .collect(),
-            audit_replies: sparing_replies(audit_rules.items.iter().copied()),
+            audit_replies: allowing_replies(audit_rules.items.iter().copied()),
             names: names.items.iter().map(ToString::to_string).collect(),
             interfaces,
         };
@@ -111,7 +121,7 @@ impl NodeRules {
 }
 
 /// The places of the rules that let replies pass.
-fn sparing_replies<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Vec<usize> {
+fn allowing_replies<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Vec<usize> {
     rules.into_iter().enumerate().filter(|(_, rule)| rule.allow_replies).map(|(place, _)| place).collect()
 }
 

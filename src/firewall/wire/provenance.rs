@@ -14,7 +14,7 @@ use crate::firewall::{api::RuleSpec, model::Policy};
 /// The annotation's key.
 pub const ANNOTATION: &str = "kubecast.io/provenance";
 
-/// The format's version. A reader ignores any other, and still enforces the spec.
+/// The format's version. An agent that finds any other keeps the rules it has, or with none enforces the spec.
 pub const VERSION: u32 = 1;
 
 /// The annotation's value.

@@ -200,9 +200,9 @@ async fn oversized_rules_leave_the_old_ones_in_force() {
 }
 
 #[tokio::test]
-async fn detach_holds_until_it_is_undone() {
+async fn commands_say_what_is_wrong_on_a_node_with_no_firewall() {
     let Some(world) = &cluster::unoperated().await else { return };
-    let node = world.node("detached").await;
+    let node = world.node("bare").await;
     assert!(node.firewall("status").await.ok().starts_with("No firewall is pinned here."));
     assert!(node.firewall("events").await.err().contains("cannot reach an agent"));
     assert!(node.firewall("detach --pin-dir /tmp").await.err().contains("not on a BPF file system"));
@@ -212,6 +212,12 @@ async fn detach_holds_until_it_is_undone() {
         .unwrap();
     let refusal = node.firewall(&format!("detach --pin-dir {squatted}")).await.err();
     assert!(refusal.contains("belongs to another user"), "{refusal}");
+}
+
+#[tokio::test]
+async fn detach_holds_until_it_is_undone() {
+    let Some(world) = &cluster::unoperated().await else { return };
+    let node = world.node("detached").await;
     node.set_rules(&["eth0"], &deny_dns()).await;
     let agent = node.synced_agent(&[]).await;
 
@@ -232,8 +238,14 @@ async fn detach_holds_until_it_is_undone() {
     node.firewall("detach --undo").await.ok();
     node.interface("eth0", true).await;
     assert_filtered(&node.eth0);
+}
 
-    // Removing the pins by hand is no way to detach.
+#[tokio::test]
+async fn removing_the_pins_by_hand_is_no_way_to_detach() {
+    let Some(world) = &cluster::unoperated().await else { return };
+    let node = world.node("unpinned").await;
+    node.set_rules(&["eth0"], &deny_dns()).await;
+    let _agent = node.synced_agent(&[]).await;
     let before = programs(&node);
     node.namespace
         .run(|| {

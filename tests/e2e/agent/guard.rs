@@ -1,8 +1,13 @@
 //! The lock-out guard rolls back what the kernel shows to be at fault, and nothing else.
 
-use std::{net::TcpListener, time::Duration};
+use std::{
+    io::Write,
+    net::{TcpListener, TcpStream},
+    time::Duration,
+};
 
 use kubecast_actors::testing::until;
+use rustix::thread::{Uid, set_thread_uid};
 use serde_json::{Value, json};
 
 use super::{
@@ -21,6 +26,16 @@ fn deny_rest() -> Value {
 async fn until_saved(node: &Node) {
     let is_saved = || saved(node).is_some_and(|saved| saved["digest"] == json!(node.snapshot().digest));
     until("the rules in the kernel are saved", async || is_saved()).await;
+}
+
+fn agent_that_logs_probes(node: &Node) -> Daemon {
+    let mut command = node.agent_command(&[]);
+    command.env("RUST_LOG", "info,kubecast::firewall=debug");
+    Daemon::spawn(command)
+}
+
+fn failed_probes(agent: &Daemon) -> usize {
+    agent.log().matches("a probe reached NoApiServer").count()
 }
 
 async fn message_of(world: &World, policy: &str) -> String {
@@ -58,9 +73,7 @@ async fn no_denied_packet_passes_while_new_api_connections_hang() {
     let Some(world) = cluster::operated().await else { return };
     let node = remote_node(&world, "hanging").await;
     let eth1 = Wire::new(&node.namespace, "eth1", 2, "");
-    let mut command = node.agent_command(&[]);
-    command.env("RUST_LOG", "info,kubecast::firewall=debug");
-    let agent = Daemon::spawn(command);
+    let agent = agent_that_logs_probes(&node);
     // This leaves the agent the connection that it adds its finalizer on.
     world.enforce(&policy("hanging", &node, deny_dns())).await;
     world.kubectl("delete ingressnodefirewall/hanging").await;
@@ -72,7 +85,7 @@ async fn no_denied_packet_passes_while_new_api_connections_hang() {
     world.apply(&closed).await;
     eth1.until(Udp(53), false).await;
     let stream = eth1.stream(53, 54);
-    until("three probes have failed", async || agent.log().matches("NoApiServer").count() >= 3).await;
+    until("three probes have failed", async || failed_probes(&agent) >= 3).await;
     assert_eq!(saved(&node), None);
     nft(&node.eth0.peer, "flush ruleset\n").await;
     until_saved(&node).await;
@@ -220,6 +233,55 @@ async fn an_api_server_behind_a_services_address_is_guarded() {
     let _agent = node.agent(&[]);
     world.apply(&deny_all(&node)).await;
     has_reason(&world, "translated-all", "RolledBack").await;
+}
+
+/// Behind a local balancer that has stopped answering, denies the replies to a connection that `user` opened. Says whether
+/// that is rolled back. The balancer is root's.
+async fn is_rolled_back_for_a_connection_of(world: &World, user: u32) -> bool {
+    let node = world.node(&format!("user-{user}")).await;
+    let agent = agent_that_logs_probes(&node);
+    world.enforce(&policy(&node.name, &node, deny_dns())).await;
+    let listener = node.eth0.peer.run(|| TcpListener::bind("10.1.0.2:8080")).unwrap();
+    let _near = node.namespace.run(|| {
+        set_thread_uid(Uid::from_raw(user)).unwrap();
+        TcpStream::connect("10.1.0.2:8080").unwrap()
+    });
+    let (mut far, _) = listener.accept().unwrap();
+
+    nft(&node.namespace, OUTAGE).await;
+    world.apply(&policy(&node.name, &node, from_anywhere(&[deny_rest()]))).await;
+    until("it is decided, or three probes have failed", async || {
+        far.write_all(b"for the node to drop").unwrap();
+        agent.log().contains("is held back") || failed_probes(&agent) >= 3
+    })
+    .await;
+    node.eth0.passes(Udp(54))
+}
+
+#[tokio::test]
+async fn a_change_that_cuts_a_local_balancers_connection_is_rolled_back() {
+    let Some(world) = cluster::operated().await else { return };
+    assert!(is_rolled_back_for_a_connection_of(&world, 0).await);
+}
+
+#[tokio::test]
+async fn a_change_that_cuts_another_programs_connection_stays_through_an_outage() {
+    let Some(world) = cluster::operated().await else { return };
+    assert!(!is_rolled_back_for_a_connection_of(&world, 1000).await);
+}
+
+#[tokio::test]
+async fn rules_that_drop_only_neighbor_discovery_are_rolled_back() {
+    let Some(world) = cluster::operated().await else { return };
+    let node = world.node("neighborless").await;
+    let _bastion = node.eth0.peer.run(|| TcpListener::bind("[fd00:1::2]:22")).unwrap();
+    node.namespace.ip("neighbour flush dev eth0 nud all");
+    let _agent = node.agent(&["--must-reach=[fd00:1::2]:22"]);
+    let only_tcp = from_anywhere(&[rule(1, "Allow", "TCP", "1-65535"), deny_rest()]);
+    world.apply(&policy("neighborless", &node, only_tcp)).await;
+    has_reason(&world, "neighborless", "RolledBack").await;
+    let message = message_of(&world, "neighborless").await;
+    assert!(message.contains("dropped ICMPv6 type 136 from fd00:1::2 on eth0"), "{message}");
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use super::{
     wire::Probe::Udp,
     world::{Node, PIN_DIR, World, from_anywhere, policy, rule},
 };
-use crate::support::{self, netns::Netns};
+use crate::support::{self, Daemon, netns::Netns};
 
 /// A node that reaches the API server through `eth0`.
 pub async fn remote_node(world: &World, name: &str) -> Node {
@@ -111,19 +111,21 @@ async fn a_trial_outlives_its_agent() {
     drop(agent);
     assert_eq!(saved(&node), None);
 
-    let agent = node.agent(&[]);
+    let _agent = node.agent(&[]);
     has_reason(world, "interrupted-all", "RolledBack").await;
+    assert_eq!(saved(&node).unwrap()["intent"]["rules"], json!({}));
     assert_eq!(node.pins("links"), [""; 0], "it had no rules before");
+}
 
-    // With the guard off, such rules stay, but are never saved.
-    drop(agent);
+#[tokio::test]
+async fn with_the_guard_off_a_lock_out_stays_but_is_never_saved() {
+    let Some(world) = &cluster::operated().await else { return };
+    let node = remote_node(world, "unguarded").await;
     let agent = node.agent(&["--lockout-guard=false"]);
-    let mut edited = deny_all(&node);
-    edited["spec"]["ingress"][0]["rules"][0]["order"] = 101.into();
-    world.apply(&edited).await;
+    world.apply(&deny_all(&node)).await;
     until("the agent is done", async || agent.log().contains("enforcing on 1/1")).await;
     assert!(!node.eth0.passes(Udp(54)));
-    assert_eq!(saved(&node).unwrap()["intent"]["rules"], json!({}));
+    assert_eq!(saved(&node), None);
 }
 
 /// The watch stays up, so that a change still arrives, but new connections get no answer.
@@ -202,12 +204,18 @@ async fn an_outage_leaves_a_change_in_force() {
     .await;
 }
 
-#[tokio::test]
-async fn saved_rules_are_enforced_after_a_reboot() {
-    let Some(world) = &cluster::operated().await else { return };
-    let mut node = world.node("rebooted").await;
+/// A node that enforces a policy with its own name.
+pub async fn protected(world: &World, name: &str) -> (Node, Daemon) {
+    let node = world.node(name).await;
     let agent = node.agent(&[]);
-    world.enforce(&policy("rebooted", &node, deny_dns())).await;
+    world.enforce(&policy(name, &node, deny_dns())).await;
+    (node, agent)
+}
+
+#[tokio::test]
+async fn a_report_from_an_earlier_boot_does_not_count() {
+    let Some(world) = &cluster::operated().await else { return };
+    let (node, _agent) = protected(world, "rebooted").await;
     let boot_id = node.reports("its boot", |_| true).await.boot_id.unwrap();
     assert_eq!(boot_id, std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim());
     for (id, reason) in [("another", "Rebooted"), (&boot_id, "Installed")] {
@@ -215,29 +223,54 @@ async fn saved_rules_are_enforced_after_a_reboot() {
         world.kubectl(&format!("patch node/rebooted --subresource=status --type=merge -p {status}")).await;
         has_reason(world, "rebooted", reason).await;
     }
+}
 
+#[tokio::test]
+async fn saved_rules_are_enforced_after_a_reboot_with_no_api_server() {
+    let Some(world) = &cluster::operated().await else { return };
+    let (mut node, agent) = protected(world, "restored").await;
     drop(agent);
     node.relay = None;
     reboot(&node).await;
-    let agent = node.synced_agent(&[]).await;
+    let _agent = node.synced_agent(&[]).await;
     assert_filtered(&node.eth0);
+}
 
+#[tokio::test]
+async fn damaged_saved_rules_are_reported_and_replaced() {
+    let Some(world) = &cluster::operated().await else { return };
+    let (mut node, agent) = protected(world, "damaged").await;
     drop(agent);
+    node.relay = None;
     reboot(&node).await;
     let whole = std::fs::read(node.saved_rules()).unwrap();
     std::fs::write(node.saved_rules(), &whole[..whole.len() / 2]).unwrap();
     let agent = node.agent(&[]);
-    until("the agent has complained", async || agent.log().contains("rules.json: it is damaged")).await;
+    until("the agent has said so", async || agent.log().contains("rules.json: it is damaged")).await;
     assert!(node.eth0.passes(Udp(53)));
-    node.relay = Some(node.namespace.relay(world.server.port()));
-    has_event(world, "rebooted", "SavedRules").await;
-    assert_filtered(&node.eth0);
-    assert_eq!(std::fs::read(node.saved_rules()).unwrap(), whole);
 
+    node.relay = Some(node.namespace.relay(world.server.port()));
+    has_event(world, "damaged", "SavedRules").await;
+    assert_filtered(&node.eth0);
+    until("the file is whole again", async || std::fs::read(node.saved_rules()).unwrap() == whole).await;
+}
+
+#[tokio::test]
+async fn detach_removes_the_saved_rules_until_it_is_undone() {
+    let Some(world) = &cluster::operated().await else { return };
+    let (node, _agent) = protected(world, "escaped").await;
     node.firewall("detach").await.ok();
     assert_eq!(saved(&node), None);
+    has_event(world, "escaped", "RulesRemoved").await;
     node.firewall("detach --undo").await.ok();
     until("the rules are saved again", async || saved(&node).is_some()).await;
-    world.kubectl("delete ingressnodefirewall/rebooted").await;
-    until("they have gone with the policy", async || saved(&node).is_none()).await;
+}
+
+#[tokio::test]
+async fn saved_rules_go_with_the_last_policy() {
+    let Some(world) = &cluster::operated().await else { return };
+    let (node, _agent) = protected(world, "emptied").await;
+    assert!(saved(&node).is_some());
+    world.kubectl("delete ingressnodefirewall/emptied").await;
+    until("they have gone", async || saved(&node).is_none()).await;
 }

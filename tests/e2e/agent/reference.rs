@@ -37,7 +37,7 @@ pub fn judge<'a>(
         return (enforced, None);
     }
     let trial =
-        first_match(sets.iter().flat_map(|set| set.trial()).collect(), packet, is_reply, filter_other);
+        first_match(sets.iter().flat_map(|set| set.with_audit()).collect(), packet, is_reply, filter_other);
     (enforced, trial.filter(|by| by.drops() && !matches!(by, Decider::Rule(Rule { audit: false, .. }))))
 }
 

@@ -7,21 +7,13 @@ use serde_json::{Value, json};
 use super::{
     cluster,
     interfaces::{assert_filtered, deny_dns},
-    recovery::{has_event, has_reason, saved},
+    recovery::{has_event, has_reason, protected, saved},
     wire::Probe::Udp,
     world::{API_VERSION, Node, World, from_anywhere, policy, rule},
 };
 use crate::support::Daemon;
 
-/// A node that enforces a policy with its own name.
-async fn protected(world: &World, name: &str) -> (Node, Daemon) {
-    let node = world.node(name).await;
-    let agent = node.agent(&[]);
-    world.enforce(&policy(name, &node, deny_dns())).await;
-    (node, agent)
-}
-
-/// The same in a cluster whose operator is down.
+/// A node that enforces a policy with its own name, in a cluster whose operator is down.
 async fn abandoned(world: &World, name: &str) -> (Node, Daemon) {
     let node = world.node(name).await;
     world.apply(&policy(name, &node, deny_dns())).await;

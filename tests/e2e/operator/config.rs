@@ -37,6 +37,19 @@ async fn a_config_is_degraded_while_its_daemon_set_cannot_be_written() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn further_addresses_reach_the_agents_unless_one_is_invalid() {
+    let world = with_agents().await;
+    let variable = json!({ "name": "KUBECAST_MUST_REACH", "value": "10.0.0.9:22,[fd00::9]:443" });
+    let has_it =
+        async || pod_spec(&world).await["containers"][0]["env"].as_array().unwrap().contains(&variable);
+    world.patch(CONFIG, json!({ "spec": { "mustReach": ["10.0.0.9:22", "[fd00::9]:443"] } }));
+    until("the agents have the addresses", has_it).await;
+    world.patch(CONFIG, json!({ "spec": { "mustReach": ["bastion"] } }));
+    await_state(&world, r#"Degraded InvalidAddress mustReach: "bastion" is not"#).await;
+    assert!(has_it().await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_config_of_another_name_is_ignored() {
     let mut world = World::start().await;
     world.apply(&config("other"));

@@ -11,7 +11,8 @@
 //!
 //! A teardown leads from any state to Open. `kubecast firewall detach` leads to Detached, and its undoing to Confirming.
 //!
-//! Rules go back only on [`Evidence`]. Silence alone is an outage, through which the new rules stay in force.
+//! Each change is a commit-confirm, called a trial here. Rules go back only on [`Evidence`]. Silence alone is an outage,
+//! through which the new rules stay in force.
 
 #[cfg(test)]
 mod tests;
@@ -105,10 +106,18 @@ pub enum Installed {
 }
 
 #[derive(Clone, Debug)]
-pub enum ProbeResult {
-    Answered,
-    /// With the drops that could be why, likeliest first.
-    Unanswered(Vec<Evidence>),
+pub struct ProbeResult {
+    pub reached: Reached,
+    /// The drops that could be why it did not reach everything, likeliest first.
+    pub drops: Vec<Evidence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reached {
+    Everything,
+    /// But not all of the further addresses.
+    ApiServer,
+    NoApiServer,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -246,22 +255,32 @@ impl Machine {
         (State::Confirming(Trial { probe, ..trial }), vec![Command::Probe(self.last_probe, delay)])
     }
 
-    fn on_probed(&mut self, mut trial: Trial, result: ProbeResult) -> (State, Vec<Command>) {
+    fn on_probed(
+        &mut self,
+        mut trial: Trial,
+        ProbeResult { reached, drops }: ProbeResult,
+    ) -> (State, Vec<Command>) {
         let Some(Probe { filtered, failures, .. }) = trial.probe.take() else {
             return (State::Confirming(trial), Vec::new());
         };
-        let ProbeResult::Unanswered(drops) = result else {
-            let Target { rules, rollback } = trial.target;
-            let untried = rules.interfaces.keys().filter(|name| !filtered.contains(*name)).cloned().collect();
-            return install(State::confirmed(Confirmed { rules, untried }, rollback), self.guard);
-        };
-        let lock_out = drops.iter().find_map(|it| Some((it, trial.fallback.that_passes(it)?)));
-        match lock_out.filter(|_| self.guard == Guard::On) {
-            Some((evidence, fallback)) => {
+        let is_guarded = self.guard == Guard::On && reached != Reached::Everything;
+        let lock_out =
+            drops.iter().filter(|_| is_guarded).find_map(|it| Some((it, trial.fallback.that_passes(it)?)));
+        match (lock_out, reached) {
+            (Some((evidence, fallback)), _) => {
                 let target = trial.target.roll_back(&fallback.rules, evidence, self.retry.as_ref());
                 install(State::heading_for(target, fallback), self.guard)
             }
-            None => self.probe(trial, filtered, failures.saturating_add(1), backoff(failures)),
+            (None, Reached::NoApiServer) => {
+                self.probe(trial, filtered, failures.saturating_add(1), backoff(failures))
+            }
+            // A further address that is merely down does not keep the rules from being saved.
+            (None, Reached::Everything | Reached::ApiServer) => {
+                let Target { rules, rollback } = trial.target;
+                let untried =
+                    rules.interfaces.keys().filter(|name| !filtered.contains(*name)).cloned().collect();
+                install(State::confirmed(Confirmed { rules, untried }, rollback), self.guard)
+            }
         }
     }
 }

@@ -39,6 +39,10 @@ fn reply() -> DroppedPacket {
     }
 }
 
+fn result(reached: Reached, drops: Vec<Evidence>) -> ProbeResult {
+    ProbeResult { reached, drops }
+}
+
 struct Node {
     machine: Machine,
     pinned: Option<Checkpoint>,
@@ -123,11 +127,11 @@ impl Node {
         let Some(id) = self.probe.take() else { return };
         let result = if self.is_cut_off() {
             let rule = self.kernel().all().filter(|rule| rule.action == Action::Deny).max().cloned().unwrap();
-            ProbeResult::Unanswered(vec![Evidence { packet: reply(), rule }])
+            result(Reached::NoApiServer, vec![Evidence { packet: reply(), rule }])
         } else if self.is_outage {
-            ProbeResult::Unanswered(Vec::new())
+            result(Reached::NoApiServer, Vec::new())
         } else {
-            ProbeResult::Answered
+            result(Reached::Everything, Vec::new())
         };
         self.feed(Event::Probed(id, result));
     }
@@ -242,14 +246,24 @@ fn saved_rules_that_cut_the_node_off_lose_only_the_policy_at_fault() {
     assert_eq!(node.saved.unwrap().rules, rules(&[("dns", DENY_DNS)]));
 }
 
-#[test]
-fn a_drop_that_the_confirmed_rules_made_too_is_no_evidence() {
+/// A node whose probe of a change met only a drop by a confirmed rule.
+fn after_an_old_drop(reached: Reached) -> Node {
     let mut node = Node::enforcing(&[("dns", DENY_DNS)]);
     node.want(rules(&[("dns", DENY_DNS), ("ntp", DENY_NTP)]));
     let rule: Rule = node.kernel().all().next().cloned().unwrap();
     let packet = DroppedPacket { protocol: DroppedPacket::UDP, port: 53, ..reply() };
-    node.feed(Event::Probed(node.probe.unwrap(), ProbeResult::Unanswered(vec![Evidence { packet, rule }])));
-    assert_eq!(node.machine.state().failed_probes(), Some(1));
+    node.feed(Event::Probed(node.probe.unwrap(), result(reached, vec![Evidence { packet, rule }])));
+    node
+}
+
+#[test]
+fn a_drop_that_the_confirmed_rules_made_too_is_no_evidence() {
+    assert_eq!(after_an_old_drop(Reached::NoApiServer).machine.state().failed_probes(), Some(1));
+}
+
+#[test]
+fn a_further_address_that_was_cut_off_before_holds_up_no_change() {
+    assert!(matches!(after_an_old_drop(Reached::ApiServer).machine.state(), State::Enforcing(_)));
 }
 
 #[test]
@@ -258,7 +272,7 @@ fn an_answer_under_earlier_rules_confirms_no_later_ones() {
     node.want(rules(&[("dns", DENY_DNS)]));
     let earlier = node.probe.unwrap();
     node.want(rules(&[("all", DENY_ALL)]));
-    assert_eq!(node.machine.step(Event::Probed(earlier, ProbeResult::Answered)), []);
+    assert_eq!(node.machine.step(Event::Probed(earlier, result(Reached::Everything, Vec::new()))), []);
 }
 
 #[test]

@@ -1,0 +1,286 @@
+//! Finds the incoming packets that a hanging probe may be waiting for, so that the kernel can watch for their drops.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+};
+
+use anyhow::Result;
+
+use super::rollback::Evidence;
+use crate::firewall::{
+    kernel::{
+        MAX_WATCHED, Watched, WatchedDrop,
+        connections::{self, Connection, Direction},
+        owners::{self, OwnedSocket},
+    },
+    wire::DroppedPacket,
+};
+
+/// The API server's usual port, and etcd's for clients and for peers.
+const CONTROL_PLANE_PORTS: [u16; 3] = [6443, 2379, 2380];
+const TCP: u8 = DroppedPacket::TCP;
+const ICMPV6: u8 = DroppedPacket::ICMPV6;
+const DNS: u16 = 53;
+const NEIGHBOR_DISCOVERY: [u16; 2] = [135, 136];
+
+/// Whether the API server has answered, so that only other addresses are being waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ApiServer {
+    Answered,
+    Silent,
+}
+
+/// What the kernel says of the node's connections.
+struct Survey {
+    connections: Vec<Connection>,
+    /// The inodes of the agent's sockets.
+    own: HashSet<u64>,
+    /// Empty if the kernel does not tell.
+    owners: Vec<OwnedSocket>,
+    routers: Vec<IpAddr>,
+}
+
+/// The packets to watch for, likeliest first. It blocks.
+pub fn find(api_server: ApiServer) -> Result<Vec<Watched>> {
+    let owners = owners::tcp_sockets().unwrap_or_else(|error| {
+        tracing::debug!("the owners of sockets are unknown: {error}");
+        Vec::new()
+    });
+    let routers = routers(&fs::read_to_string("/proc/thread-self/net/ipv6_route").unwrap_or_default());
+    let survey = Survey { connections: connections::all()?, own: own_sockets()?, owners, routers };
+    Ok(survey.watchlist(api_server))
+}
+
+impl Survey {
+    fn watchlist(&self, api_server: ApiServer) -> Vec<Watched> {
+        let local: HashSet<_> =
+            self.connections.iter().filter(|it| it.inode.is_some()).map(|it| it.local.ip()).collect();
+        let is_local = |it: &Connection| it.remote.ip().is_loopback() || local.contains(&it.remote.ip());
+        let is_own = |it: &&Connection| it.inode.is_some_and(|inode| self.own.contains(&inode));
+        let mut needed = self.on_the_wire(self.sockets(Direction::Outbound).filter(is_own));
+        if api_server == ApiServer::Silent {
+            needed.extend(self.onward(&needed, is_local));
+            // A balancer elsewhere may lead back to this node.
+            needed.extend(
+                self.sockets(Direction::Inbound).filter(|it| CONTROL_PLANE_PORTS.contains(&it.local.port())),
+            );
+        }
+        let watched = needed.into_iter().filter(|it| !is_local(it)).flat_map(|it| self.packets_of(it));
+        let mut seen = HashSet::new();
+        watched.filter(|it| seen.insert(*it)).take(MAX_WATCHED).collect()
+    }
+
+    /// The connections of the programs on this node that `first` lead to, and so on: those of a balancer, the API
+    /// server, etcd or a DNS cache.
+    fn onward<'a>(
+        &'a self,
+        first: &[&'a Connection],
+        is_local: impl Fn(&Connection) -> bool,
+    ) -> Vec<&'a Connection> {
+        let owner_of: HashMap<_, _> = self.owners.iter().map(|it| (Some(it.inode), it.owner)).collect();
+        let local_ports = |connections: &[&Connection]| -> HashSet<u16> {
+            connections.iter().filter(|it| is_local(it)).map(|it| it.remote.port()).collect()
+        };
+        let (mut ports, mut onward) = (HashSet::new(), Vec::new());
+        let mut reached = local_ports(first);
+        while !reached.is_subset(&ports) {
+            ports.extend(reached);
+            let servers: HashSet<_> =
+                self.owners.iter().filter(|it| ports.contains(&it.local_port)).map(|it| it.owner).collect();
+            let is_a_servers = |it: &&Connection| match it.protocol {
+                TCP => {
+                    self.owners.is_empty() || owner_of.get(&it.inode).is_some_and(|it| servers.contains(it))
+                }
+                _ => it.remote.port() == DNS && ports.contains(&DNS),
+            };
+            onward = self.on_the_wire(self.sockets(Direction::Outbound).filter(is_a_servers));
+            reached = local_ports(&onward);
+        }
+        onward.sort_by_key(|it| !CONTROL_PLANE_PORTS.contains(&it.remote.port()));
+        onward
+    }
+
+    fn sockets(&self, direction: Direction) -> impl Iterator<Item = &Connection> {
+        self.connections.iter().filter(move |it| it.inode.is_some() && it.direction == direction)
+    }
+
+    /// Sockets, and what address translation has made of them, as with a Service's address.
+    fn on_the_wire<'a>(&'a self, sockets: impl Iterator<Item = &'a Connection>) -> Vec<&'a Connection> {
+        let mut found: Vec<_> = sockets.collect();
+        let dialed: HashSet<_> = found.iter().map(|it| (Some(it.local.ip()), Some(it.remote))).collect();
+        found.extend(self.connections.iter().filter(|it| dialed.contains(&(it.origin, it.dialed))));
+        found
+    }
+
+    /// What must come in for a connection like this one to work.
+    fn packets_of(&self, connection: &Connection) -> impl Iterator<Item = Watched> {
+        let Connection { protocol, local, mut remote, direction, .. } = *connection;
+        if direction == Direction::Inbound {
+            remote.set_port(0);
+        }
+        let neighbors = self.routers.iter().copied().chain([remote.ip()]).filter(move |_| remote.is_ipv6());
+        let discovery = neighbors.flat_map(|neighbor| {
+            let remote = SocketAddr::new(neighbor, 0);
+            NEIGHBOR_DISCOVERY.map(|kind| Watched { remote, protocol: ICMPV6, local_port: kind })
+        });
+        [Watched { remote, protocol, local_port: local.port() }].into_iter().chain(discovery)
+    }
+}
+
+/// The inodes of this process's sockets. They include those of its proxy and its name lookups.
+fn own_sockets() -> Result<HashSet<u64>> {
+    let inode = |entry: fs::DirEntry| {
+        fs::read_link(entry.path()).ok()?.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+    };
+    Ok(fs::read_dir("/proc/self/fd")?.flatten().filter_map(inode).collect())
+}
+
+/// The first few next hops in the kernel's table of IPv6 routes.
+fn routers(table: &str) -> Vec<IpAddr> {
+    const MAX_ROUTERS: usize = 16;
+    let next_hop = |line: &str| u128::from_str_radix(line.split_whitespace().nth(4)?, 16).ok();
+    let mut seen = HashSet::from([0]);
+    let distinct = table.lines().filter_map(next_hop).filter(|bits| seen.insert(*bits));
+    distinct.take(MAX_ROUTERS).map(|bits| Ipv6Addr::from_bits(bits).into()).collect()
+}
+
+impl From<WatchedDrop> for Evidence {
+    fn from(WatchedDrop { watched, interface, rule, .. }: WatchedDrop) -> Self {
+        let Watched { remote: source, protocol, local_port: port } = watched;
+        // If a rule that spares replies dropped it, the kernel does not know it for one.
+        let reply = source.port() != 0 && !rule.allow_replies;
+        Self { packet: DroppedPacket { interface, source, protocol, port, reply }, rule }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kubecast_ebpf::flow::Signal;
+
+    use super::*;
+    use crate::firewall::kernel::owners::Owner;
+
+    const AGENT: u64 = 1;
+    const BALANCER: u64 = 2;
+    const API_SERVER: u64 = 3;
+    const OTHER: u64 = 4;
+
+    fn socket(inode: u64, local: &str, remote: &str) -> Connection {
+        Connection {
+            protocol: TCP,
+            local: local.parse().unwrap(),
+            remote: remote.parse().unwrap(),
+            direction: Direction::Outbound,
+            origin: None,
+            dialed: None,
+            inode: Some(inode),
+            signal: Signal::Ack,
+        }
+    }
+
+    /// Each socket's inode is also its cgroup.
+    fn survey(all: &[Connection]) -> Survey {
+        let owned = |it: &Connection| {
+            let inode = it.inode?;
+            Some(OwnedSocket { inode, local_port: it.local.port(), owner: Owner { user: 0, cgroup: inode } })
+        };
+        let (owners, routers) = (all.iter().filter_map(owned).collect(), vec!["fe80::1".parse().unwrap()]);
+        Survey { connections: all.to_vec(), own: [AGENT].into(), owners, routers }
+    }
+
+    fn described(watched: &[Watched]) -> Vec<String> {
+        watched.iter().map(|it| format!("{} to {}", it.remote, it.local_port)).collect()
+    }
+
+    fn chosen(all: &[Connection], api_server: ApiServer) -> Vec<String> {
+        described(&survey(all).watchlist(api_server))
+    }
+
+    fn accepted(inode: u64, local: &str, remote: &str) -> Connection {
+        Connection { direction: Direction::Inbound, ..socket(inode, local, remote) }
+    }
+
+    /// The agent talks to a balancer, and that to an API server, whose etcd is elsewhere.
+    fn control_plane() -> [Connection; 6] {
+        [
+            socket(AGENT, "127.0.0.1:40000", "127.0.0.1:8443"),
+            accepted(BALANCER, "127.0.0.1:8443", "127.0.0.1:40000"),
+            socket(BALANCER, "10.0.0.1:40001", "10.0.0.1:6443"),
+            accepted(API_SERVER, "10.0.0.1:6443", "10.0.0.1:40001"),
+            socket(OTHER, "10.0.0.1:40002", "10.0.0.3:443"),
+            socket(API_SERVER, "10.0.0.1:40003", "10.0.0.4:2379"),
+        ]
+    }
+
+    #[test]
+    fn with_a_remote_api_server_other_programs_connections_do_not_count() {
+        let all = [
+            socket(AGENT, "10.0.0.1:40000", "10.0.0.2:6443"),
+            socket(OTHER, "10.0.0.1:40001", "10.0.0.3:443"),
+        ];
+        assert_eq!(chosen(&all, ApiServer::Silent), ["10.0.0.2:6443 to 40000"]);
+    }
+
+    #[test]
+    fn a_services_address_is_followed_to_its_endpoint() {
+        let probe = socket(AGENT, "10.0.0.1:40000", "10.96.0.1:443");
+        let (origin, dialed) = (Some(probe.local.ip()), Some(probe.remote));
+        let translated =
+            Connection { origin, dialed, inode: None, ..socket(0, "10.0.0.1:1234", "10.0.0.2:6443") };
+        let of_a_pod = Connection {
+            origin: "10.244.0.5".parse().ok(),
+            local: "10.0.0.1:9".parse().unwrap(),
+            ..translated
+        };
+        let watched = chosen(&[translated, of_a_pod, probe], ApiServer::Silent);
+        assert_eq!(watched, ["10.96.0.1:443 to 40000", "10.0.0.2:6443 to 1234"]);
+    }
+
+    #[test]
+    fn the_way_through_local_programs_is_followed_while_the_api_server_is_silent() {
+        assert_eq!(chosen(&control_plane(), ApiServer::Silent), ["10.0.0.4:2379 to 40003"]);
+        assert_eq!(chosen(&control_plane(), ApiServer::Answered), [""; 0]);
+    }
+
+    #[test]
+    fn with_no_owners_known_any_program_may_be_on_that_way() {
+        let watched = Survey { owners: Vec::new(), ..survey(&control_plane()) }.watchlist(ApiServer::Silent);
+        assert_eq!(described(&watched), ["10.0.0.4:2379 to 40003", "10.0.0.3:443 to 40002"]);
+    }
+
+    #[test]
+    fn a_lookup_is_followed_through_a_local_dns_cache() {
+        let udp = |inode, local, remote| Connection {
+            protocol: DroppedPacket::UDP,
+            ..socket(inode, local, remote)
+        };
+        let all =
+            [udp(AGENT, "127.0.0.1:40000", "127.0.0.53:53"), udp(OTHER, "10.0.0.1:40001", "10.0.0.8:53")];
+        assert_eq!(chosen(&all, ApiServer::Silent), ["10.0.0.8:53 to 40001"]);
+    }
+
+    #[test]
+    fn only_the_control_planes_clients_count_among_those_of_the_node() {
+        let all = ["10.0.0.1:6443", "10.0.0.1:22"].map(|local| accepted(OTHER, local, "10.0.0.9:50000"));
+        assert_eq!(chosen(&all, ApiServer::Silent), ["10.0.0.9:0 to 6443"]);
+    }
+
+    #[test]
+    fn ipv6_needs_neighbor_discovery_too() {
+        let watched = chosen(&[socket(AGENT, "[fd00::1]:40000", "[fd00::2]:6443")], ApiServer::Silent);
+        let discovery =
+            ["[fe80::1]:0 to 135", "[fe80::1]:0 to 136", "[fd00::2]:0 to 135", "[fd00::2]:0 to 136"];
+        assert_eq!(watched[1..], discovery);
+    }
+
+    #[test]
+    fn routers_are_the_distinct_next_hops() {
+        let route = |hop: u128| {
+            format!("{0:032x} 00 {0:032x} 00 {hop:032x} 00000400 00000001 00000000 00000003 eth0\n", 0)
+        };
+        let router = 0xfe80 << 112 | 1;
+        assert_eq!(routers(&[0, router, router].map(route).concat()), ["fe80::1".parse::<IpAddr>().unwrap()]);
+    }
+}
