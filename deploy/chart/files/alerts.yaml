@@ -21,7 +21,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "New rules cut {{ $labels.node }} off, so it keeps the earlier ones."
-          description: No further change reaches the node until the policy at fault is fixed or deleted.
+          description: The node's IngressNodeFirewallNodeState names the policy and the rule at fault, under status.enforcement.
       - alert: KubecastFlowTableFull
         expr: kubecast_firewall_flows{job="kubecast-agent"} > 0.8 * kubecast_firewall_flows_limit{job="kubecast-agent"}
         for: 5m

@@ -43,7 +43,7 @@ eventually "the change is merged" prints Deny \
   field "$NS" "ingressnodefirewallnodestate/$NODE2" '{.spec.interfaceIngressRules.eth0[0].rules[0].action}'
 inside cp kill -STOP "$api_server"
 inside "$NODE2" kill -CONT "$agent"
-# The dropped pings keep the agent from ruling the firewall out without trying the old rules.
+# The dropped pings are not the probe's packets, and so are no reason to roll back.
 trial_is_over() { ! pings && agent_says 'not because of the new rules'; }
 eventually "the agent has put it down to an outage" trial_is_over
 ! pings || fail "the change was undone"
