@@ -23,7 +23,7 @@ pub fn virtio(node: &Netns, hub: u8, mtu: u32) -> Wire {
     take_nic(2 * hub, node, "virtio0");
     take_nic(2 * hub + 1, &wire.peer, "peer");
     node.ip(&format!("link set virtio0 mtu {mtu}"));
-    wire.peer.ip("link set peer mtu 9000");
+    wire.peer.ip(&format!("link set peer mtu {mtu}"));
     wire.configure("virtio0");
     wire
 }
