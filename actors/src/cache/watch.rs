@@ -30,6 +30,10 @@ use crate::{
 };
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
+/// Before the list that follows a broken watch. It spreads a fleet's lists, and grows while watches keep breaking.
+const RELIST: Backoff = Backoff { first: Duration::from_millis(500), limit: Duration::from_secs(20) };
+/// After this long without a list, that delay starts over.
+const STABLE_AFTER: Duration = Duration::from_mins(1);
 /// A watch that ends sooner than this counts as a failure, so that a broken proxy cannot make us spin.
 const SHORTEST_HEALTHY_WATCH: Duration = Duration::from_secs(1);
 /// How late the end of a watch may be.
@@ -56,7 +60,7 @@ struct Position {
     version: Version,
     /// Whether it came over HTTP/2, whose pings find a dead connection sooner than the watch's end would.
     has_pings: bool,
-    /// When the server ended the last watch, if that was before its time.
+    /// When the server ended the last watch before its time, or first refused a new one as too many.
     ended_early: Option<Instant>,
 }
 
@@ -70,9 +74,19 @@ impl Task for Watch {
     fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             let (mut state, mut failures, mut random) = (State::Listing, 0, fastrand::Rng::new());
+            let (mut listed_at, mut breaks) = (Instant::now(), 0);
             loop {
                 let (began, was_watching) = (Instant::now(), matches!(state, State::Watching(_)));
                 let error = self.step(&mut state).await.err();
+                if !was_watching {
+                    listed_at = Instant::now();
+                } else if let (Some(error), State::Listing) = (&error, &state) {
+                    breaks = if listed_at.elapsed() < STABLE_AFTER { breaks + 1 } else { 1 };
+                    failures = 0;
+                    let delay = RELIST.delay(breaks, &mut random).max(error.retry_after());
+                    let _ = timeout(delay, self.store.needs_a_list()).await;
+                    continue;
+                }
                 if was_watching && began.elapsed() >= SHORTEST_HEALTHY_WATCH {
                     failures = 0;
                 } else if error.is_some() || (was_watching && matches!(state, State::Watching(_))) {
@@ -114,8 +128,8 @@ impl Watch {
         };
         match &next {
             Ok(Next::Resume) => {}
-            // The server is there but busy, and a list would add to that.
-            Err(error) if error.has_code(429) && position.ended_early.is_none() => {}
+            // The server is busy, and a list would add to that. One follows only if it stays busy for long.
+            Err(error) if error.has_code(429) => _ = position.ended_early.get_or_insert_with(Instant::now),
             _ => {
                 self.store.lose_place();
                 *state = State::Listing;

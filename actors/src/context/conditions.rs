@@ -15,11 +15,10 @@ use serde_json::{Value, json};
 use super::{
     Context,
     compare::{self, conditions_of, keep_transition_times, type_of},
-    rebase::generation,
     status::StatusView,
     write::Written,
 };
-use crate::core::{Error, Result};
+use crate::core::{Error, Result, json};
 
 /// The API server refuses a longer condition message.
 const MAX_MESSAGE_BYTES: usize = 32_768;
@@ -49,7 +48,10 @@ impl Context {
             status: if holds { "True" } else { "False" }.into(),
             reason: reason.into(),
             message,
-            observed_generation: self.subject.as_deref().and_then(generation),
+            observed_generation: self
+                .subject
+                .as_deref()
+                .and_then(|it| json::read(&it.json, ["metadata", "generation"])),
             last_transition_time: Time(Timestamp::now()),
         }
     }

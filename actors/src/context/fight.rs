@@ -25,7 +25,9 @@ impl Context {
         written: &Written,
     ) {
         let (now, mut state) = (Instant::now(), self.state.lock());
-        if before.is_none() || !written.changed() {
+        // A conflict, which is common in a fight, makes the object forget `before`.
+        let is_repeat = before.is_some() || state.has_repeated(sent);
+        if !is_repeat || !written.changed() {
             return state.forget_repeats(sent);
         }
         if state.count_repeat(sent, now) < REPEATS {

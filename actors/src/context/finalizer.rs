@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     Context, Environment,
-    rebase::{Operations, generation},
+    rebase::{Operations, Spec},
     write::{Base, Request},
 };
 use crate::{
@@ -40,7 +40,7 @@ impl Context {
         let latest = written.as_deref().unwrap_or(object);
         let (mut finalizers, mut operations) = (latest.finalizers(), Operations::on(&object.uid));
         // A spec that the clean-up has not seen may name more to clean up.
-        operations.test_generation(generation(latest));
+        operations.test_spec(&Spec::of(&latest.json));
         for (index, _) in finalizers.iter().enumerate().rev().filter(|(_, it)| *it == finalizer) {
             operations.change(&format!("{FINALIZERS}/{index}"), &json!(finalizer), &Value::Null);
         }
@@ -74,7 +74,10 @@ impl Context {
         if !store.scope.can_be_left() {
             return Ok(None);
         }
-        let seen_leaving = self.state.lock().departed.as_ref().map(|departed| departed.uid.clone());
+        let seen_leaving = {
+            let state = self.state.lock();
+            state.departed.as_ref().map(|departed| departed.uid.clone()).or(state.held_outside.clone())
+        };
         let mut found = None;
         // A list, because the controller may have no permission to get.
         let named = Scope::of_one(store.scope.kind.clone(), &self.key);
@@ -88,6 +91,7 @@ impl Context {
             Ok(())
         })
         .await?;
+        self.state.lock().held_outside = found.as_ref().map(|entry| entry.uid.clone());
         Ok(found)
     }
 }

@@ -18,6 +18,20 @@ use crate::{
     core::{Error, Result, json},
 };
 
+/// What shows whether an object still asks for what the run saw: its generation, or else its `spec` and `data`.
+pub(super) struct Spec(Vec<(&'static str, Value)>);
+
+impl Spec {
+    pub(super) fn of(object: &[u8]) -> Self {
+        Self(match json::read(object, ["metadata", "generation"]) {
+            Value::Null => {
+                vec![("/spec", json::read(object, ["spec"])), ("/data", json::read(object, ["data"]))]
+            }
+            generation => vec![("/metadata/generation", generation)],
+        })
+    }
+}
+
 /// A JSON patch whose every change is tested first.
 pub(super) struct Operations(Vec<Value>);
 
@@ -33,8 +47,8 @@ impl Operations {
         self.0.push(json!({"op": "test", "path": path, "value": value}));
     }
 
-    pub(super) fn test_generation(&mut self, generation: Option<i64>) {
-        generation.inspect(|generation| self.test("/metadata/generation", &json!(generation)));
+    pub(super) fn test_spec(&mut self, Spec(fields): &Spec) {
+        fields.iter().for_each(|(path, value)| self.test(path, value));
     }
 
     /// Sets a member of the object at `path`, whatever it held.
@@ -48,16 +62,8 @@ impl Operations {
             (Value::Object(_), Value::Object(patch)) => {
                 patch.iter().for_each(|(name, patch)| self.change(&pointer(path, name), &seen[name], patch));
             }
-            // Conditions can have different writers.
-            (Value::Array(seen), Value::Array(wanted))
-                if path == "/status/conditions" && seen.len() == wanted.len() =>
-            {
-                for (index, (seen, wanted)) in
-                    seen.iter().zip(wanted).enumerate().filter(|(_, it)| it.0 != it.1)
-                {
-                    self.test(&format!("{path}/{index}"), seen);
-                    self.0.push(json!({"op": "replace", "path": format!("{path}/{index}"), "value": wanted}));
-                }
+            (Value::Array(seen), Value::Array(wanted)) if path == "/status/conditions" => {
+                self.change_conditions(path, seen, wanted);
             }
             (_, Value::Null) => {
                 self.test(path, seen);
@@ -67,6 +73,26 @@ impl Operations {
                 self.test(path, seen);
                 self.0.push(json!({"op": "add", "path": path, "value": patch}));
             }
+        }
+    }
+
+    /// Conditions can have different writers, so each is changed by itself.
+    fn change_conditions(&mut self, path: &str, seen: &[Value], wanted: &[Value]) {
+        // From the end, so that a removal moves none of those that are still to come.
+        for (index, old) in seen.iter().enumerate().rev() {
+            let (path, new) =
+                (format!("{path}/{index}"), wanted.iter().find(|new| new["type"] == old["type"]));
+            match new {
+                Some(new) if new == old => {}
+                Some(new) => {
+                    self.test(&path, old);
+                    self.0.push(json!({"op": "replace", "path": path, "value": new}));
+                }
+                None => self.change(&path, old, &Value::Null),
+            }
+        }
+        for new in wanted.iter().filter(|new| seen.iter().all(|old| old["type"] != new["type"])) {
+            self.set(path, "-", new);
         }
     }
 
@@ -81,10 +107,6 @@ impl Operations {
 
 fn pointer(path: &str, member: &str) -> String {
     format!("{path}/{}", member.replace('~', "~0").replace('/', "~1"))
-}
-
-pub(super) fn generation(entry: &Entry) -> Option<i64> {
-    json::read(&entry.json, ["metadata", "generation"])
 }
 
 /// Unlike a patch that leaves an invalid object, one that does not apply names no field.

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::{
     Context,
     compare::{self, TRANSITION_TIME, each_condition, keep_transition_times},
-    rebase::{Operations, generation},
+    rebase::{Operations, Spec},
     write::{Base, Guard, Request, Target, Written},
 };
 use crate::{
@@ -23,7 +23,7 @@ const RECORD_RETRY: Backoff = Backoff { first: Duration::from_millis(100), limit
 pub(super) struct StatusView {
     target: Target,
     base: Base,
-    generation: Option<i64>,
+    spec: Spec,
     pub(super) status: Value,
 }
 
@@ -46,7 +46,7 @@ impl Context {
     /// lacks are gone by the end of the run, unless the run sets them with [`set_condition`](Self::set_condition).
     ///
     /// Other changes to the object cause no conflict, provided that its UID, its generation and the fields to be
-    /// written are as the run saw them. For a kind that has no generation, any change is a conflict. The comparison
+    /// written are as the run saw them. If the kind has no generation, `spec` and `data` count. The comparison
     /// is with the cached object, so a trimmed view must keep the status and the generation.
     pub async fn set_status<S: Serialize + DeserializeOwned + Sync>(&self, status: &S) -> Result<Written> {
         let (view, mut wanted) = (self.subject_status()?, without_nulls(status)?);
@@ -62,11 +62,12 @@ impl Context {
         status: &S,
     ) -> Result<Written> {
         let view = match self.aim_at(object)? {
-            (target, base, Some(latest)) => self.view(target, base, generation(&latest), status_of(&latest)),
+            (target, base, Some(latest)) => {
+                self.view(target, base, Spec::of(&latest.json), status_of(&latest))
+            }
             (target, base, None) => {
-                let read =
-                    serde_json::to_value(object)?.get_mut("status").map(Value::take).unwrap_or_default();
-                self.view(target, base, object.meta().generation, read)
+                let read = serde_json::to_vec(object)?;
+                self.view(target, base, Spec::of(&read), json::read(&read, ["status"]))
             }
         };
         let known = as_seen_by::<S>(&view.status);
@@ -77,7 +78,7 @@ impl Context {
     /// made outside the cluster. Each member of `fields` replaces the member of that name in the status.
     ///
     /// Unlike [`set_status`](Self::set_status), this succeeds whatever has changed meanwhile, the spec included, as long
-    /// as the object has the same UID. While the API server is away it keeps trying, until the run's timeout. It
+    /// as the object has the same UID. While the API server is away it keeps trying, until the run times out or its Lease runs out. It
     /// fails if the CRD does not keep a field. A later `set_status` must carry the fields, or use a type without them.
     ///
     /// A crash can still fall between the work and its record. So also give the other system the object's UID, as an
@@ -111,7 +112,7 @@ impl Context {
         let fallbacks = [into_status(), as_status, into_status()];
 
         let mut failures = 0;
-        let (written, stored) = loop {
+        let (written, stored, _) = loop {
             match self.send_status(&view, &patch, &fallbacks).await {
                 Err(error) if may_pass(&error) => {
                     failures += 1;
@@ -139,13 +140,13 @@ impl Context {
         let (target, base, latest) =
             self.aim(self.env.primary().kind.clone(), self.key.clone(), Base::of(subject));
         let latest = latest.as_ref().unwrap_or(subject);
-        Ok(self.view(target, base, generation(latest), status_of(latest)))
+        Ok(self.view(target, base, Spec::of(&latest.json), status_of(latest)))
     }
 
-    fn view(&self, target: Target, base: Base, generation: Option<i64>, read: Value) -> StatusView {
+    fn view(&self, target: Target, base: Base, spec: Spec, read: Value) -> StatusView {
         let rebased = self.rebased.lock();
         let written = rebased.iter().rfind(|it| it.kind == target.kind.id && it.base == base);
-        StatusView { status: written.map_or(read, |it| it.status.clone()), target, base, generation }
+        StatusView { status: written.map_or(read, |it| it.status.clone()), target, base, spec }
     }
 
     /// Of the view's status, only the `known` part may be removed.
@@ -169,16 +170,15 @@ impl Context {
         let Some(patch) = compare::merge_patch(&view.status, &known, &wanted).filter(|_| !as_left) else {
             return Ok(Written::unchanged(&view.base.version));
         };
-        // Without a generation, nothing would show that the status describes an older spec.
-        let fallback = view.generation.map(|generation| {
-            let mut operations = Operations::on(&view.base.uid);
-            operations.test_generation(Some(generation));
-            operations.change("/status", &view.status, &patch);
-            operations
-        });
-        let (written, stored) = self.send_status(&view, &patch, fallback.as_slice()).await?;
+        let mut fallback = Operations::on(&view.base.uid);
+        fallback.test_spec(&view.spec);
+        fallback.change("/status", &view.status, &patch);
+        let (written, stored, guard) = self.send_status(&view, &patch, &[fallback]).await?;
         self.watch_for_fight(&view.target, &sent, last_applied, &written);
-        self.remember_applied(sent, &stored, Some(digest((&stored.uid, status_of(&stored)))));
+        // After a rebase, the status can hold somebody's change to a field of ours, which the next run must undo.
+        if guard == Guard::Version {
+            self.remember_applied(sent, &stored, Some(digest((&stored.uid, status_of(&stored)))));
+        }
         Ok(written)
     }
 
@@ -187,7 +187,7 @@ impl Context {
         view: &StatusView,
         patch: &Value,
         fallbacks: &[Operations],
-    ) -> Result<(Written, Arc<Entry>)> {
+    ) -> Result<(Written, Arc<Entry>, Guard)> {
         let mut body = json!({"status": patch});
         view.base.guard(&mut body);
         let request =
@@ -203,13 +203,15 @@ impl Context {
             let (kind, base) = (view.target.kind.id, view.base.clone());
             self.rebased.lock().push(Rebased { kind, base, status: status.into() });
         }
-        Ok((written, stored))
+        Ok((written, stored, guard))
     }
 }
 
 /// Whether the same request may well succeed in a moment.
 fn may_pass(error: &Error) -> bool {
-    error.status().map_or(error.severity == Severity::Retry, |status| matches!(status.code, 429 | 500..))
+    error
+        .status()
+        .map_or(error.severity == Severity::Retry, |status| matches!(status.code, 401 | 429 | 500..))
 }
 
 fn without_nulls(value: &impl Serialize) -> Result<Value> {

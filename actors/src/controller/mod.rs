@@ -106,7 +106,7 @@ impl<R: Reconciler> Controller<R> {
     /// Caches `K`, and on each change wakes the keys that `mapper` gives for its old and its new value. Most
     /// controllers need only [`reads`](Self::reads).
     ///
-    /// Mappers, filters and [`only`](Self::only) are called in order, on a thread of this controller's own. A slow one
+    /// Mappers and filters are called in order, on a thread of this controller's own. A slow one
     /// delays no other controller.
     pub fn watches<K: Object, Keys: IntoIterator<Item = Key>>(
         mut self,
@@ -125,9 +125,9 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
-    /// Runs only objects for which `concerns` holds. The others stay readable but get no actor, no finalizer and no
-    /// write; if one is woken all the same, it counts as [`gone`](Reconciler::gone). One that stops concerning the
-    /// controller while it has the finalizer is [finalized](Reconciler::finalize) and released.
+    /// Runs only objects for which `concerns` holds, or which still have the finalizer. The others stay readable
+    /// but get no actor, no finalizer and no write; if one is woken all the same, it counts as
+    /// [`gone`](Reconciler::gone). Each run calls `concerns` too, so it should block no more than a reconciler may.
     pub fn only(mut self, concerns: impl Fn(&R::Resource) -> bool + Send + Sync + 'static) -> Self {
         self.only = Some(Box::new(concerns));
         self

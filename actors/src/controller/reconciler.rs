@@ -29,8 +29,8 @@ pub trait Reconciler: Send + Sync + 'static {
         cx: &mut Context,
     ) -> impl Future<Output = Result<Next>> + Send;
 
-    /// Cleans up after `object`, which still has the [`FINALIZER`](Self::FINALIZER). It is being deleted, or has left
-    /// [`Controller::only`](crate::Controller::only) or the cache's selector; `metadata.deletion_timestamp` tells which.
+    /// Cleans up after `object`, which is being deleted and still has the [`FINALIZER`](Self::FINALIZER). This is also
+    /// called for one that has left the cache's selector, within 10 s of its deletion.
     fn finalize(
         &self,
         object: &Self::Resource,

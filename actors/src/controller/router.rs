@@ -8,11 +8,7 @@ use std::{
     },
 };
 
-use super::{
-    callbacks::CallbackQueue,
-    runner::{Interest, Runner},
-    trigger::Triggered,
-};
+use super::{callbacks::CallbackQueue, runner::Runner, trigger::Triggered};
 use crate::{
     cache::{Change, Entry, Filter, Listener, Source, Store, Via},
     context::{Environment, PRIMARY},
@@ -142,17 +138,13 @@ impl Router {
         });
     }
 
-    fn concerns(&self, store: &Store, entry: &Entry) -> bool {
-        self.runner.interest(store, entry) != Interest::Ignored
-    }
-
     /// Every key that could have work: the objects, the expected keys, and what children and mappers point at.
     fn all_keys(&self, wanted: impl Fn(&Key) -> bool) -> HashSet<Key> {
         let mut keys = self.env.expected.clone();
         for (index, source) in self.env.sources.iter().enumerate() {
             for store in &source.stores {
                 for entry in store.all() {
-                    if index == PRIMARY && wanted(&entry.key) && self.concerns(store, &entry) {
+                    if index == PRIMARY && wanted(&entry.key) && self.runner.concerns(store, &entry) {
                         keys.insert(entry.key.clone());
                     }
                     keys.extend(self.owner(source, &entry));
@@ -188,7 +180,7 @@ impl Router {
             (&self.callbacks[index].filter, change.old, change.new, departed)
             && old.deleting == new.deleting
             && !new.predates(old)
-            && (index != PRIMARY || self.runner.interest(store, old) == self.runner.interest(store, new))
+            && (index != PRIMARY || self.runner.concerns(store, old) == self.runner.concerns(store, new))
             && contain(|| filter(store, old, new)) == Ok(false)
         {
             return;
@@ -210,7 +202,7 @@ impl Router {
         };
         let sides = || change.new.into_iter().chain(change.old);
 
-        if index == PRIMARY && sides().any(|entry| self.concerns(store, entry)) {
+        if index == PRIMARY && sides().any(|entry| self.runner.concerns(store, entry)) {
             let cause = if departed.is_some() { Cause::Deleted } else { Cause::Changed };
             self.env.inbox.wake([change.key.clone()], Wake { departed: departed.cloned(), ..wake(cause) });
         }

@@ -1,5 +1,7 @@
 //! One run: picks the reconciler's method from the object's state, and looks after the finalizer.
 
+use std::{sync::Arc, time::Duration};
+
 use futures::future::BoxFuture;
 use kube::ResourceExt;
 
@@ -11,24 +13,18 @@ use crate::{
     queue::{Next, RunResult},
 };
 
+/// No watch reports the deletion of an object that has left the cache's selector, so it is looked up this often.
+const OUTSIDE_POLL: Duration = Duration::from_secs(10);
+
 /// A [`Reconciler`] with its type erased, so that the actors are compiled once.
 pub(crate) trait Runner: Send + Sync {
     fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, RunResult>;
 
-    /// Whether `interest` calls a function of the author's.
+    /// Whether `concerns` calls a function of the author's.
     fn has_predicate(&self) -> bool;
 
-    fn interest(&self, store: &Store, entry: &Entry) -> Interest;
-}
-
-/// What [`only`](super::Controller::only) makes of an object.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Interest {
-    Wanted,
-    /// It is no longer wanted, and still has the finalizer.
-    Held,
-    /// It gets no runs.
-    Ignored,
+    /// Whether this object should get runs at all.
+    fn concerns(&self, store: &Store, entry: &Entry) -> bool;
 }
 
 pub(crate) type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
@@ -56,19 +52,12 @@ impl<R: Reconciler> Runner for Typed<R> {
         self.only.is_some()
     }
 
-    fn interest(&self, store: &Store, entry: &Entry) -> Interest {
-        let Some(only) = &self.only else { return Interest::Wanted };
+    fn concerns(&self, store: &Store, entry: &Entry) -> bool {
+        let Some(only) = &self.only else { return true };
         // When in doubt the run decides, and reports what is wrong.
-        match store.decode(entry) {
-            Ok(object) if contain(|| only(&object)) == Ok(false) => {
-                if Self::has_finalizer(&object) {
-                    Interest::Held
-                } else {
-                    Interest::Ignored
-                }
-            }
-            _ => Interest::Wanted,
-        }
+        let wanted =
+            |object: Arc<R::Resource>| contain(|| only(&object)) != Ok(false) || Self::has_finalizer(&object);
+        store.decode(entry).map_or(true, wanted)
     }
 }
 
@@ -79,49 +68,40 @@ impl<R: Reconciler> Typed<R> {
 
     async fn steps(&self, cx: &mut Context) -> Result<RunResult> {
         let key = cx.key().clone();
-        // An object that is not in the cache can only be held, or gone.
-        let mut interest = Interest::Held;
-        let cached = cx.cached_subject(|store, entry| {
-            interest = self.interest(store, entry);
-            interest != Interest::Ignored
-        });
-        let current = if cached.is_none() && interest == Interest::Held {
-            cx.held_outside_cache().await?
-        } else {
-            cached
-        };
+        let cached = cx.cached_subject(|store, entry| self.concerns(store, entry));
+        let outside = if cached.is_none() { cx.held_outside_cache().await? } else { None };
+        let is_outside = outside.is_some();
+        let current = cached.or(outside.filter(|entry| entry.deleting));
         if current.as_ref().is_none_or(|current| cx.is_successor(current)) {
             let last = cx.departed::<R::Resource>();
             let next = self.reconciler.gone(&key, last.as_deref(), cx).await?;
             cx.forget_departed(current.as_deref());
             if current.is_none() {
+                let next = match next {
+                    Next::Idle if is_outside => Next::After(OUTSIDE_POLL),
+                    Next::After(delay) if is_outside => Next::After(delay.min(OUTSIDE_POLL)),
+                    next => next,
+                };
                 let stays = next != Next::Idle || cx.env.expected.contains(&key);
                 return Ok(if stays { RunResult::Done(next) } else { RunResult::Dismissed });
             }
         }
         let Some(entry) = current else { return Ok(RunResult::Dismissed) };
         let mut object = cx.adopt_subject::<R::Resource>(&entry).map_err(Error::terminal)?;
-        match (R::FINALIZER, entry.deleting || interest == Interest::Held, Self::has_finalizer(&object)) {
+        match (R::FINALIZER, entry.deleting, Self::has_finalizer(&object)) {
             (Some(finalizer), true, true) => {
                 if let Cleanup::Pending(next) = self.reconciler.finalize(&object, cx).await? {
                     return Ok(RunResult::Done(next));
                 }
                 cx.remove_finalizer(&entry, finalizer).await?;
-                // No deletion will follow for an object that only left, so it asks for its own `gone`.
-                return Ok(RunResult::Done(if interest == Interest::Held {
-                    Next::Again
-                } else {
-                    Next::Idle
-                }));
+                // No event will say that an object outside the cache has gone, so it asks for its own `gone`.
+                return Ok(RunResult::Done(if is_outside { Next::Again } else { Next::Idle }));
             }
             (Some(_), true, false) => return Ok(RunResult::Done(Next::Idle)),
             (Some(finalizer), false, false) => {
                 cx.add_finalizer(&entry, finalizer).await?;
                 // Carry on with what the write made, unless the object has already moved on.
-                let is_wanted = |store: &Store, now: &Entry| self.interest(store, now) == Interest::Wanted;
-                match cx.cached_subject(|store, now| {
-                    now.uid == entry.uid && !now.deleting && is_wanted(store, now)
-                }) {
+                match cx.cached_subject(|_, now| now.uid == entry.uid && !now.deleting) {
                     Some(now) => object = cx.adopt_subject(&now).map_err(Error::terminal)?,
                     None => return Ok(RunResult::Done(Next::Again)),
                 }

@@ -124,6 +124,9 @@ impl Manager {
     /// Like [`task`](Self::task), but only while this replica holds the Lease called `lease`, which controllers can
     /// [share](Controller::lease). It starts afresh each time that the Lease is won. It is dropped before the Lease
     /// is freed, and not polled after the replica's deadline. Without an [`Election`] it simply runs.
+    ///
+    /// It does not wait for caches to catch up with the last holder. Work that acts on cached objects belongs in a
+    /// [`Singleton`](crate::Singleton), which does.
     #[doc(alias = "LeaderElectionRunnable")]
     pub fn leader_task<F>(
         mut self,

@@ -35,6 +35,8 @@ pub(crate) struct ObjectState {
     pub(crate) read_at: Option<u64>,
     /// Kept until `gone` has succeeded.
     pub(crate) departed: Option<Arc<Entry>>,
+    /// The UID of the object, if it has left the cache's selector and still has the finalizer.
+    pub(crate) held_outside: Option<Box<str>>,
     /// Until when changes to anything but the object itself wait.
     pub(crate) debounced_until: Option<Instant>,
     /// Until when every change waits, because the object is in a fight.
@@ -119,6 +121,10 @@ impl ObjectState {
         repeats.retain(|(other, ..)| (other.0, &other.1) != (sent.0, &sent.1));
         repeats.push((sent.clone(), count, now));
         count
+    }
+
+    pub(crate) fn has_repeated(&self, sent: &Sent) -> bool {
+        self.dependencies.iter().flat_map(|it| &it.repeats).any(|(other, ..)| other == sent)
     }
 
     /// For another write to the same object, which may be what undid the last one.

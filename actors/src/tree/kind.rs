@@ -44,11 +44,11 @@ pub(crate) struct Kind {
     catching_up: bool,
     parked: Option<String>,
     /// Triggers that came between winning a Lease and the first run under it.
-    early: KeyMap<Wake>,
+    early_triggers: KeyMap<Wake>,
     /// Sends a `Tick` when the scheduler's next timer is due.
     alarm: Option<(Instant, AbortOnDropHandle<()>)>,
     /// Looks for objects that left the cache with the finalizer.
-    search: Option<AbortOnDropHandle<()>>,
+    finalizer_search: Option<AbortOnDropHandle<()>>,
     meters: Meters,
     runs: u64,
 }
@@ -68,9 +68,9 @@ impl Actor for KindActor {
             terms: Vec::new(),
             catching_up: false,
             parked: env.parked(),
-            early: KeyMap::default(),
+            early_triggers: KeyMap::default(),
             alarm: None,
-            search: None,
+            finalizer_search: None,
             meters: env.rest.registry.with(|| Meters::new(&env.name, handle.policy.concurrency)),
             runs: 0,
             handle,
@@ -124,6 +124,7 @@ fn is_same(one: &Option<Arc<Term>>, other: &Option<Arc<Term>>) -> bool {
 }
 
 impl Kind {
+    /// Looks at the caches and Leases again if either has changed, and then hands the wake-ups to the scheduler.
     fn take_inbox(&mut self) {
         let (Requests { review, resync }, now) = (self.handle.env().inbox.take_requests(), Instant::now());
         if review {
@@ -135,14 +136,16 @@ impl Kind {
         if resync {
             self.scheduler.resync(now);
         }
-        let early = if review { std::mem::take(&mut self.early) } else { KeyMap::default() };
+        // Only a review can have opened the term that these wait for.
+        let early = if review { std::mem::take(&mut self.early_triggers) } else { KeyMap::default() };
         let singleton = self.handle.env().singleton();
         for (key, wake) in early.into_iter().chain(self.handle.env().inbox.take_wakes()) {
+            // A singleton has one key, whichever a mapper or a trigger names.
             let key = singleton.clone().unwrap_or(key);
             if self.is_ours(&key) {
                 self.scheduler.wake(key, wake, now);
             } else if wake.causes.has_any(&[Cause::Trigger]) && self.handle.router.has_lease_for(&key) {
-                self.early.insert(key, wake);
+                self.early_triggers.insert(key, wake);
             }
         }
     }
@@ -176,7 +179,7 @@ impl Kind {
         self.catching_up = false;
         let mut changed = Vec::new();
         for (old, mut new) in self.terms.iter_mut().zip(held) {
-            // A new term counts only once the caches have all that its last holder saw.
+            // A new term counts only once the caches have all that its last holder saw. `demand` may start a list.
             let handover = new.as_ref().filter(|_| !is_same(old, &new)).and_then(|it| it.handover.as_ref());
             if handover.is_some_and(|handover| !handover.demand(router.env.stores())) {
                 self.catching_up = true;
@@ -192,12 +195,13 @@ impl Kind {
         for (key, state) in self.scheduler.forget(has_changed) {
             self.retire(&key, state);
         }
+        // The inbox opens before the caches are read, so that no change can fall between the two.
         router.env.inbox.is_open.store(self.is_active(), Ordering::SeqCst);
         if self.is_active() {
             let is_won = changed.iter().zip(&self.terms).map(|(changed, term)| *changed && term.is_some());
             router.start_shards(is_won.collect());
             let search = tokio::spawn(Arc::clone(&router.env).wake_held_outside_cache());
-            self.search = Some(AbortOnDropHandle::new(search));
+            self.finalizer_search = Some(AbortOnDropHandle::new(search));
         }
     }
 
@@ -284,6 +288,8 @@ impl Kind {
     }
 
     /// Makes a failure that goes on show in the log, the error count and an Event on the object.
+    ///
+    /// It raises the error's severity, so it comes before the scheduler has counted this failure.
     fn escalate(&self, key: &Key, error: &mut Error) {
         let failures = self.scheduler.slots().get(key).map_or(0, |slot| slot.failures).saturating_add(1);
         if error.severity == Severity::Quiet && failures >= PERSISTENT_FAILURES {
@@ -311,6 +317,7 @@ impl Kind {
     }
 
     fn report(&mut self) -> KindReport {
+        // So that the counts include wake-ups whose message is behind this question.
         self.take_inbox();
         let running_for = |key: &Key| match self.scheduler.slots().get(key)?.phase {
             Phase::Running { since, .. } => {

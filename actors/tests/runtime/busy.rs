@@ -1,6 +1,7 @@
 //! Status and records, on objects that change while they run.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Condition};
+use kube::api::Patch;
 use kubecast_actors::{
     Error, Trigger,
     testing::{Fault, Request, until},
@@ -113,6 +114,76 @@ async fn a_condition_survives_a_change_to_another_writers_condition() {
     let (note, status) = after_edit("busy-condition", with_theirs("old"), body, edit).await;
     let messages = [0, 1].map(|index| status["conditions"][index]["message"].clone());
     assert_eq!((note.as_str(), json!(messages)), ("ok", json!(["second", "new"])));
+}
+
+#[tokio::test]
+async fn a_new_condition_survives_a_change_to_another_writers_condition() {
+    let body: Body = body!(|_, cx, probe| {
+        probe.note("started");
+        probe.wait().await;
+        probe.note(describe(cx.set_condition(cx.condition("Ours", true, "Fine", "added")).await));
+    });
+    let theirs = |message| json!({"conditions": [condition("Theirs", message)]});
+    let edit = async |world: &World| world.patch_status("a", theirs("new")).await;
+    let (note, status) = after_edit("busy-append", theirs("old"), body, edit).await;
+    let messages = [0, 1].map(|index| status["conditions"][index]["message"].clone());
+    assert_eq!((note.as_str(), json!(messages)), ("ok", json!(["new", "added"])));
+}
+
+#[tokio::test]
+async fn a_change_that_a_surviving_status_did_not_see_is_undone_by_the_next_run() {
+    let world = World::new("busy-unseen").await;
+    world.widget("a", 1).await;
+    world.patch_status("a", json!({"size": 1, "conditions": []})).await;
+    let running = world
+        .start(world.controller(body!(|_, cx, probe| {
+            probe.note("started");
+            probe.wait().await;
+            cx.set_status(&json!({"size": 2, "conditions": []})).await?;
+        })))
+        .await;
+    world.probe.saw("started", 1).await;
+    world.patch_status("a", json!({"conditions": null})).await;
+    world.probe.release(100);
+    running.idle().await;
+    assert_eq!(world.status("a").await, json!({"size": 2, "conditions": []}));
+}
+
+/// Services have no generation. Returns how a status write ends that follows `edit`.
+async fn service_status_after(name: &'static str, edit: Value) -> String {
+    let world = World::new(name).await;
+    world.put::<Service>("s", json!({"spec": {"clusterIP": "None"}})).await;
+    world.widget("a", 1).await;
+    let controller = world.controller(body!(|_, cx, probe| {
+        let service = cx.get::<Service>("s")?.unwrap();
+        probe.note("started");
+        probe.wait().await;
+        probe.note(describe(
+            cx.set_status_of(&*service, &json!({"conditions": [condition("Ours", "")]})).await,
+        ));
+    }));
+    let _running = world.start(controller.cache(world.here::<Service>())).await;
+    world.probe.saw("started", 1).await;
+    world.api::<Service>().patch("s", &Default::default(), &Patch::Merge(edit)).await.unwrap();
+    world.probe.release(1);
+    until("the run ends", async || world.probe.notes().len() > 1).await;
+    world.probe.notes().remove(1)
+}
+
+#[tokio::test]
+async fn without_a_generation_a_status_survives_an_annotation() {
+    assert_eq!(
+        service_status_after("busy-service", json!({"metadata": {"annotations": {"a": "b"}}})).await,
+        "ok"
+    );
+}
+
+#[tokio::test]
+async fn without_a_generation_a_status_conflicts_with_a_new_spec() {
+    assert_eq!(
+        service_status_after("edited-service", json!({"spec": {"publishNotReadyAddresses": true}})).await,
+        "conflict"
+    );
 }
 
 #[tokio::test]

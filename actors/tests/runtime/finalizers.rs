@@ -80,16 +80,17 @@ async fn a_finalizer_comes_off_although_the_object_changed_during_the_clean_up()
 }
 
 #[tokio::test]
-async fn an_object_that_leaves_only_is_cleaned_up_and_released() {
+async fn an_object_that_leaves_only_is_cleaned_up_when_it_is_deleted() {
     let world = World::new("leaves-only").await;
     world.widget("a", 1).await;
-    let unfiltered = world.here::<Widget>().filter(|_, _| false);
-    let running = world.start(cleaner(&world).cache(unfiltered).only(|widget| widget.spec.size == 1)).await;
+    let running = world.start(cleaner(&world).only(|widget| widget.spec.size == 1)).await;
     running.idle().await;
     world.widget("a", 2).await;
-    world.probe.saw("gone a", 1).await;
-    assert_eq!(world.probe.notes(), ["reconcile a", "finalize a", "gone a"]);
-    assert_eq!(finalizers(&world, "a").await, [""; 0]);
+    running.idle().await;
+    assert_eq!(world.probe.count("finalize a"), 0);
+    world.delete::<Widget>("a").await;
+    until("it is gone", async || world.api::<Widget>().get_opt("a").await.unwrap().is_none()).await;
+    assert_eq!(world.probe.count("finalize a"), 1);
 }
 
 /// Runs the widgets of `team`, with exactly the permissions that it declares.
@@ -106,15 +107,17 @@ async fn join_team(world: &World, name: &str, team: &str) {
 }
 
 #[tokio::test]
-async fn an_object_that_leaves_the_selector_is_cleaned_up_and_released() {
+async fn an_object_that_leaves_the_selector_is_cleaned_up_when_it_is_deleted() {
     let world = World::new("leaves-selector").await;
     join_team(&world, "a", "red").await;
     let _red = start_team(&world, "red").await;
     world.probe.saw("reconcile a", 1).await;
     world.patch("a", json!({"metadata": {"labels": null}})).await;
     world.probe.saw("gone a", 1).await;
-    assert_eq!(world.probe.notes()[..3], ["reconcile a", "finalize a", "gone a"]);
-    assert_eq!(finalizers(&world, "a").await, [""; 0]);
+    assert_eq!((world.probe.count("finalize a"), finalizers(&world, "a").await), (0, vec![OURS.into()]));
+    world.delete::<Widget>("a").await;
+    until("it is gone", async || world.api::<Widget>().get_opt("a").await.unwrap().is_none()).await;
+    assert_eq!(world.probe.count("finalize a"), 1);
 }
 
 #[tokio::test]
