@@ -46,9 +46,16 @@ impl PolicyStatus {
 #[derive(Default)]
 struct Reported {
     at: Option<Instant>,
-    /// The version, whether it was installed everywhere, and its `syncStatus`. A change here never waits.
-    headline: (PolicyRecord, bool, Option<&'static str>),
+    headline: Option<Headline>,
     warning: Option<(String, String)>,
+}
+
+/// The part of a status whose changes are written at once.
+#[derive(PartialEq)]
+struct Headline {
+    version: PolicyRecord,
+    is_installed: bool,
+    sync_status: Option<&'static str>,
 }
 
 impl Reconciler for PolicyStatus {
@@ -72,7 +79,11 @@ impl Reconciler for PolicyStatus {
         let progress = Progress::of(policy, reports);
         cx.debounce(PAUSE_PER_NODE.mul_f64(nodes.len() as f64));
 
-        let headline = (PolicyRecord::of(policy), progress.blocker.is_none(), progress.sync_status);
+        let headline = Some(Headline {
+            version: PolicyRecord::of(policy),
+            is_installed: progress.blocker.is_none(),
+            sync_status: progress.sync_status,
+        });
         let reported = cx.state::<Reported>();
         let wait = reported.at.and_then(|at| WRITE_INTERVAL.checked_sub(at.elapsed()));
         if let Some(wait) = wait.filter(|_| reported.headline == headline) {

@@ -122,3 +122,12 @@ async fn a_missing_plugin_shows_its_install_hint() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn an_oversized_token_file_is_named() {
+    let home = Home::new().await;
+    home.write("token", "x".repeat((1 << 20) + 1));
+    home.configure(json!({}), json!({ "tokenFile": "token" }));
+    let failure = home.kubecast().await;
+    assert!(failure.contains("token: it is larger than 1 MiB"), "{failure}");
+}

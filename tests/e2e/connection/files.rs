@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{CA_NAME, Home};
+use crate::support::netns::Netns;
 
 #[tokio::test]
 async fn the_files_in_kubeconfig_are_merged_and_the_first_value_wins() {
@@ -88,4 +89,34 @@ async fn insecure_skip_tls_verify_needs_no_authority_at_all() {
     home.configure_alice(json!({ "certificate-authority": null, "insecure-skip-tls-verify": true })).await;
     home.set("SSL_CERT_FILE", "/dev/null");
     home.assert_both_are("alice").await;
+}
+
+/// Programs see a service account where a pod has it, in a mount namespace of their own. `None` without root.
+async fn pod() -> Option<Home> {
+    const MOUNT: &str = r#"mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
+        ln -s "$HOME" /var/run/secrets/kubernetes.io/serviceaccount && exec "$@""#;
+    Netns::new()?;
+    let mut home = Home::new().await;
+    home.launcher = vec!["unshare", "--mount", "--propagation=private", "sh", "-c", MOUNT, "sh"];
+    home.write("token", home.token("pod").await);
+    home.write("ca.crt", home.read("server.crt"));
+    home.write("namespace", "default");
+    home.set("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    home.set("KUBERNETES_SERVICE_PORT", home.cluster.server.port());
+    Some(home)
+}
+
+#[tokio::test]
+async fn a_pods_account_counts_only_while_there_is_no_kubeconfig() {
+    let Some(home) = pod().await else { return };
+    home.assert_both_are("pod").await;
+    home.configure_alice(json!({})).await;
+    home.assert_both_are("alice").await;
+}
+
+#[tokio::test]
+async fn a_pods_account_does_not_stand_in_for_a_broken_kubeconfig() {
+    let Some(home) = pod().await else { return };
+    home.write("kubeconfig", "users: [");
+    home.assert_both_fail("the kubeconfig does not parse").await;
 }

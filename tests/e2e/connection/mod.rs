@@ -38,6 +38,8 @@ struct Home {
     cluster: Arc<Cluster>,
     folder: TempDir,
     variables: Vec<(&'static str, String)>,
+    /// A command that runs the rest of its arguments.
+    launcher: Vec<&'static str>,
 }
 
 async fn openssl(folder: &Path, line: &str) {
@@ -72,7 +74,7 @@ impl Home {
             fs::copy(cluster.authority.path().join(name), folder.path().join(name)).unwrap();
         }
         let variables = vec![("KUBECONFIG", folder.path().join("kubeconfig").display().to_string())];
-        Self { cluster, folder, variables }
+        Self { cluster, folder, variables, launcher: vec!["env"] }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -156,7 +158,8 @@ impl Home {
     }
 
     fn command(&self, program: &str, line: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(self.launcher[0]);
+        command.args(&self.launcher[1..]).arg(program);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.folder.path());
         command.envs(self.variables.clone()).args(line.split(' '));
         command
