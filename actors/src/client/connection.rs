@@ -1,6 +1,12 @@
 //! A client that follows its credentials as they are renewed.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use http::{Request, Response, StatusCode, Uri, header::AUTHORIZATION};
 use hyper::body::Incoming;
@@ -8,11 +14,12 @@ use kube::{
     Client, Config,
     client::{Body, ConfigExt},
 };
-use tokio::{sync::Mutex, time::Instant};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 use tower::{BoxError, ServiceBuilder};
 
 use super::{
-    credentials::{Credentials, Source},
+    credentials::{Credentials, EXPIRY_MARGIN, Source},
     tls,
     transport::Transport,
 };
@@ -22,6 +29,9 @@ use crate::core::Result;
 const MAX_AGE: Duration = Duration::from_secs(10);
 /// Keeps a server that refuses everything, or a plugin that fails, from costing a read for each request.
 const MIN_AGE: Duration = Duration::from_secs(1);
+/// How long a request waits for new credentials while the present ones are still good. Files are read by then, and a
+/// slow plugin must not hold up the renewal of a Lease.
+const GRACE: Duration = Duration::from_millis(200);
 
 /// A client like the one that a [`Manager`](crate::Manager) uses, for work outside one. It leaves retries to its caller.
 ///
@@ -44,7 +54,7 @@ pub async fn connect(mut config: Config) -> Result<Client> {
         .layer(config.extra_headers_layer()?);
 
     let namespace = config.default_namespace.clone();
-    let session = Arc::new(Mutex::new(Session::start(Source::new(config)).await?));
+    let session = Arc::new(Session::start(Source::new(config)).await?);
     Ok(Client::new(layers.service_fn(move |request| send(Arc::clone(&session), request)), namespace))
 }
 
@@ -53,84 +63,95 @@ pub(super) fn host(url: &Uri) -> &str {
     url.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default()
 }
 
-async fn send(
-    shared: Arc<Mutex<Session>>,
-    mut request: Request<Body>,
-) -> Result<Response<Incoming>, BoxError> {
-    let mut session = Arc::clone(&shared).lock_owned().await;
-    if session.next_read <= Instant::now() {
+async fn send(session: Arc<Session>, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+    let mut current = session.current();
+    if current.is_due() {
         // On a task of its own, so that a caller who stops waiting does not cut a slow plugin short.
-        let renew = async move {
-            session.renew().await;
-            session
-        };
-        session = tokio::spawn(renew).await?;
+        let renewal = tokio::spawn(Arc::clone(&session).renew());
+        if current.is_good() {
+            let _ = timeout(GRACE, renewal).await;
+        } else {
+            renewal.await?;
+        }
+        current = session.current();
     }
-    if let Some(authorization) = &session.credentials.authorization {
+    if let Some(authorization) = &current.credentials.authorization {
         request.headers_mut().entry(AUTHORIZATION).or_insert_with(|| authorization.clone());
     }
-    let (transport, read_at) = (Arc::clone(&session.transport), session.read_at);
-    drop(session);
-
-    let response = transport.send(request).await?;
+    let response = current.transport.send(request).await?;
     if response.status() == StatusCode::UNAUTHORIZED {
-        shared.lock().await.refused(read_at);
+        current.is_refused.store(true, Ordering::Relaxed);
     }
     Ok(response)
 }
 
-/// The credentials in use, and the connections that were made with them.
-struct Session {
-    source: Source,
-    credentials: Credentials,
+/// One read of the credentials, and the connections that are made with them.
+struct Current {
+    credentials: Arc<Credentials>,
     transport: Arc<Transport>,
     read_at: Instant,
-    next_read: Instant,
-    /// Why the last read failed, as it was logged.
+    is_refused: AtomicBool,
+    /// Why that read failed, if it did. The credentials are then those of an earlier one.
     failure: Option<String>,
+}
+
+impl Current {
+    fn new(credentials: Arc<Credentials>, transport: Arc<Transport>, failure: Option<String>) -> Arc<Self> {
+        Arc::new(Self { credentials, transport, read_at: Instant::now(), is_refused: false.into(), failure })
+    }
+
+    fn is_due(&self) -> bool {
+        let is_ending =
+            self.is_refused.load(Ordering::Relaxed) || self.credentials.expire_within(EXPIRY_MARGIN);
+        self.read_at.elapsed() >= if is_ending { MIN_AGE } else { MAX_AGE }
+    }
+
+    fn is_good(&self) -> bool {
+        !self.is_refused.load(Ordering::Relaxed) && !self.credentials.expire_within(Duration::ZERO)
+    }
+}
+
+struct Session {
+    /// Held for the length of a read.
+    source: tokio::sync::Mutex<Source>,
+    current: Mutex<Arc<Current>>,
 }
 
 impl Session {
     async fn start(mut source: Source) -> Result<Self> {
         let credentials = source.read().await?;
         let transport = transport(&source.config, &credentials)?;
-        let now = Instant::now();
-        let mut session =
-            Self { source, credentials, transport, read_at: now, next_read: now, failure: None };
-        session.schedule();
-        Ok(session)
+        Ok(Self { source: source.into(), current: Current::new(credentials.into(), transport, None).into() })
     }
 
-    async fn renew(&mut self) {
-        let failure = self.read().await.err().map(|error| error.to_string());
-        if let Some(cause) = failure.as_ref().filter(|_| failure != self.failure) {
-            tracing::warn!("cannot renew the credentials for the API server, so the last ones stay: {cause}");
+    fn current(&self) -> Arc<Current> {
+        Arc::clone(&self.current.lock())
+    }
+
+    async fn renew(self: Arc<Self>) {
+        let mut source = self.source.lock().await;
+        let last = self.current();
+        if !last.is_due() {
+            return;
         }
-        self.failure = failure;
-        self.schedule();
-    }
-
-    async fn read(&mut self) -> Result<()> {
-        let credentials = self.source.read().await?;
-        if credentials.tls != self.credentials.tls {
-            self.transport = transport(&self.source.config, &credentials)?;
+        if last.is_refused.load(Ordering::Relaxed) {
+            source.forget_issued();
         }
-        self.credentials = credentials;
-        Ok(())
-    }
-
-    fn schedule(&mut self) {
-        self.read_at = Instant::now();
-        let latest = self.read_at + MAX_AGE;
-        self.next_read = self.source.expiry().unwrap_or(latest).clamp(self.read_at + MIN_AGE, latest);
-    }
-
-    /// The server has refused the credentials that were read at `read_at`.
-    fn refused(&mut self, read_at: Instant) {
-        if read_at == self.read_at {
-            self.source.forget_issued();
-            self.next_read = read_at + MIN_AGE;
-        }
+        let renewed = source.read().await.and_then(|credentials| {
+            let is_same = credentials.tls == last.credentials.tls;
+            let transport =
+                if is_same { Arc::clone(&last.transport) } else { transport(&source.config, &credentials)? };
+            Ok(Current::new(credentials.into(), transport, None))
+        });
+        *self.current.lock() = renewed.unwrap_or_else(|error| {
+            let failure = Some(error.to_string());
+            if failure != last.failure {
+                tracing::warn!(
+                    "cannot renew the credentials for the API server, so the last ones stay: {error}"
+                );
+            }
+            Current::new(Arc::clone(&last.credentials), Arc::clone(&last.transport), failure)
+        });
     }
 }
 

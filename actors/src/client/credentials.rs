@@ -4,9 +4,10 @@ use std::{path::Path, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderValue;
+use k8s_openapi::jiff::Timestamp;
 use kube::Config;
 use secrecy::ExposeSecret;
-use tokio::{fs::File, io::AsyncReadExt, time::Instant};
+use tokio::{fs::File, io::AsyncReadExt};
 
 use super::{
     kubeconfig::drop_empty_path,
@@ -19,13 +20,23 @@ use crate::core::{Error, Result};
 /// As much as a Secret holds.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// A plugin runs again this long before its credential expires, which covers a request's way and a small clock skew.
-const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
+/// A plugin runs again this long before its credential expires.
+pub(super) const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub(super) struct Credentials {
     pub(super) authorization: Option<HeaderValue>,
     pub(super) tls: Material,
+    expiry: Option<Timestamp>,
+}
+
+impl Credentials {
+    pub(super) fn expire_within(&self, margin: Duration) -> bool {
+        is_near(self.expiry, margin)
+    }
+}
+
+fn is_near(expiry: Option<Timestamp>, margin: Duration) -> bool {
+    expiry.is_some_and(|expiry| expiry <= Timestamp::now() + margin)
 }
 
 /// Reads a kubeconfig's credentials, again and again.
@@ -56,23 +67,18 @@ impl Source {
         self.issued = None;
     }
 
-    /// When the plugin must run again.
-    pub(super) fn expiry(&self) -> Option<Instant> {
-        let expires = self.issued.as_ref()?.expiration_timestamp?;
-        let left = Duration::try_from(expires.duration_since(k8s_openapi::jiff::Timestamp::now()));
-        Instant::now().checked_add(left.unwrap_or_default().saturating_sub(EXPIRY_MARGIN))
-    }
-
     pub(super) async fn read(&mut self) -> Result<Credentials> {
         let mut credentials = Credentials {
             authorization: self.authorization().await?,
             tls: Material { authorities: self.authorities().await?, identity: self.identity().await? },
+            expiry: None,
         };
         // As in kubectl, the plugin is for a user who has no other credential.
-        if let Credentials { authorization: None, tls: Material { identity: None, .. } } = credentials
-            && let Some(Issued { token, client_certificate_data, client_key_data, .. }) =
+        if let Credentials { authorization: None, tls: Material { identity: None, .. }, .. } = credentials
+            && let Some(Issued { token, client_certificate_data, client_key_data, expiration_timestamp }) =
                 self.issued().await?
         {
+            credentials.expiry = *expiration_timestamp;
             credentials.authorization = (!token.is_empty()).then(|| bearer(token)).transpose()?;
             credentials.tls.identity = (!client_key_data.is_empty()).then(|| Identity {
                 certificate: client_certificate_data.clone().into(),
@@ -85,7 +91,7 @@ impl Source {
 
     async fn issued(&mut self) -> Result<Option<&Issued>> {
         let Some(plugin) = &self.config.auth_info.exec else { return Ok(None) };
-        if self.issued.is_none() || self.expiry().is_some_and(|expiry| expiry <= Instant::now()) {
+        if self.issued.as_ref().is_none_or(|issued| is_near(issued.expiration_timestamp, EXPIRY_MARGIN)) {
             self.issued = Some(plugin::run(plugin).await?);
         }
         Ok(self.issued.as_ref())

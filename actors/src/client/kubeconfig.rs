@@ -88,7 +88,10 @@ fn current_context(kubeconfig: Kubeconfig) -> Result<Config> {
     if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
         plugin.cluster = Some(resolved);
     }
-    config.auth_info = user;
+    // A bare host is plain HTTP, which its author may not know. kubectl sends it no credentials either.
+    if server.contains("://") {
+        config.auth_info = user;
+    }
     Ok(config)
 }
 

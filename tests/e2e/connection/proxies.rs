@@ -98,6 +98,22 @@ async fn a_proxy_that_is_down_is_named_without_its_password() {
 }
 
 #[tokio::test]
+async fn a_bare_host_is_plain_http_and_gets_no_credentials() {
+    let home = Home::new().await;
+    let refuse = async |headers: http::HeaderMap| {
+        let message = format!("credentials: {}", headers.contains_key(http::header::AUTHORIZATION));
+        let status = json!({ "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 400, "message": message });
+        (http::StatusCode::BAD_REQUEST, axum::Json(status))
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    home.configure_alice(json!({ "server": listener.local_addr().unwrap().to_string() })).await;
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
+    for failure in [home.kubectl().await.err(), home.kubecast().await] {
+        assert!(failure.contains("credentials: false"), "{failure}");
+    }
+}
+
+#[tokio::test]
 async fn a_servers_url_may_have_a_path() {
     let home = Home::new().await;
     home.configure_alice(json!({})).await;

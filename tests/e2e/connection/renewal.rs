@@ -86,3 +86,22 @@ async fn a_plugin_runs_again_when_its_token_is_refused() {
     becomes(&client, "alice").await;
     assert_eq!(home.read("runs").lines().count(), 2);
 }
+
+#[tokio::test]
+async fn a_slow_plugin_holds_up_no_request_while_its_last_token_is_good() {
+    let home = Home::new().await;
+    let token = home.token("alice").await;
+    let expiry = Timestamp::now() + SignedDuration::from_secs(10);
+    home.configure(json!({}), home.plugin_user());
+    home.plugin_answers(json!({ "token": token, "expirationTimestamp": expiry }));
+    let client = home.client().await;
+    // The next run waits at this pipe for as long as the test holds it open.
+    std::fs::remove_file(home.path("answer")).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, home.path("answer"), rustix::fs::Mode::RWXU).unwrap();
+    let _pipe = std::fs::File::options().read(true).write(true).open(home.path("answer")).unwrap();
+    until("requests are answered while the plugin runs", async || {
+        let is_running = home.read("runs").lines().count() == 2;
+        user(&client).await.is_some() && is_running
+    })
+    .await;
+}
