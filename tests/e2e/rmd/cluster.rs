@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, ops::Deref, path::PathBuf, sync::Arc};
 
 use http::{Request, header::CONTENT_TYPE};
-use kube::Client;
 use kubecast_actors::testing::{ApiServer, eventually};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -15,7 +14,6 @@ pub struct Cluster {
     pub server: Turn,
     /// Where the operator looks for its TLS files. It starts empty.
     pub tls: tempfile::TempDir,
-    client: Client,
 }
 
 /// A cluster whose operator runs, and whose RmdConfig selects the nodes labelled [`POLLED`].
@@ -103,7 +101,7 @@ impl Cluster {
 
     fn on(server: Turn) -> Self {
         let tls = tempfile::tempdir_in(server.kubeconfig().parent().unwrap()).unwrap();
-        Self { client: server.client(), server, tls }
+        Self { server, tls }
     }
 
     /// A kubeconfig with just the permissions that the operator asks for.
@@ -169,12 +167,12 @@ impl Cluster {
 
     async fn write(&self, request: http::request::Builder, content_type: &str, body: &Value) {
         let request = request.header(CONTENT_TYPE, content_type).body(body.to_string().into_bytes());
-        self.client.request_text(request.unwrap()).await.unwrap();
+        self.server.client().request_text(request.unwrap()).await.unwrap();
     }
 
     /// Null if there is no such object.
     pub async fn get(&self, path: &str) -> Value {
-        match self.client.request(Request::get(path).body(Vec::new()).unwrap()).await {
+        match self.server.client().request(Request::get(path).body(Vec::new()).unwrap()).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
             answer => answer.unwrap(),
         }
