@@ -169,7 +169,8 @@ pub fn assemble(
     };
     let owner = Handle::new("map-owner", owner);
 
-    let controller = Controller::new("firewall-agent", Enforcer::new(owner.clone()))
+    let report = heartbeat::ReportOwed::default();
+    let controller = Controller::new("firewall-agent", Enforcer::new(owner.clone(), report.clone()))
         .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
         .expects([Key::namespaced(namespace, node)])
         .triggered_by(&status_changed)
@@ -181,7 +182,7 @@ pub fn assemble(
     let manager = cluster
         .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
-        .controller(heartbeat::controller(namespace, node))
+        .controller(heartbeat::controller(namespace, node, owner.clone(), report))
         .backend(&owner)
         .task("link-monitor", move || monitor::run(news_sender.clone()))
         .task("event-feed", move || feed.clone().serve())

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     desired::Desired,
+    heartbeat::ReportOwed,
     owner::Request,
     report::{CurrentRules, Notice, Report},
     selection::standing_policy,
@@ -19,6 +20,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Enforcer {
     owner: Handle<Request>,
+    report: ReportOwed,
     /// What the kubelet reports in its Node, too.
     boot_id: Option<String>,
 }
@@ -34,9 +36,9 @@ struct AgentStatus {
 struct LastWarning(Option<String>);
 
 impl Enforcer {
-    pub fn new(owner: Handle<Request>) -> Self {
+    pub fn new(owner: Handle<Request>, report: ReportOwed) -> Self {
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        Self { owner, boot_id: boot_id.map(|id| id.trim().to_owned()) }
+        Self { owner, report, boot_id: boot_id.map(|id| id.trim().to_owned()) }
     }
 
     /// Opens the node for want of `state`, unless a policy still selects it. Says when to look again.
@@ -77,6 +79,7 @@ impl Reconciler for Enforcer {
     const FINALIZER: Option<&str> = Some(AGENT_FINALIZER);
 
     async fn reconcile(&self, state: &NodeState, cx: &mut Context) -> Result<Next> {
+        self.report.begin();
         let (desired, problems) = Desired::read(state);
         let left_out = (problems.first())
             .map(|first| format!("left out {} unusable CIDRs or rules, such as {first}", problems.len()));
@@ -96,6 +99,7 @@ impl Reconciler for Enforcer {
             cx.warn(if enforcement.rolled_back.is_some() { "RolledBack" } else { "NotEnforced" }, trouble);
         }
         cx.set_status(&AgentStatus { enforcement: Some(enforcement) }).await?;
+        self.report.end();
         Ok(Next::Idle)
     }
 

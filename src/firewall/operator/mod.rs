@@ -11,6 +11,7 @@
 mod config;
 mod daemon_set;
 mod heartbeats;
+mod liveness;
 mod node_states;
 mod policy_status;
 mod progress;

@@ -1,7 +1,7 @@
 //! Keeps each policy's status.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::Once,
     time::{Duration, Instant},
 };
@@ -10,14 +10,11 @@ use kube::ResourceExt;
 use kubecast_actors::{Context, Controller, Next, Reconciler, Result};
 
 use super::{
+    liveness,
     progress::{Blocker, Liveness, Progress},
     views::{self, CachedPolicy, Node, StateSummary},
 };
-use crate::firewall::{
-    api::{FirewallStatus, Heartbeat},
-    model::Policy,
-    wire::provenance::PolicyRecord,
-};
+use crate::firewall::{api::FirewallStatus, model::Policy, wire::provenance::PolicyRecord};
 
 /// The least time between two writes that only move the count, as during a rollout to many nodes.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,11 +30,11 @@ pub struct PolicyStatus {
 
 impl PolicyStatus {
     pub fn controller(namespace: &str) -> Controller<Self> {
-        Controller::new("firewall-policies", Self { pruning_noticed: Once::new() })
+        let controller = Controller::new("firewall-policies", Self { pruning_noticed: Once::new() });
+        liveness::declare(controller, namespace)
             .cache(views::policies())
             .cache(views::nodes())
             .cache(views::node_states(namespace))
-            .cache(views::heartbeats(namespace).filter(|old, new| old.is_silent() != new.is_silent()))
             .debounce(HEAD_START)
     }
 }
@@ -67,13 +64,10 @@ impl Reconciler for PolicyStatus {
         let states = cx.list::<StateSummary>().complete()?;
         let states: HashMap<_, _> =
             states.iter().filter_map(|state| Some((state.metadata.name.as_deref()?, state))).collect();
-        // An operator whose role is from before heartbeats still reports all the rest.
-        let (heartbeats, _) = cx.list::<Heartbeat>().partial();
-        let silent: HashSet<_> =
-            heartbeats.iter().filter(|it| it.is_silent()).map(|it| it.name_any()).collect();
+        let silent = liveness::silent_nodes(cx);
         let reports = nodes.iter().filter(|node| policy.selects(node.labels())).filter_map(|node| {
             let name = node.metadata.name.as_deref()?;
-            let agent = if silent.contains(name) { Liveness::Silent } else { Liveness::Presumed };
+            let agent = if silent.names.contains(name) { Liveness::Silent } else { Liveness::Presumed };
             Some((name, states.get(name).and_then(|state| state.report(node, agent))))
         });
         let progress = Progress::of(policy, reports);
@@ -113,7 +107,7 @@ impl Reconciler for PolicyStatus {
         }
         let at = written.changed().then(Instant::now);
         *cx.state() = Reported { at, headline, warning };
-        Ok(Next::Idle)
+        Ok(silent.recheck)
     }
 }
 

@@ -24,7 +24,7 @@ pub struct NodeReport<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Liveness {
-    /// It renews its Heartbeat, or has none.
+    /// Nothing says that it is silent.
     Presumed,
     Silent,
 }

@@ -130,6 +130,11 @@ impl AgentPod {
     pub fn is_ready(&self) -> bool {
         self.status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
     }
+
+    pub fn unready_since(&self) -> Option<&Time> {
+        let unready = self.status.conditions.iter().find(|it| it.type_ == "Ready" && it.status != "True");
+        unready?.last_transition_time.as_ref()
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -140,11 +145,12 @@ pub struct PodStatus {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodCondition {
     #[serde(rename = "type")]
     type_: String,
     status: String,
+    last_transition_time: Option<Time>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

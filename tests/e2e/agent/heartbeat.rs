@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kubecast_actors::testing::until;
+use kubecast_actors::testing::{Fault, Proxy, until};
 use serde_json::json;
 
 use super::{
@@ -42,6 +42,29 @@ async fn a_killed_agent_is_named_until_another_starts() {
 
     let _agent = node.agent(&[]);
     await_reason(&world, &node, "Installed", 90).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_that_cannot_write_its_report_is_silent() {
+    let Some(world) = cluster::operated().await else { return };
+    let mut node = world.node("mute").await;
+    let proxy = Proxy::for_kubeconfig(&node.kubeconfig).await;
+    node.kubeconfig = proxy.kubeconfig();
+    node.relay = Some(node.namespace.relay(proxy.port()));
+    let _agent = enforcing(&world, &node).await;
+
+    let refusal = proxy.inject(Fault::Status(500), |request| request.path.ends_with("/status"));
+    node.namespace.ip("link del eth0");
+    until("a report is refused", async || {
+        proxy.take_finished_requests().iter().any(|it| it.code == Some(500))
+    })
+    .await;
+    world
+        .kubectl(r#"patch ingressnodefirewallheartbeat/mute --type=merge -p {"spec":{"timeoutSeconds":3}}"#)
+        .await;
+    await_reason(&world, &node, "AgentSilent", 90).await;
+    drop(refusal);
+    await_reason(&world, &node, "NodeFailed", 90).await;
 }
 
 #[tokio::test]

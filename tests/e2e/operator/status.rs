@@ -1,7 +1,8 @@
 //! A policy's status does not vouch for a silent agent, and shows others' text safely.
 
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kubecast_actors::testing::until;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     merge::with_web_policy,
@@ -48,12 +49,19 @@ async fn with_silent_agent() -> World {
 
 /// Stands in for a kubelet that starts an agent on `a`.
 fn start_pod(world: &World, second: u8, ready: &str) {
+    set_pod(
+        world,
+        "a",
+        json!({ "startTime": at(second), "conditions": [{ "type": "Ready", "status": ready }] }),
+    );
+}
+
+fn set_pod(world: &World, node: &str, status: Value) {
     let labels = json!({ "app.kubernetes.io/name": "kubecast", "app.kubernetes.io/component": "agent" });
     world.apply(&json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "agent", "labels": labels },
-        "spec": { "nodeName": "a", "containers": [{ "name": "agent", "image": "none" }] },
+        "spec": { "nodeName": node, "containers": [{ "name": "agent", "image": "none" }] },
     }));
-    let status = json!({ "startTime": at(second), "conditions": [{ "type": "Ready", "status": ready }] });
     world.patch("pod/agent --subresource=status", json!({ "status": status }));
 }
 
@@ -106,6 +114,19 @@ async fn after_a_downgrade_the_older_agent_counts_once_it_is_ready() {
     start_pod(&world, 20, "True");
     world.await_status("web", INSTALLED).await;
     assert_eq!(heartbeats(&world), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_older_agent_is_silent_once_its_pod_has_been_unready_for_two_minutes() {
+    let world = with_reports().await;
+    let since = Timestamp::now() - SignedDuration::from_secs(115);
+    let pod =
+        |ready| json!({ "conditions": [{ "type": "Ready", "status": ready, "lastTransitionTime": since }] });
+    set_pod(&world, "b", pod("False"));
+    assert!(world.await_status("web", SILENT).await.starts_with("b: its agent has been silent"));
+    assert!(Timestamp::now().duration_since(since) >= SignedDuration::from_secs(119));
+    set_pod(&world, "b", pod("True"));
+    world.await_status("web", INSTALLED).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
