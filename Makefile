@@ -81,12 +81,8 @@ test-chart:
 release-check: export CI := true
 release-check: test-tools ## Test the release build, the installs, the image on a cluster, arm64 and every device (needs root)
 	scripts/ebpf.sh verify
-<<<<<<< HEAD
 	$(MAKE) device-test upgrade-test
-=======
-	$(CARGO_TEST) --test e2e vm:: -- --ignored
 	$(CARGO_TEST) --test e2e agent::heartbeat -- --ignored
->>>>>>> 4758bd5 (Name a node whose agent has been silent for two minutes)
 	scripts/test-install.sh crates
 	scripts/test-install.sh library
 	scripts/test-install.sh git $(TARGET)/installed
