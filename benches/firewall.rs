@@ -141,19 +141,20 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
     const EDITS: u16 = 21;
     const REST: Duration = Duration::from_millis(60);
     let bare = World::start(None).await.unwrap();
+    let (states, bare_states) = (world.states(), bare.states());
     let bare_node = bare.node("worker").await;
     bare.apply(&policy("edited", &bare_node, denying(PORT))).await;
     bare_node.set_rules(&["eth0"], &denying(PORT)).await;
     let [policies, bare_policies] = [world, &bare].map(|world| Api::<Firewall>::all(world.server.client()));
     let (mut bare_policy_changes, mut bare_state_changes) =
-        (pin!(changes(&bare_policies).await), pin!(changes(&bare.states).await));
-    let mut state_changes = pin!(changes(&world.states).await);
+        (pin!(changes(&bare_policies).await), pin!(changes(&bare_states).await));
+    let mut state_changes = pin!(changes(&states).await);
 
     let mut port = PORT;
     let figures = Figures::gather("edit-to-wire", vec!["kubecast", "bare writes"], async |side| {
         let mut times = Vec::new();
         for _ in 0..EDITS {
-            let before = world.states.get_metadata("worker").await.unwrap().metadata.generation;
+            let before = states.get_metadata("worker").await.unwrap().metadata.generation;
             tokio::time::sleep(REST).await;
             let took = if side == "kubecast" {
                 let (begin_knocking, opens) = first_arrival(node, port);
@@ -174,7 +175,7 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
                 let (sent, rules) = (Instant::now(), json!({"interfaceIngressRules": {"eth0": entries}}));
                 let second = async {
                     bare_policy_changes.next().await;
-                    tokio::join!(patch(&bare.states, "worker", rules), async {
+                    tokio::join!(patch(&bare_states, "worker", rules), async {
                         bare_state_changes.next().await.map(|_| sent.elapsed())
                     })
                     .1
@@ -302,7 +303,8 @@ async fn fleet(world: &World) -> Row {
         until("every node has its NodeState", is_merged).await;
     }
 
-    let (mut states, mut port) = (pin!(changes(&world.states).await), PORT);
+    let api = world.states();
+    let (mut states, mut port) = (pin!(changes(&api).await), PORT);
     let figures = Figures::gather("fleet", vec!["kubecast"], async |_| {
         port += 1;
         let sent = Instant::now();

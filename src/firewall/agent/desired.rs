@@ -1,6 +1,6 @@
 //! What a NodeState asks of the node, and whether that can be taken at its word.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kube::ResourceExt;
 
@@ -55,19 +55,33 @@ impl Desired {
             Annotation::Unreadable => self.warning().filter(|_| !current.interfaces.is_empty()),
             Annotation::Absent => (current.all().any(|rule| rule.allow_replies && !rule.audit))
                 .then(|| format!("the annotation {ANNOTATION} is gone, and with it allowReplies")),
-            // The operator keeps a refused policy's rules from the NodeState before, unless that was deleted.
-            Annotation::Read(records) => records.iter().find_map(|record| {
-                let has_rules = |rules: &NodeRules| {
-                    rules.all().any(|rule| !rule.audit && rule.policy.as_deref() == Some(&record.name))
-                };
-                let error = record.error.as_ref().filter(|it| it.reason <= MergeErrorKind::OverLimit)?;
-                (!record.audit && has_rules(current) && !has_rules(&self.rules)).then(|| {
-                    format!(
-                        "policy {} would lose its rules until it is fixed: {}",
-                        record.name, error.message
-                    )
-                })
-            }),
+            Annotation::Read(_) => None,
         }
     }
+
+    /// Adds the rules that invalid or oversized policies have in `current`. The operator keeps those from one NodeState
+    /// to the next, unless the first was deleted.
+    pub fn keep_refused_policies(&mut self, current: &NodeRules) -> Option<Kept> {
+        let Annotation::Read(records) = &self.annotation else { return None };
+        let is_refused = |record: &&PolicyRecord| {
+            let reason = record.error.as_ref().map(|error| error.reason);
+            !record.audit && matches!(reason, Some(MergeErrorKind::Invalid | MergeErrorKind::OverLimit))
+        };
+        let lost = &current.policies() - &self.rules.policies();
+        let names: BTreeSet<_> =
+            records.iter().filter(is_refused).filter_map(|it| lost.get(&*it.name)).cloned().collect();
+        if names.is_empty() {
+            return None;
+        }
+        let rules = self.rules.reverting(&names, current).unwrap_or_else(|_| current.clone());
+        let digest = std::mem::replace(&mut self.rules, rules.into()).digest();
+        Some(Kept { digest, policies: names.iter().map(ToString::to_string).collect() })
+    }
+}
+
+/// Policies whose rules stay in force although the NodeState lacks them.
+pub struct Kept {
+    /// Of the NodeState's own rules.
+    pub digest: String,
+    pub policies: Vec<String>,
 }

@@ -5,15 +5,16 @@ use std::{collections::VecDeque, time::Duration};
 use anyhow::Result;
 
 use super::{
-    desired::Desired,
+    desired::{Desired, Kept},
     feed::Publisher,
-    machine::{Command, Event, Guard, Installed, Machine, ProbeId, ProbeResult, Reached, State},
+    machine::{Command, Event, Guard, Installed, Machine, ProbeId, ProbeResult, Probing, Reached, State},
     report::{self, CurrentRules, Notice, Report},
     saved::{SavedCheckpoint, SavedRules},
+    watchlist::Watchlist,
 };
 use crate::firewall::{
     api::Enforcement,
-    kernel::{Datapath, Retain, Settings, SyncError, Synced, Watched},
+    kernel::{Datapath, Retain, Settings, SyncError, Synced},
     wire::Checkpoint,
 };
 
@@ -43,6 +44,8 @@ pub struct Executor {
     synced: Option<Synced>,
     /// Why the NodeState's rules were not taken on.
     refusal: Option<String>,
+    kept: Option<Kept>,
+    watchlist: Watchlist,
     /// Why the kernel does not accept the programs.
     load_error: Option<String>,
     /// The last trouble in the log.
@@ -64,6 +67,8 @@ impl Executor {
             adopted_filters: false,
             synced: None,
             refusal: None,
+            kept: None,
+            watchlist: Watchlist::default(),
             load_error: None,
             logged: None,
             reported: None,
@@ -80,17 +85,23 @@ impl Executor {
             None
         });
         self.adopted_filters = adopted.is_filtering;
-        // Filters whose rules are unknown may still be newer than the saved ones.
-        let saved = self.saved.load().filter(|_| !adopted.is_filtering);
-        if let Some(event) = pinned.map(Event::Adopted).or(saved.map(Event::Booted)) {
+        let saved = self.saved.load();
+        let event = match (pinned, saved) {
+            (Some(pinned), _) => Some(Event::Adopted(pinned)),
+            (None, Some(saved)) if !adopted.is_filtering => Some(Event::Booted(saved)),
+            // Filters with other rules may be newer than the saved ones.
+            (None, saved) => saved.filter(|it| Some(it.rules.digest()) == adopted.digest).map(Event::Adopted),
+        };
+        if let Some(event) = event {
             self.run(event);
         }
         self.check_programs();
     }
 
-    pub fn enforce(&mut self, desired: Desired) {
-        let current = self.machine.state().target();
-        let refusal = current.and_then(|current| desired.would_lose_from(&current.rules));
+    pub fn enforce(&mut self, mut desired: Desired) {
+        let current = self.machine.state().target().map(|target| target.rules).unwrap_or_default();
+        self.kept = desired.keep_refused_policies(&current);
+        let refusal = desired.would_lose_from(&current);
         let refusal = refusal.or_else(|| self.datapath.want(&desired.rules).err().map(|it| it.to_string()));
         self.refusal = refusal.map(|why| format!("the rules were refused, and the earlier ones stay: {why}"));
         match self.refusal {
@@ -109,24 +120,27 @@ impl Executor {
 
     pub fn tear_down(&mut self) -> Result<()> {
         self.refusal = None;
+        self.kept = None;
         self.try_run(Event::TearDown)
     }
 
-    pub fn watch(&mut self, watched: &[Watched]) {
-        if let Err(error) = self.datapath.watch(watched) {
+    pub fn watch(&mut self, watchlist: Watchlist) {
+        if let Err(error) = self.datapath.watch(&watchlist.packets()) {
             tracing::warn!("the lock-out guard is blind: {error:#}");
         }
+        self.watchlist = watchlist;
     }
 
     pub fn probed(&mut self, id: ProbeId, reached: Reached) {
         tracing::debug!("a probe reached {reached:?}");
-        let drops = self.datapath.watched_drops().unwrap_or_else(|error| {
+        let drops = self.datapath.watched_drops().and_then(|drops| self.watchlist.evidence(drops, reached));
+        let drops = drops.unwrap_or_else(|error| {
             tracing::warn!("the lock-out guard is blind: {error:#}");
             Vec::new()
         });
-        let drops = drops.into_iter().map(Into::into).collect();
+        let before = self.state().probing();
         self.run(Event::Probed(id, ProbeResult { reached, drops }));
-        if self.machine.state().failed_probes() == Some(1) {
+        if (before, self.state().probing()) == (Probing::FirstProbe, Probing::Outage) {
             tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
         }
     }
@@ -171,7 +185,7 @@ impl Executor {
     fn install(&mut self, checkpoint: &Checkpoint, retain: Retain) -> Installed {
         if let Err(refusal) = self.datapath.want(&checkpoint.rules) {
             self.warn_once(format!("the rules were refused: {refusal}"));
-            return Installed::Refused;
+            return Installed::OverLimit;
         }
         // Events are put into words with the rules in the kernel, so those that wait go first.
         self.pass_on_events();
@@ -189,7 +203,7 @@ impl Executor {
     }
 
     fn order_probe(&mut self, order: ProbeOrder) {
-        self.watch(&[]);
+        self.watch(Watchlist::default());
         self.probe_order = Some(order);
     }
 
@@ -217,6 +231,7 @@ impl Executor {
     pub fn load_error(&self) -> Option<String> {
         match self.synced.as_ref().and_then(|synced| synced.error.as_ref()) {
             Some(error @ SyncError::Load(_)) => Some(error.to_string()),
+            Some(error @ SyncError::Install(_)) if !self.datapath.is_in_force() => Some(error.to_string()),
             _ => self.load_error.clone(),
         }
     }
@@ -236,11 +251,12 @@ impl Executor {
     /// What the kernel enforces. It logs any news. `None` while the first probe of a trial is under way, so that rules
     /// which are about to be rolled back are never called enforced.
     pub fn enforcement(&mut self) -> Option<Enforcement> {
-        if self.machine.state().failed_probes() == Some(0) {
+        if self.machine.state().probing() == Probing::FirstProbe {
             return None;
         }
         let rollback = self.machine.state().target().and_then(|target| target.rollback);
-        let enforcement = report::enforcement(self.synced.as_ref(), self.refusal.as_deref(), rollback);
+        let enforcement =
+            report::enforcement(self.synced.as_ref(), self.refusal.as_deref(), rollback, self.kept.as_ref());
         if self.reported.as_ref() != Some(&enforcement) && (self.synced.is_some() || self.refusal.is_some()) {
             let Enforcement { digest, summary, .. } = &enforcement;
             tracing::info!(digest, "{}", summary.as_deref().unwrap_or_default());

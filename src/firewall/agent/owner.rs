@@ -132,7 +132,7 @@ impl Backend for MapOwner {
                 }
                 Input::Resync => owned.blocking(Executor::resync).await?.0,
                 Input::Probe(_, Progress::Waiting(watched)) => {
-                    owned.blocking(move |it| it.watch(&watched)).await?.0
+                    owned.blocking(move |it| it.watch(watched)).await?.0
                 }
                 Input::Probe(id, Progress::Done(reached)) => {
                     owned.blocking(move |it| it.probed(id, reached)).await?.0

@@ -18,9 +18,9 @@ use tokio::{net::TcpStream, sync::mpsc, time::sleep};
 
 use super::{
     machine::Reached,
-    watchlist::{self, ApiServer},
+    watchlist::{self, Watchlist},
 };
-use crate::firewall::{api::NodeState, kernel::Watched};
+use crate::firewall::api::NodeState;
 
 /// Long enough for a lost SYN, which is repeated after a second, to be dropped again under watch.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -33,7 +33,7 @@ const WATCH_AFTER: Duration = Duration::from_millis(300);
 #[derive(Debug)]
 pub enum Progress {
     /// It hangs, and may be waiting for these packets.
-    Waiting(Vec<Watched>),
+    Waiting(Watchlist),
     Done(Reached),
 }
 
@@ -49,17 +49,27 @@ impl Prober {
     /// Makes one probe.
     pub async fn run(self, delay: Duration, progress: mpsc::UnboundedSender<Progress>) {
         sleep(delay).await;
-        let answered = AtomicBool::new(false);
+        let (answered, refused) = (AtomicBool::new(false), AtomicBool::new(false));
         let api_server = async {
-            persist(|| self.ask_api_server()).await;
+            persist(|| async {
+                let status = self.ask_api_server().await?;
+                // A refusal is made without etcd, so it confirms nothing.
+                refused.fetch_or(status.is_client_error(), Ordering::Relaxed);
+                if status.is_success() { Ok(()) } else { Err(status.to_string().into()) }
+            })
+            .await;
             answered.store(true, Ordering::Relaxed);
+        };
+        let so_far = || match (answered.load(Ordering::Relaxed), refused.load(Ordering::Relaxed)) {
+            (true, _) => Reached::ApiServerOnly,
+            (false, true) => Reached::Refusal,
+            (false, false) => Reached::NoApiServer,
         };
         let others = join_all(self.must_reach.iter().map(|address| persist(|| connect(*address))));
         let watch = async {
             sleep(WATCH_AFTER).await;
-            let api_server =
-                if answered.load(Ordering::Relaxed) { ApiServer::Answered } else { ApiServer::Silent };
-            match async { tokio::task::spawn_blocking(move || watchlist::find(api_server)).await? }.await {
+            let must_reach = self.must_reach.clone();
+            match async { tokio::task::spawn_blocking(move || watchlist::find(&must_reach)).await? }.await {
                 Ok(watched) => drop(progress.send(Progress::Waiting(watched))),
                 Err(error) => tracing::warn!("the lock-out guard cannot tell what to watch for: {error:#}"),
             }
@@ -68,7 +78,7 @@ impl Prober {
         };
         let reached = tokio::select! {
             _ = join(api_server, others) => Reached::Everything,
-            () = watch => if answered.load(Ordering::Relaxed) { Reached::ApiServer } else { Reached::NoApiServer },
+            () = watch => so_far(),
         };
         // This fails only if the probe was cancelled.
         let _ = progress.send(Progress::Done(reached));
@@ -76,14 +86,12 @@ impl Prober {
 
     /// Makes a whole request on a new connection. An old one may be let through where a new one is not, and a load
     /// balancer on the node accepts connections that it cannot pass on.
-    async fn ask_api_server(&self) -> Result<(), Failure> {
+    async fn ask_api_server(&self) -> Result<http::StatusCode, Failure> {
         let config = self.cluster.clone().map_or_else(|| kubecast_actors::kubeconfig(None), Ok)?;
         // A list with no version must consult etcd, which `/version` does not. No object has this name.
         let path = NodeState::url_path(&(), Some(&self.namespace)) + "?fieldSelector=metadata.name%3D-";
         let request = http::Request::get(path).body(Body::empty())?;
-        let status = kubecast_actors::connect(config).await?.send(request).await?.status();
-        // A refusal, such as a 403 or a 429, is made without etcd.
-        if status.is_success() { Ok(()) } else { Err(status.to_string().into()) }
+        Ok(kubecast_actors::connect(config).await?.send(request).await?.status())
     }
 }
 

@@ -18,6 +18,16 @@ use crate::support::quote::printable;
 /// How often a node that has rules and no NodeState looks whether a policy still selects it.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How long an agent that may not list policies waits for the operator to replace its NodeState.
+const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How far a NodeState's deletion has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Finalizing,
+    Gone,
+}
+
 pub struct Enforcer {
     owner: Handle<Request>,
     report: ReportOwed,
@@ -42,7 +52,7 @@ impl Enforcer {
     }
 
     /// Opens the node for want of `state`, unless a policy still selects it. Says when to look again.
-    async fn remove_rules(&self, state: &NodeState, cx: &mut Context) -> Result<Next> {
+    async fn remove_rules(&self, state: &NodeState, stage: Stage, cx: &mut Context) -> Result<Next> {
         let (namespace, node) = (cx.key().namespace().unwrap_or_default(), cx.key().name());
         let standing = match cx.call(&self.owner, Request::CurrentRules).await? {
             CurrentRules::None => Ok(None),
@@ -63,7 +73,17 @@ impl Enforcer {
             }
             // The first release's role can never find out, and deleting the last policy must open the node.
             Err(kube::Error::Api(status)) if status.code == 403 => {
-                tracing::warn!("the NodeState's deletion is taken at its word: {}", status.message);
+                if stage == Stage::Finalizing {
+                    return Ok(Next::Idle);
+                }
+                // The wait is inside the run, which an uninstall's SIGTERM lets finish.
+                tokio::time::sleep(SUCCESSOR_TIMEOUT).await;
+                if has_successor(cx)? {
+                    return Ok(Next::Idle);
+                }
+                let note = format!("no new NodeState has come, so the rules go: {}", status.message);
+                tracing::warn!("{note}");
+                cx.warn_on(state, "PoliciesUnknown", note);
             }
             Err(error) => return Err(error.into()),
         }
@@ -105,20 +125,24 @@ impl Reconciler for Enforcer {
 
     /// The finalizer goes even if the rules stay, so that the operator can make a new NodeState.
     async fn finalize(&self, state: &NodeState, cx: &mut Context) -> Result<Cleanup> {
-        self.remove_rules(state, cx).await?;
+        self.remove_rules(state, Stage::Finalizing, cx).await?;
         Ok(Cleanup::Done)
     }
 
     /// Covers a NodeState whose finalizer was forced off, and one that went while no agent ran.
     async fn gone(&self, key: &Key, last: Option<&NodeState>, cx: &mut Context) -> Result<Next> {
         // A successor's rules are swapped in over the old ones, with no gap.
-        if cx.get::<NodeState>(key.name())?.is_some_and(|state| state.metadata.deletion_timestamp.is_none()) {
+        if has_successor(cx)? {
             return Ok(Next::Idle);
         }
         let mut stand_in = NodeState::new(key.name(), NodeStateSpec::default());
         stand_in.metadata.namespace = key.namespace().map(Into::into);
-        self.remove_rules(last.unwrap_or(&stand_in), cx).await
+        self.remove_rules(last.unwrap_or(&stand_in), Stage::Gone, cx).await
     }
+}
+
+fn has_successor(cx: &Context) -> Result<bool> {
+    Ok(cx.get::<NodeState>(cx.key().name())?.is_some_and(|state| state.metadata.deletion_timestamp.is_none()))
 }
 
 fn record(notices: &[Notice], state: &NodeState, cx: &Context) {

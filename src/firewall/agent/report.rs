@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::rollback::Rollback;
+use super::{desired::Kept, rollback::Rollback};
 use crate::firewall::{api::Enforcement, kernel::Synced, model::NodeRules};
 
 const DETACHED: &str = "detached by `kubecast firewall detach`; `kubecast firewall detach --undo` ends that";
@@ -33,6 +33,7 @@ pub fn enforcement(
     synced: Option<&Synced>,
     refusal: Option<&str>,
     rollback: Option<Rollback>,
+    kept: Option<&Kept>,
 ) -> Enforcement {
     let interfaces = synced.map(|synced| synced.interfaces.clone()).unwrap_or_default();
     let enforced = interfaces.iter().filter(|interface| interface.enforced).count();
@@ -47,8 +48,20 @@ pub fn enforcement(
         (None, Some(rollback)) => Enforcement {
             summary: Some(format!("RolledBack; {summary}")),
             message: Some(rollback.to_string()),
-            held_back: rollback.policies().unwrap_or_default(),
-            rolled_back: Some(rollback.digest),
+            held_back: (rollback.policies())
+                .map(|held| held.into_iter().chain(kept.iter().flat_map(|it| it.policies.clone())).collect())
+                .unwrap_or_default(),
+            rolled_back: Some(kept.map_or(rollback.digest, |kept| kept.digest.clone())),
+            ..kernel
+        },
+        (None, None) if let Some(Kept { digest, policies }) = kept => Enforcement {
+            summary: Some(summary),
+            message: Some(format!(
+                "policy {} keeps its last good rules until it is fixed",
+                policies.join(", ")
+            )),
+            held_back: policies.clone(),
+            rolled_back: Some(digest.clone()),
             ..kernel
         },
         (message, _) => Enforcement { summary: Some(summary), message, ..kernel },

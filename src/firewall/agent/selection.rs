@@ -22,9 +22,9 @@ pub async fn standing_policy(
     rules: Option<&NodeRules>,
 ) -> kube::Result<Option<String>> {
     let node: Option<PartialObjectMeta<Node>> =
-        Api::<Node>::all(client.clone()).get_metadata_opt(node).await?;
+        if_allowed(Api::<Node>::all(client.clone()).get_metadata(node).await)?;
     let labels = node.as_ref().map(ResourceExt::labels);
-    let config = found(Api::<Config>::namespaced(client.clone(), namespace).get(CONFIG_NAME).await)?;
+    let config = if_allowed(Api::<Config>::namespaced(client.clone(), namespace).get(CONFIG_NAME).await)?;
     if config.is_some_and(|config| removes_agent(&config, labels)) {
         return Ok(None);
     }
@@ -56,6 +56,14 @@ fn removes_agent(config: &Config, labels: Option<&Labels>) -> bool {
     let is_left_out =
         |labels: &Labels| config.spec.node_selector.iter().any(|(key, value)| labels.get(key) != Some(value));
     config.metadata.deletion_timestamp.is_some() || labels.is_some_and(is_left_out)
+}
+
+/// The same, and `None` if the role forbids the read. Either way the policies alone decide.
+fn if_allowed<T>(answer: kube::Result<T>) -> kube::Result<Option<T>> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
+        answer => found(answer),
+    }
 }
 
 /// `None` if the object or its kind does not exist.

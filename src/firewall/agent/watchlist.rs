@@ -8,10 +8,10 @@ use std::{
 
 use anyhow::Result;
 
-use super::rollback::Evidence;
+use super::{machine::Reached, rollback::Evidence};
 use crate::firewall::{
     kernel::{
-        MAX_WATCHED, Watched, WatchedDrop,
+        Device, MAX_WATCHED, Routes, Watched, WatchedDrop,
         connections::{self, Connection, Direction},
         owners::{self, OwnedSocket},
     },
@@ -25,11 +25,56 @@ const ICMPV6: u8 = DroppedPacket::ICMPV6;
 const DNS: u16 = 53;
 const NEIGHBOR_DISCOVERY: [u16; 2] = [135, 136];
 
-/// Whether the API server has answered, so that only other addresses are being waited for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ApiServer {
-    Answered,
-    Silent,
+/// The packets to watch for, likeliest first.
+#[derive(Debug, Default)]
+pub struct Watchlist(Vec<Entry>);
+
+#[derive(Debug)]
+struct Entry {
+    packets: Watched,
+    /// The connection that needs them.
+    connection: Connection,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Purpose {
+    ApiServer,
+    FurtherAddress,
+}
+
+impl Watchlist {
+    pub fn packets(&self) -> Vec<Watched> {
+        let mut seen = HashSet::new();
+        self.0.iter().map(|entry| entry.packets).filter(|it| seen.insert(*it)).take(MAX_WATCHED).collect()
+    }
+
+    /// Those of the drops that can explain what a probe did not reach. It blocks.
+    pub fn evidence(&self, drops: Vec<WatchedDrop>, reached: Reached) -> Result<Vec<Evidence>> {
+        let (devices, mut routes) = (Device::look_up(drops.iter().map(|it| &it.interface))?, Routes::new()?);
+        Ok(self.select(drops, reached, |connection, interface| {
+            devices.get(interface).is_some_and(|device| routes.leaves_through(connection, device.ifindex))
+        }))
+    }
+
+    fn select(
+        &self,
+        mut drops: Vec<WatchedDrop>,
+        reached: Reached,
+        mut leaves_through: impl FnMut(&Connection, &str) -> bool,
+    ) -> Vec<Evidence> {
+        drops.retain(|drop| {
+            let mut entries = self.0.iter().filter(|entry| entry.packets == drop.watched);
+            entries.any(|entry| match entry.purpose {
+                Purpose::ApiServer if reached != Reached::NoApiServer => false,
+                // Routing may be asymmetric, and to miss this would lock the node out for good. A forger would have to
+                // guess the local port.
+                Purpose::ApiServer if drop.watched.remote.port() != 0 => true,
+                _ => leaves_through(&entry.connection, &drop.interface),
+            })
+        });
+        drops.into_iter().map(Into::into).collect()
+    }
 }
 
 /// What the kernel says of the node's connections.
@@ -42,34 +87,45 @@ struct Survey {
     routers: Vec<IpAddr>,
 }
 
-/// The packets to watch for, likeliest first. It blocks.
-pub fn find(api_server: ApiServer) -> Result<Vec<Watched>> {
+/// What the agent's connections need at this moment. It blocks.
+pub fn find(must_reach: &[SocketAddr]) -> Result<Watchlist> {
     let owners = owners::tcp_sockets().unwrap_or_else(|error| {
         tracing::debug!("the owners of sockets are unknown: {error}");
         Vec::new()
     });
     let routers = routers(&fs::read_to_string("/proc/thread-self/net/ipv6_route").unwrap_or_default());
     let survey = Survey { connections: connections::all()?, own: own_sockets()?, owners, routers };
-    Ok(survey.watchlist(api_server))
+    Ok(survey.watchlist(must_reach))
 }
 
 impl Survey {
-    fn watchlist(&self, api_server: ApiServer) -> Vec<Watched> {
+    fn watchlist(&self, must_reach: &[SocketAddr]) -> Watchlist {
         let local: HashSet<_> =
             self.connections.iter().filter(|it| it.inode.is_some()).map(|it| it.local.ip()).collect();
         let is_local = |it: &Connection| it.remote.ip().is_loopback() || local.contains(&it.remote.ip());
         let is_own = |it: &&Connection| it.inode.is_some_and(|inode| self.own.contains(&inode));
-        let mut needed = self.on_the_wire(self.sockets(Direction::Outbound).filter(is_own));
-        if api_server == ApiServer::Silent {
-            needed.extend(self.onward(&needed, is_local));
-            // A balancer elsewhere may lead back to this node.
-            needed.extend(
-                self.sockets(Direction::Inbound).filter(|it| CONTROL_PLANE_PORTS.contains(&it.local.port())),
-            );
+        let own = self.on_the_wire(self.sockets(Direction::Outbound).filter(is_own));
+        let (further, mut needed): (Vec<_>, Vec<_>) =
+            own.into_iter().partition(|it| must_reach.contains(&it.dialed.unwrap_or(it.remote)));
+        needed.extend(self.onward(&needed, is_local));
+        // A balancer elsewhere may lead back to this node, and so do etcd's peers. Other clients may be denied at will.
+        let peers: HashSet<_> = needed.iter().map(|it| it.remote.ip()).collect();
+        let leads_back = |it: &&Connection| {
+            CONTROL_PLANE_PORTS.contains(&it.local.port()) && peers.contains(&it.remote.ip())
+        };
+        needed.extend(self.sockets(Direction::Inbound).filter(leads_back));
+
+        let mut entries = Vec::new();
+        for (purpose, connections) in [(Purpose::FurtherAddress, further), (Purpose::ApiServer, needed)] {
+            for &connection in connections.into_iter().filter(|it| !is_local(it)).take(MAX_WATCHED) {
+                entries.extend(self.packets_of(&connection).map(|packets| Entry {
+                    packets,
+                    connection,
+                    purpose,
+                }));
+            }
         }
-        let watched = needed.into_iter().filter(|it| !is_local(it)).flat_map(|it| self.packets_of(it));
-        let mut seen = HashSet::new();
-        watched.filter(|it| seen.insert(*it)).take(MAX_WATCHED).collect()
+        Watchlist(entries)
     }
 
     /// The connections of the programs on this node that `first` lead to, and so on: those of a balancer, the API
@@ -115,7 +171,7 @@ impl Survey {
     }
 
     /// What must come in for a connection like this one to work.
-    fn packets_of(&self, connection: &Connection) -> impl Iterator<Item = Watched> {
+    fn packets_of(&self, connection: &Connection) -> impl Iterator<Item = Watched> + use<'_> {
         let Connection { protocol, local, mut remote, direction, .. } = *connection;
         if direction == Direction::Inbound {
             remote.set_port(0);
@@ -160,7 +216,7 @@ mod tests {
     use kubecast_ebpf::flow::Signal;
 
     use super::*;
-    use crate::firewall::kernel::owners::Owner;
+    use crate::firewall::{fixtures::firewall, kernel::owners::Owner};
 
     const AGENT: u64 = 1;
     const BALANCER: u64 = 2;
@@ -194,8 +250,8 @@ mod tests {
         watched.iter().map(|it| format!("{} to {}", it.remote, it.local_port)).collect()
     }
 
-    fn chosen(all: &[Connection], api_server: ApiServer) -> Vec<String> {
-        described(&survey(all).watchlist(api_server))
+    fn chosen(all: &[Connection]) -> Vec<String> {
+        described(&survey(all).watchlist(&[]).packets())
     }
 
     fn accepted(inode: u64, local: &str, remote: &str) -> Connection {
@@ -220,7 +276,7 @@ mod tests {
             socket(AGENT, "10.0.0.1:40000", "10.0.0.2:6443"),
             socket(OTHER, "10.0.0.1:40001", "10.0.0.3:443"),
         ];
-        assert_eq!(chosen(&all, ApiServer::Silent), ["10.0.0.2:6443 to 40000"]);
+        assert_eq!(chosen(&all), ["10.0.0.2:6443 to 40000"]);
     }
 
     #[test]
@@ -234,19 +290,18 @@ mod tests {
             local: "10.0.0.1:9".parse().unwrap(),
             ..translated
         };
-        let watched = chosen(&[translated, of_a_pod, probe], ApiServer::Silent);
+        let watched = chosen(&[translated, of_a_pod, probe]);
         assert_eq!(watched, ["10.96.0.1:443 to 40000", "10.0.0.2:6443 to 1234"]);
     }
 
     #[test]
-    fn the_way_through_local_programs_is_followed_while_the_api_server_is_silent() {
-        assert_eq!(chosen(&control_plane(), ApiServer::Silent), ["10.0.0.4:2379 to 40003"]);
-        assert_eq!(chosen(&control_plane(), ApiServer::Answered), [""; 0]);
+    fn the_way_through_local_programs_is_followed() {
+        assert_eq!(chosen(&control_plane()), ["10.0.0.4:2379 to 40003"]);
     }
 
     #[test]
     fn with_no_owners_known_any_program_may_be_on_that_way() {
-        let watched = Survey { owners: Vec::new(), ..survey(&control_plane()) }.watchlist(ApiServer::Silent);
+        let watched = Survey { owners: Vec::new(), ..survey(&control_plane()) }.watchlist(&[]).packets();
         assert_eq!(described(&watched), ["10.0.0.4:2379 to 40003", "10.0.0.3:443 to 40002"]);
     }
 
@@ -258,18 +313,49 @@ mod tests {
         };
         let all =
             [udp(AGENT, "127.0.0.1:40000", "127.0.0.53:53"), udp(OTHER, "10.0.0.1:40001", "10.0.0.8:53")];
-        assert_eq!(chosen(&all, ApiServer::Silent), ["10.0.0.8:53 to 40001"]);
+        assert_eq!(chosen(&all), ["10.0.0.8:53 to 40001"]);
     }
 
     #[test]
-    fn only_the_control_planes_clients_count_among_those_of_the_node() {
-        let all = ["10.0.0.1:6443", "10.0.0.1:22"].map(|local| accepted(OTHER, local, "10.0.0.9:50000"));
-        assert_eq!(chosen(&all, ApiServer::Silent), ["10.0.0.9:0 to 6443"]);
+    fn of_the_nodes_clients_only_a_balancer_that_leads_back_counts() {
+        let all = [
+            socket(AGENT, "10.0.0.1:40000", "10.0.0.9:443"),
+            accepted(API_SERVER, "10.0.0.1:6443", "10.0.0.9:50000"),
+            accepted(API_SERVER, "10.0.0.1:6443", "10.0.0.66:50000"),
+            accepted(OTHER, "10.0.0.1:22", "10.0.0.9:50001"),
+        ];
+        assert_eq!(chosen(&all), ["10.0.0.9:443 to 40000", "10.0.0.9:0 to 6443"]);
+    }
+
+    /// The sources of the evidence, if all that is watched is dropped on `interface`, and all routes lead through eth0.
+    fn evidence(reached: Reached, interface: &str) -> Vec<String> {
+        let all = [
+            socket(AGENT, "[fd00::1]:40000", "[fd00::2]:6443"),
+            socket(AGENT, "10.0.0.1:40001", "10.0.0.9:22"),
+        ];
+        let watchlist = survey(&all).watchlist(&["10.0.0.9:22".parse().unwrap()]);
+        let rule = firewall("all", &["::/0: 1 Deny"]).read().entries[0].rules[0].clone();
+        let dropped =
+            |watched| WatchedDrop { watched, interface: interface.into(), rule: rule.clone(), packets: 1 };
+        let drops = watchlist.packets().into_iter().map(dropped).collect();
+        let evidence = watchlist.select(drops, reached, |_, interface| interface == "eth0");
+        evidence.iter().map(|it| it.packet.source.to_string()).collect()
+    }
+
+    #[test]
+    fn once_the_api_server_has_answered_only_the_further_addresses_drops_count() {
+        assert_eq!(evidence(Reached::ApiServerOnly, "eth0"), ["10.0.0.9:22"]);
+    }
+
+    #[test]
+    fn off_the_route_only_the_api_servers_own_replies_count() {
+        assert_eq!(evidence(Reached::NoApiServer, "eth0").len(), 6);
+        assert_eq!(evidence(Reached::NoApiServer, "eth1"), ["[fd00::2]:6443"]);
     }
 
     #[test]
     fn ipv6_needs_neighbor_discovery_too() {
-        let watched = chosen(&[socket(AGENT, "[fd00::1]:40000", "[fd00::2]:6443")], ApiServer::Silent);
+        let watched = chosen(&[socket(AGENT, "[fd00::1]:40000", "[fd00::2]:6443")]);
         let discovery =
             ["[fe80::1]:0 to 135", "[fe80::1]:0 to 136", "[fd00::2]:0 to 135", "[fd00::2]:0 to 136"];
         assert_eq!(watched[1..], discovery);

@@ -36,5 +36,6 @@ pub use kubecast_ebpf::report::MAX_WATCHED;
 pub use news::{LinkNews, NewsSocket};
 pub use pins::Pins;
 pub use programs::{Program, Programs};
+pub use routes::Routes;
 pub use snapshot::{FlowCount, Snapshot};
 pub use watch::{Watched, WatchedDrop};

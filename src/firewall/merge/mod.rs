@@ -163,6 +163,7 @@ fn attempt<'a>(
     }
 
     let mut budget = Budget::default();
+    let mut credited_to = BTreeMap::<_, BTreeSet<_>>::new();
     let names: BTreeSet<_> = accepted.iter().flat_map(|policy| &policy.interfaces).collect();
     for name in names.into_iter().filter(|name| !frozen_by.contains_key(name)) {
         let (merged, conflicts) = merge_interface(
@@ -172,6 +173,10 @@ fn attempt<'a>(
         rules.interfaces.insert(name.clone(), merged);
         for Conflict { cidr, kept, lost } in conflicts {
             let owner = |rule: &'a Rule| rule.policy.as_deref().unwrap_or_default();
+            if kept.agrees_with(lost) {
+                credited_to.entry(owner(lost)).or_default().insert(owner(kept).to_owned());
+                continue;
+            }
             let message =
                 format!("{cidr} on {name}: {kept} of {} wins over {lost} of {}", owner(kept), owner(lost));
             if kept.audit == lost.audit {
@@ -184,7 +189,11 @@ fn attempt<'a>(
     rules.check_limits()?;
     let records: Vec<_> = policies
         .iter()
-        .map(|policy| PolicyRecord { error: errors.remove(&*policy.name), ..PolicyRecord::of(policy) })
+        .map(|policy| PolicyRecord {
+            error: errors.remove(&*policy.name),
+            credited_to: credited_to.remove(&*policy.name).unwrap_or_default(),
+            ..PolicyRecord::of(policy)
+        })
         .collect();
     let stored = rules.to_stored(records.clone());
     stored.check_limits()?;

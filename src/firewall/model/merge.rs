@@ -8,7 +8,7 @@ use super::{
     InterfaceRules, LimitError, MAX_MERGE_ITEMS, Policy, Rule, RuleSet, SourceGroup, enclosing, partition,
 };
 
-/// Two different rules with the same order for the same CIDR.
+/// Two rules with the same order for the same CIDR, which differ or belong to different policies.
 #[derive(Clone, Copy, Debug)]
 pub struct Conflict<'a> {
     pub cidr: IpNet,
@@ -46,7 +46,7 @@ pub fn merge_interface<'a>(
         for rule in indexes.iter().flat_map(|&i| &entries[i].1.rules) {
             budget.spend(1)?;
             let kept = *slots.entry(rule.order).or_insert(rule);
-            if !kept.agrees_with(rule) {
+            if !kept.agrees_with(rule) || kept.policy != rule.policy {
                 conflicts.push(Conflict { cidr: cidrs[0], kept, lost: rule });
             }
         }

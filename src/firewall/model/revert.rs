@@ -83,7 +83,13 @@ fn revert(
     for (indexes, cidrs) in partition(groups.iter().map(|group| group.cidrs.as_slice())) {
         let (new, old) = indexes.split_at(indexes.partition_point(|index| *index < now.groups().len()));
         let [new, old] = [new, old].map(|indexes| indexes.first().map(|index| &groups[*index].rules));
-        let restored = old.into_iter().flat_map(RuleSet::own).filter(is_reverted);
+        // A rule that two policies have is credited to one. If that one is reverted, the other still has it.
+        let taken: Vec<_> = new.into_iter().flat_map(RuleSet::own).filter(is_reverted).collect();
+        let is_taken = |old: &Rule| {
+            taken.iter().any(|new| (new.order, new.audit) == (old.order, old.audit) && new.agrees_with(old))
+        };
+        let restored =
+            old.into_iter().flat_map(RuleSet::own).filter(|rule| is_reverted(rule) || is_taken(rule));
         let others = new.into_iter().flat_map(RuleSet::own).filter(|rule| !is_reverted(rule));
         let mut rules: Vec<_> = restored.chain(others).cloned().collect();
         rules.sort_by_key(|rule| rule.order);

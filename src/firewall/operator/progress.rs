@@ -136,10 +136,13 @@ fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, Strin
     if report.boot_id.zip(enforcement.boot_id.as_deref()).is_some_and(|(now, then)| now != then) {
         return Some((Blocker::Rebooted, "its agent has not reported since it rebooted".to_owned()));
     }
-    // A rollback that names the policies at fault leaves all others in force.
+    // A rollback that names the policies at fault leaves all others in force, but for rules that they share with those.
+    let record = report.records.iter().find(|record| record.is_of(policy));
+    let is_affected =
+        |held: &String| **held == *policy.name || record.is_some_and(|it| it.credited_to.contains(held));
     let is_spared = enforcement.rolled_back.as_deref() == Some(report.wanted)
         && !enforcement.held_back.is_empty()
-        && !enforcement.held_back.iter().any(|name| **name == *policy.name);
+        && !enforcement.held_back.iter().any(is_affected);
     if enforcement.digest.as_deref() != Some(report.wanted) && !is_spared {
         return Some(match (&enforcement.message, enforcement.rolled_back.as_deref()) {
             (Some(message), None) => (Blocker::NodeFailed, message.clone()),

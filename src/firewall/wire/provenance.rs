@@ -4,7 +4,7 @@
 //! The API server caps annotations at 256 KiB, so this one holds no CIDR. It runs parallel to the entries of
 //! the spec, and grows with the number of rules only.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -76,13 +76,16 @@ pub struct PolicyRecord {
     pub audit: bool,
     #[serde(rename = "setback", skip_serializing_if = "Option::is_none")]
     pub error: Option<MergeError>,
+    /// The policies that have some of this one's rules too, and that `from` names for them.
+    #[serde(rename = "creditedTo", skip_serializing_if = "BTreeSet::is_empty")]
+    pub credited_to: BTreeSet<String>,
 }
 
 impl PolicyRecord {
     /// The record of this version of a policy, with no error.
     pub fn of(policy: &Policy) -> Self {
         let Policy { generation, audit, .. } = *policy;
-        Self { name: policy.name.to_string(), uid: policy.uid.clone(), generation, audit, error: None }
+        Self { name: policy.name.to_string(), uid: policy.uid.clone(), generation, audit, ..Self::default() }
     }
 
     /// Whether it is about this very version. The mode is part of that, as changing it starts no generation.

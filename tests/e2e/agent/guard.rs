@@ -2,7 +2,7 @@
 
 use std::{
     io::Write,
-    net::{TcpListener, TcpStream},
+    net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket},
     time::Duration,
 };
 
@@ -50,7 +50,7 @@ async fn a_balancer_that_hangs_every_second_connection_rolls_nothing_back() {
     let node = remote_node(&world, "flaky").await;
     let agent = node.agent(&[]);
     world.enforce(&policy("flaky", &node, deny_dns())).await;
-    let hang = "tcp flags == syn ct mark set numgen inc mod 2; tcp flags != syn ct mark 1 drop;";
+    let hang = "tcp flags == syn ct mark set numgen inc mod 2; tcp flags != syn ct mark 1 counter drop;";
     let table =
         format!("table ip flaky {{\n chain in {{\n type filter hook input priority 0; {hang}\n }}\n}}\n");
     nft(&node.eth0.peer, &table).await;
@@ -65,6 +65,13 @@ async fn a_balancer_that_hangs_every_second_connection_rolls_nothing_back() {
         assert!(!node.eth0.passes(Udp(port)));
     }
     stream.end();
+    let mut list = node.eth0.peer.command("nft");
+    list.args(["list", "ruleset"]);
+    let ruleset = support::run(list, "").await.ok();
+    assert!(
+        ruleset.contains("counter packets") && !ruleset.contains("counter packets 0 "),
+        "none hung: {ruleset}"
+    );
     assert!(!agent.log().contains("RolledBack"), "{}", agent.log());
 }
 
@@ -77,7 +84,7 @@ async fn no_denied_packet_passes_while_new_api_connections_hang() {
     // This leaves the agent the connection that it adds its finalizer on.
     world.enforce(&policy("hanging", &node, deny_dns())).await;
     world.kubectl("delete ingressnodefirewall/hanging").await;
-    until("the node has no rules", async || world.states.get_opt("hanging").await.unwrap().is_none()).await;
+    until("the node has no rules", async || node.state().await.is_none()).await;
     nft(&node.eth0.peer, OUTAGE).await;
 
     let mut closed = policy("hanging", &node, from_anywhere(&[rule(1, "Allow", "UDP", 54), deny_rest()]));
@@ -235,9 +242,23 @@ async fn an_api_server_behind_a_services_address_is_guarded() {
     has_reason(&world, "translated-all", "RolledBack").await;
 }
 
-/// Behind a local balancer that has stopped answering, denies the replies to a connection that `user` opened. Says whether
-/// that is rolled back. The balancer is root's.
-async fn is_rolled_back_for_a_connection_of(world: &World, user: u32) -> bool {
+#[tokio::test]
+async fn a_change_that_cuts_a_local_balancer_off_from_its_upstream_is_rolled_back() {
+    let Some(world) = cluster::operated().await else { return };
+    let (node, port) = (remote_node(&world, "balanced").await, world.server.port());
+    let _balancer = node
+        .namespace
+        .run(|| node.namespace.relay_to((Ipv4Addr::LOCALHOST, port).into(), ([10, 1, 0, 2], port).into()));
+    dial(&node, &format!("127.0.0.1:{port}"));
+    let _agent = node.agent(&[]);
+    world.apply(&deny_all(&node)).await;
+    has_reason(&world, "balanced-all", "RolledBack").await;
+    assert!(node.eth0.passes(Udp(54)));
+}
+
+/// Behind a local balancer that has stopped answering, denies the replies to a connection that `user` opened for some
+/// other purpose. The balancer is root's. Says whether that opened the node, and checks that the change ends up in force.
+async fn is_opened_in_an_outage_by_a_connection_of(world: &World, user: u32) -> bool {
     let node = world.node(&format!("user-{user}")).await;
     let agent = agent_that_logs_probes(&node);
     world.enforce(&policy(&node.name, &node, deny_dns())).await;
@@ -250,24 +271,71 @@ async fn is_rolled_back_for_a_connection_of(world: &World, user: u32) -> bool {
 
     nft(&node.namespace, OUTAGE).await;
     world.apply(&policy(&node.name, &node, from_anywhere(&[deny_rest()]))).await;
-    until("it is decided, or three probes have failed", async || {
+    until("it is rolled back, or three probes have failed", async || {
         far.write_all(b"for the node to drop").unwrap();
         agent.log().contains("is held back") || failed_probes(&agent) >= 3
     })
     .await;
-    node.eth0.passes(Udp(54))
+    let is_open = node.eth0.passes(Udp(54));
+    nft(&node.namespace, "flush ruleset\n").await;
+    node.eth0.until(Udp(54), false).await;
+    until_saved(&node).await;
+    is_open
 }
 
 #[tokio::test]
-async fn a_change_that_cuts_a_local_balancers_connection_is_rolled_back() {
+async fn a_rollback_for_a_connection_that_only_looks_like_the_balancers_ends_with_the_outage() {
     let Some(world) = cluster::operated().await else { return };
-    assert!(is_rolled_back_for_a_connection_of(&world, 0).await);
+    assert!(is_opened_in_an_outage_by_a_connection_of(&world, 0).await);
 }
 
 #[tokio::test]
 async fn a_change_that_cuts_another_programs_connection_stays_through_an_outage() {
     let Some(world) = cluster::operated().await else { return };
-    assert!(!is_rolled_back_for_a_connection_of(&world, 1000).await);
+    assert!(!is_opened_in_an_outage_by_a_connection_of(&world, 1000).await);
+}
+
+/// Answers each query for an IPv4 address with the peer's, and any other with nothing, until a minute has been quiet.
+fn serve_dns(socket: UdpSocket) {
+    socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    std::thread::spawn(move || {
+        let mut query = [0; 512];
+        while let Ok((length, client)) = socket.recv_from(&mut query) {
+            let is_ipv4 = query[length - 3] == 1;
+            let header = [query[0], query[1], 0x81, 0x80, 0, 1, 0, is_ipv4.into(), 0, 0, 0, 0];
+            let record: &[u8] =
+                if is_ipv4 { &[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4, 10, 1, 0, 2] } else { &[] };
+            let _ = socket.send_to(&[&header, &query[12..length], record].concat(), client);
+        }
+    });
+}
+
+#[tokio::test]
+async fn rules_that_drop_only_the_resolvers_replies_are_rolled_back() {
+    let Some(world) = cluster::operated().await else { return };
+    let node = remote_node(&world, "named").await;
+    serve_dns(node.eth0.peer.run(|| UdpSocket::bind("10.1.0.2:53")).unwrap());
+    let resolver = node.disk.path().join("resolv.conf");
+    std::fs::write(&resolver, "nameserver 10.1.0.2\n").unwrap();
+    // The node has a mount namespace of its own.
+    node.namespace.run(|| rustix::mount::mount_bind(&resolver, "/etc/resolv.conf")).unwrap();
+    dial(&node, &format!("api.test:{}", world.server.port()));
+    let _agent = node.agent(&[]);
+    world.apply(&policy("named", &node, from_anywhere(&[rule(1, "Deny", "UDP", "1024-65535")]))).await;
+    has_reason(&world, "named", "RolledBack").await;
+    let message = message_of(&world, "named").await;
+    assert!(message.contains("dropped UDP replies from 10.1.0.2:53 on eth0"), "{message}");
+}
+
+#[tokio::test]
+async fn a_policy_whose_rule_a_held_one_also_has_is_not_called_enforced() {
+    let Some(world) = cluster::operated().await else { return };
+    let node = remote_node(&world, "twice").await;
+    let _agent = node.agent(&[]);
+    world.apply(&policy("twice-a", &node, from_anywhere(&[rule(1, "Deny", "UDP", 53), deny_rest()]))).await;
+    has_reason(&world, "twice-a", "RolledBack").await;
+    world.apply(&policy("twice-b", &node, deny_dns())).await;
+    has_reason(&world, "twice-b", "RolledBack").await;
 }
 
 #[tokio::test]

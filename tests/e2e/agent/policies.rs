@@ -40,7 +40,7 @@ async fn a_policy_drops_packets_until_it_is_deleted() {
     assert_eq!(probes.map(|probe| node.eth0.passes(probe)), verdicts, "with no agent");
     let _agent = node.synced_agent(&[]).await;
     world.kubectl("delete ingressnodefirewall zero-trust").await;
-    until("the NodeState is gone", async || world.states.get_opt(&node.name).await.unwrap().is_none()).await;
+    until("the NodeState is gone", async || node.state().await.is_none()).await;
     assert_eq!(probes.map(|probe| node.eth0.passes(probe)), [true; 8]);
     assert_eq!([node.pins("links"), node.pins("maps")].concat(), [""; 0]);
 }
@@ -218,7 +218,11 @@ async fn upstreams_samples_work_on_upstreams_crds() {
     for name in ["2", "3", "denyall"] {
         sample("delete", name).await.ok();
     }
-    until("the NodeState is gone", async || world.states.get_opt("worker").await.unwrap().is_none()).await;
+    until("the NodeState is gone", async || node.state().await.is_none()).await;
     assert_eq!(probes.map(|probe| node.eth0.passes_from(narrow, probe)), [true; 5]);
-    assert!(!agent.log().contains("WARN") && !agent.log().contains("ERROR"), "{}", agent.log());
+    // The log says what upstream's CRDs have no place for, and nothing else is wrong.
+    let lacks = ["heartbeats.ingressnodefirewall", r#"unknown field "status.enforcement""#];
+    let is_trouble = |line: &&str| line.contains("WARN") || line.contains("ERROR");
+    let log = agent.log();
+    assert!(log.lines().filter(is_trouble).all(|line| lacks.iter().any(|it| line.contains(it))), "{log}");
 }

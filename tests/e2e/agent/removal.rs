@@ -43,7 +43,7 @@ fn config(node_selector: Value) -> Value {
 async fn a_deleted_node_state_is_replaced_with_no_open_moment() {
     let Some(world) = cluster::operated().await else { return };
     let (node, _agent) = protected(&world, "replaced").await;
-    let uid = async || world.states.get_opt("replaced").await.unwrap().and_then(|state| state.metadata.uid);
+    let uid = async || node.state().await.and_then(|state| state.metadata.uid);
     let (before, stream) = (uid().await, node.eth0.stream(53, 54));
     world.kubectl("delete ingressnodefirewallnodestate/replaced --wait=false").await;
     until("there is a new one", async || ![&None, &before].contains(&&uid().await)).await;
@@ -105,9 +105,11 @@ async fn an_invalid_policy_keeps_its_rules_when_the_node_state_that_held_them_is
     has_reason(&world, "invalid", "Invalid").await;
     world.kubectl("delete ingressnodefirewallnodestate/invalid --wait=false").await;
     node.reports("a refusal", |it| {
-        it.message.as_ref().is_some_and(|it| it.contains("policy invalid would lose"))
+        it.message.as_ref().is_some_and(|it| it.contains("policy invalid keeps its last good rules"))
     })
     .await;
+    world.enforce(&policy("invalid-other", &node, from_anywhere(&[rule(2, "Deny", "UDP", 55)]))).await;
+    assert!(!node.eth0.passes(Udp(55)));
     stream.flows().await;
     stream.end();
 }
@@ -151,12 +153,19 @@ async fn a_node_that_the_config_leaves_out_is_opened_under_a_standing_policy() {
 }
 
 #[tokio::test]
-async fn with_the_first_releases_role_deleting_the_last_policy_opens_the_node() {
+async fn with_the_first_releases_role_only_deleting_the_last_policy_opens_the_node() {
     let Some(world) = cluster::operated().await else { return };
     let node = world.node("old-role").await;
     world.kubectl("delete clusterrolebinding/old-role").await;
     let agent = node.agent(&[]);
     world.enforce(&policy("old-role", &node, deny_dns())).await;
+    let (uid, stream) = (node.state().await.unwrap().metadata.uid, node.eth0.stream(53, 54));
+    world.kubectl("delete ingressnodefirewallnodestate/old-role --wait=false").await;
+    until("there is a new one", async || node.state().await.is_some_and(|it| it.metadata.uid != uid)).await;
+    node.interface("eth0", true).await;
+    stream.flows().await;
+    stream.end();
+
     world.kubectl("delete ingressnodefirewall/old-role").await;
     is_opened(&world, &node).await;
     assert!(agent.log().contains("is forbidden"), "{}", agent.log());

@@ -33,7 +33,6 @@ pub const PIN_DIR: &str = "/sys/fs/bpf/kubecast";
 pub struct World {
     pub server: ApiServer,
     pub kubectl: Kubectl,
-    pub states: Api<NodeState>,
 }
 
 impl World {
@@ -46,7 +45,12 @@ impl World {
             Some(folder) => kubectl.install_crds_from(folder).await,
             None => kubectl.install_crds("firewall").await,
         }
-        Some(Self { states: Api::namespaced(server.client(), NAMESPACE), server, kubectl })
+        Some(Self { server, kubectl })
+    }
+
+    /// With a new client. Its connections end with the runtime that opened them, so tests cannot share one.
+    pub fn states(&self) -> Api<NodeState> {
+        Api::namespaced(self.server.client(), NAMESPACE)
     }
 
     pub async fn operator(&self) -> Daemon {
@@ -71,7 +75,7 @@ impl World {
         Node {
             name: name.into(),
             kubeconfig: self.server.account_from(name, &role.json()).await,
-            states: Some(self.states.clone()),
+            states: Some(self.states()),
             relay: Some(node.namespace.relay(self.server.port())),
             ..node
         }
@@ -192,6 +196,10 @@ impl Node {
         let state = json!({"apiVersion": API_VERSION, "kind": "IngressNodeFirewallNodeState",
             "metadata": {"name": self.name}, "spec": {"interfaceIngressRules": rules}});
         self.states().patch(&self.name, &PatchParams::apply("test"), &Patch::Apply(state)).await.unwrap();
+    }
+
+    pub async fn state(&self) -> Option<NodeState> {
+        self.states().get_opt(&self.name).await.unwrap()
     }
 
     /// Waits until the agent's report in the NodeState satisfies a condition.

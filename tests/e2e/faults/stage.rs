@@ -2,7 +2,6 @@
 
 use std::{cell::RefCell, collections::BTreeMap, path::Path, process::Command};
 
-use kube::Api;
 use kubecast_actors::testing::{ApiServer, Proxy};
 use tokio::sync::Mutex;
 
@@ -85,7 +84,7 @@ impl Stage {
         let account = Daemon::account(&server, "operator", &arguments).await;
         let replicas =
             [Replica::start(&account, &arguments).await, Replica::start(&account, &arguments).await];
-        let world = World { states: Api::namespaced(server.client(), NAMESPACE), server, kubectl };
+        let world = World { server, kubectl };
         let hosts = [Host::start(&world, HOSTS[0]).await, Host::start(&world, HOSTS[1]).await];
         let (api_server_turn, etcd_turn, restores, tenures, editions, answers, old_logs) = Default::default();
         let (ovn, server) = (ovn.into(), world.server);

@@ -102,8 +102,12 @@ impl Netns {
 
     /// The same on another of this namespace's addresses.
     pub fn relay_at(&self, inside: Ipv4Addr, port: u16) -> Relay {
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let listener = self.run(|| TcpListener::bind((inside, port))).unwrap();
+        self.relay_to((inside, port).into(), (Ipv4Addr::LOCALHOST, port).into())
+    }
+
+    /// Passes connections to `inside` on to an address in the caller's namespace.
+    pub fn relay_to(&self, inside: SocketAddr, address: SocketAddr) -> Relay {
+        let listener = self.run(|| TcpListener::bind(inside)).unwrap();
         let relay = Relay(listener.try_clone().unwrap());
         thread::spawn(move || {
             let mut connections = Vec::new();

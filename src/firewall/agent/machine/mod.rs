@@ -1,15 +1,15 @@
 //! The agent's decisions, as a state machine with no I/O and no clock: events in, commands out.
 //!
 //! ```text
-//!          new rules                  the probe is answered
-//! Open ---------------> Confirming --------------------------> Enforcing
-//!                        |  ^  ^ `---------------------------> RolledBack
-//!                        `--'  |   a rule drops its packets       |
-//!                   no answer, `----------------------------------'
-//!                 and no drop    new rules, or an untried interface
-//! ```
+//!          rules                   the probe is answered
+//! Open ------------> Confirming ---------------------------> Enforcing, or RolledBack if a change is held back
+//!                     |  ^   ^                                    |
+//!                     `--'   `------------------------------------'
+//!       no answer: probe again,     new rules, a retry, or an interface that is filtered late
+//!       or roll back on evidence
 //!
-//! A teardown leads from any state to Open. `kubecast firewall detach` leads to Detached, and its undoing to Confirming.
+//! any state --teardown--> Open        any with rules --detach--> Detached --undo--> Confirming
+//! ```
 //!
 //! Each change is a commit-confirm, called a trial here. Rules go back only on [`Evidence`]. Silence alone is an outage,
 //! through which the new rules stay in force.
@@ -60,6 +60,8 @@ pub struct Trial {
     fallback: Confirmed,
     /// Absent until the kernel has the rules.
     probe: Option<Probe>,
+    /// If `target` is a rollback that has yet to show that it helps, the trial that it ended.
+    rolled_back_from: Option<Box<Trial>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,8 +102,7 @@ pub enum Installed {
     On(BTreeSet<String>),
     /// Not this time.
     Failed,
-    /// Never: the rules exceed a limit.
-    Refused,
+    OverLimit,
     Detached,
 }
 
@@ -116,8 +117,21 @@ pub struct ProbeResult {
 pub enum Reached {
     Everything,
     /// But not all of the further addresses.
-    ApiServer,
+    ApiServerOnly,
+    /// The API server refuses the request, as with a 429. So packets get through, but etcd may be cut off.
+    Refusal,
     NoApiServer,
+}
+
+/// How far a trial has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probing {
+    /// There is no trial, or its rules are not in the kernel.
+    Idle,
+    /// The rules may be rolled back at any moment.
+    FirstProbe,
+    /// A probe has gone unanswered, with no rule to blame.
+    Outage,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -140,11 +154,13 @@ pub struct Machine {
     /// The retry annotation, as last seen.
     retry: Option<String>,
     last_probe: ProbeId,
+    /// The rules that last got a second trial because their rollback did not help. None get a third.
+    tried_twice: Option<Arc<NodeRules>>,
 }
 
 impl Machine {
     pub fn new(guard: Guard) -> Self {
-        Self { guard, state: State::Open, retry: None, last_probe: ProbeId::default() }
+        Self { guard, state: State::Open, retry: None, last_probe: ProbeId::default(), tried_twice: None }
     }
 
     pub fn state(&self) -> &State {
@@ -191,7 +207,8 @@ impl Machine {
             State::Open => State::Confirming(Trial::new(target, Confirmed::default())),
             State::Detached(_) => State::Detached(target),
             State::Confirming(trial) if trial.target.rules == target.rules => {
-                State::Confirming(Trial { target, ..trial })
+                let rolled_back_from = trial.rolled_back_from.filter(|_| trial.target == target);
+                State::Confirming(Trial { target, rolled_back_from, ..trial })
             }
             State::Confirming(Trial { fallback: confirmed, .. })
             | State::Enforcing(confirmed)
@@ -218,13 +235,13 @@ impl Machine {
                 (state, save.into_iter().collect())
             }
             // Two versions of the policies can exceed a limit that each keeps to.
-            (State::Confirming(Trial { fallback, .. }), Installed::Refused)
+            (State::Confirming(Trial { fallback, .. }), Installed::OverLimit)
                 if fallback.rules != target.rules =>
             {
                 let rollback = target.rollback.map(|it| Rollback { holds: Vec::new(), ..it });
                 install(State::confirmed(fallback, rollback), self.guard)
             }
-            (_, Installed::Refused) => (State::Open, Vec::new()),
+            (_, Installed::OverLimit) => (State::Open, Vec::new()),
             (State::Confirming(trial), Installed::Failed) => {
                 (State::Confirming(Trial { probe: None, ..trial }), Vec::new())
             }
@@ -263,24 +280,35 @@ impl Machine {
         let Some(Probe { filtered, failures, .. }) = trial.probe.take() else {
             return (State::Confirming(trial), Vec::new());
         };
-        let is_guarded = self.guard == Guard::On && reached != Reached::Everything;
-        let lock_out =
-            drops.iter().filter(|_| is_guarded).find_map(|it| Some((it, trial.fallback.that_passes(it)?)));
-        match (lock_out, reached) {
+        let is_guarded =
+            self.guard == Guard::On && matches!(reached, Reached::ApiServerOnly | Reached::NoApiServer);
+        let lock_out = drops.iter().find_map(|it| Some((it, trial.fallback.without_drop_of(it, reached)?)));
+        match (lock_out.filter(|_| is_guarded), reached) {
             (Some((evidence, fallback)), _) => {
                 let target = trial.target.roll_back(&fallback.rules, evidence, self.retry.as_ref());
-                install(State::heading_for(target, fallback), self.guard)
+                let rolled_back_from = Some(trial.rolled_back_from.take().unwrap_or_else(|| trial.into()));
+                install(
+                    State::Confirming(Trial { rolled_back_from, ..Trial::new(target, fallback) }),
+                    self.guard,
+                )
             }
-            (None, Reached::NoApiServer) => {
+            (None, Reached::NoApiServer | Reached::Refusal) => {
                 self.probe(trial, filtered, failures.saturating_add(1), backoff(failures))
             }
             // A further address that is merely down does not keep the rules from being saved.
-            (None, Reached::Everything | Reached::ApiServer) => {
-                let Target { rules, rollback } = trial.target;
-                let untried =
-                    rules.interfaces.keys().filter(|name| !filtered.contains(*name)).cloned().collect();
-                install(State::confirmed(Confirmed { rules, untried }, rollback), self.guard)
-            }
+            (None, Reached::Everything | Reached::ApiServerOnly) => match trial.rolled_back_from {
+                // The rollback did not help at once, so the drop may only have coincided with an outage.
+                Some(first) if failures > 0 && self.tried_twice.as_ref() != Some(&first.target.rules) => {
+                    self.tried_twice = Some(first.target.rules.clone());
+                    install(State::Confirming(*first), self.guard)
+                }
+                _ => {
+                    let Target { rules, rollback } = trial.target;
+                    let untried =
+                        rules.interfaces.keys().filter(|name| !filtered.contains(*name)).cloned().collect();
+                    install(State::confirmed(Confirmed { rules, untried }, rollback), self.guard)
+                }
+            },
         }
     }
 }
@@ -298,18 +326,20 @@ fn backoff(failures: u32) -> Duration {
 
 impl Trial {
     fn new(target: Target, fallback: Confirmed) -> Self {
-        Self { target, fallback, probe: None }
+        Self { target, fallback, probe: None, rolled_back_from: None }
     }
 }
 
 impl Confirmed {
-    /// What can be gone back to, to let a dropped packet pass. `None` if the node has done well without that packet.
-    fn that_passes(&self, Evidence { packet, .. }: &Evidence) -> Option<Self> {
+    /// The fallback that lets a dropped packet pass. `None` if the node has done well without that packet.
+    ///
+    /// This is the one place that takes confirmed rules away: those of an untried interface, if the API server is silent.
+    fn without_drop_of(&self, Evidence { packet, .. }: &Evidence, reached: Reached) -> Option<Self> {
         if !rollback::drops(&self.rules, packet) {
             return Some(self.clone());
         }
         let mut rest = self.clone();
-        rest.untried.take(&packet.interface)?;
+        rest.untried.take(&packet.interface).filter(|_| reached == Reached::NoApiServer)?;
         Arc::make_mut(&mut rest.rules).interfaces.remove(&packet.interface);
         Some(rest)
     }
@@ -373,9 +403,12 @@ impl State {
         }
     }
 
-    /// How many probes have gone unanswered, if one is under way.
-    pub fn failed_probes(&self) -> Option<u32> {
-        self.probe().map(|probe| probe.failures)
+    pub fn probing(&self) -> Probing {
+        match self.probe() {
+            None => Probing::Idle,
+            Some(Probe { failures: 0, .. }) => Probing::FirstProbe,
+            Some(_) => Probing::Outage,
+        }
     }
 
     fn probe(&self) -> Option<&Probe> {

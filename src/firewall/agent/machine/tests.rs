@@ -137,7 +137,7 @@ impl Node {
     }
 
     fn finish_trial(&mut self) {
-        (0..4).for_each(|_| self.finish_probe());
+        (0..9).for_each(|_| self.finish_probe());
     }
 
     fn converge_on(&mut self, policies: &[(&str, &str)]) {
@@ -258,12 +258,56 @@ fn after_an_old_drop(reached: Reached) -> Node {
 
 #[test]
 fn a_drop_that_the_confirmed_rules_made_too_is_no_evidence() {
-    assert_eq!(after_an_old_drop(Reached::NoApiServer).machine.state().failed_probes(), Some(1));
+    assert_eq!(after_an_old_drop(Reached::NoApiServer).machine.state().probing(), Probing::Outage);
 }
 
 #[test]
 fn a_further_address_that_was_cut_off_before_holds_up_no_change() {
-    assert!(matches!(after_an_old_drop(Reached::ApiServer).machine.state(), State::Enforcing(_)));
+    assert!(matches!(after_an_old_drop(Reached::ApiServerOnly).machine.state(), State::Enforcing(_)));
+}
+
+/// Ends the probe under way as unanswered, with a drop that has nothing to do with it.
+fn coincide(node: &mut Node, reached: Reached) {
+    let Some(id) = node.probe.take() else { return };
+    let packet = DroppedPacket { protocol: DroppedPacket::UDP, port: 53, ..reply() };
+    let rule = node.kernel().all().next().cloned().filter(|_| rollback::drops(&node.kernel(), &packet));
+    node.feed(Event::Probed(id, result(reached, Vec::from_iter(rule.map(|rule| Evidence { packet, rule })))));
+}
+
+#[test]
+fn a_further_address_that_saved_rules_block_takes_none_away_at_boot() {
+    let mut node = Node::enforcing(&[("dns", DENY_DNS)]);
+    node.reboot();
+    coincide(&mut node, Reached::ApiServerOnly);
+    assert_eq!((node.kernel(), node.probe), (rules(&[("dns", DENY_DNS)]), None));
+}
+
+#[test]
+fn a_refusal_by_the_api_server_neither_confirms_nor_rolls_back() {
+    let mut node = Node::new(Guard::On);
+    node.want(rules(&[("dns", DENY_DNS)]));
+    coincide(&mut node, Reached::Refusal);
+    assert_eq!((node.kernel(), &node.saved), (rules(&[("dns", DENY_DNS)]), &None));
+}
+
+#[test]
+fn a_rollback_that_did_not_help_is_undone_when_the_outage_ends_but_only_once() {
+    let mut node = Node::new(Guard::On);
+    node.want(rules(&[("dns", DENY_DNS)]));
+    for held in [None, Some(vec!["dns".to_owned()])] {
+        coincide(&mut node, Reached::NoApiServer);
+        coincide(&mut node, Reached::NoApiServer);
+        assert_eq!((node.kernel(), &node.saved), (Arc::default(), &None));
+        node.finish_probe();
+        assert_eq!(node.held(), held);
+    }
+}
+
+#[test]
+fn a_rule_that_a_held_policy_repeats_stays_in_force_for_the_other() {
+    let mut node = Node::enforcing(&[("b", DENY_DNS)]);
+    node.converge_on(&[("a", "0.0.0.0/0: 1 Deny UDP 53, 100 Deny"), ("b", DENY_DNS)]);
+    assert_eq!(node.kernel(), rules(&[("b", DENY_DNS)]));
 }
 
 #[test]
@@ -279,7 +323,7 @@ fn an_answer_under_earlier_rules_confirms_no_later_ones() {
 fn rules_that_the_kernel_refuses_give_way_to_the_confirmed_ones() {
     let mut node = Node::enforcing(&[("dns", DENY_DNS)]);
     node.machine.step(Event::Desired { rules: rules(&[("ntp", DENY_NTP)]), retry: None });
-    node.feed(Event::Installed(Installed::Refused));
+    node.feed(Event::Installed(Installed::OverLimit));
     assert_eq!(node.machine.state().target().unwrap().rules, rules(&[("dns", DENY_DNS)]));
 }
 
@@ -293,6 +337,9 @@ enum Happening {
     Edit(Vec<Firewall>),
     Retry(u8),
     ProbeEnds,
+    /// The probe fails for some other reason, and port 53 is being dropped.
+    Coincidence(Reached),
+    InstallFails,
     Outage(bool),
     Eth0(bool),
     Detached(bool),
@@ -329,6 +376,8 @@ fn history() -> impl Strategy<Value = Vec<Happening>> {
         1 => any::<bool>().prop_map(Happening::Outage),
         1 => any::<bool>().prop_map(Happening::Eth0),
         1 => prop::bool::weighted(0.3).prop_map(Happening::Detached),
+        1 => prop::sample::select(vec![Reached::Refusal, Reached::NoApiServer]).prop_map(Happening::Coincidence),
+        1 => Just(Happening::InstallFails),
         1 => Just(Happening::Restart),
         1 => Just(Happening::Reboot),
         1 => Just(Happening::TearDown),
@@ -341,6 +390,8 @@ fn play(node: &mut Node, history: Vec<Happening>) -> Option<Arc<NodeRules>> {
     let mut desired = None;
     for happening in history {
         let (before, was_cut_off) = (node.kernel(), node.is_cut_off());
+        let is_in_doubt =
+            matches!(node.machine.state(), State::Confirming(it) if it.rolled_back_from.is_some());
         match happening.clone() {
             Happening::Edit(policies) => node.want(desired.insert(merged(&policies)).clone()),
             Happening::Retry(value) => node.retry = Some(value.to_string()),
@@ -354,6 +405,12 @@ fn play(node: &mut Node, history: Vec<Happening>) -> Option<Arc<NodeRules>> {
                 node.is_detached = is_detached;
                 node.feed(Event::Drifted);
             }
+            Happening::Coincidence(reached) => coincide(node, reached),
+            Happening::InstallFails => {
+                node.feed(Event::Installed(Installed::Failed));
+                assert_eq!(node.probe, None, "a probe speaks only for rules that are in the kernel");
+                node.feed(Event::Drifted);
+            }
             Happening::Restart => node.restart(),
             Happening::Reboot => node.reboot(),
             Happening::TearDown => {
@@ -363,7 +420,11 @@ fn play(node: &mut Node, history: Vec<Happening>) -> Option<Arc<NodeRules>> {
             }
         }
         let may_change = match happening {
-            Happening::ProbeEnds => was_cut_off && node.machine.guard == Guard::On,
+            Happening::ProbeEnds => (was_cut_off || is_in_doubt) && node.machine.guard == Guard::On,
+            Happening::Coincidence(reached) => {
+                reached == Reached::NoApiServer && node.machine.guard == Guard::On
+            }
+            Happening::InstallFails => false,
             Happening::Retry(_) | Happening::Outage(_) | Happening::Eth0(_) | Happening::Restart => false,
             _ => true,
         };
@@ -398,6 +459,18 @@ proptest! {
                 }
             }
             other => prop_assert!(false, "it ended as {other:?}"),
+        }
+    }
+
+    #[test]
+    fn while_the_api_server_answers_a_reboot_keeps_the_saved_rules(history in history()) {
+        let mut node = Node::new(Guard::On);
+        play(&mut node, history);
+        node.reboot();
+        let saved = node.kernel();
+        if !node.is_cut_off() {
+            coincide(&mut node, Reached::ApiServerOnly);
+            prop_assert_eq!((node.kernel(), node.probe), (saved, None));
         }
     }
 
