@@ -13,6 +13,9 @@ readonly PATIENCE=120
 readonly API_GROUPS='ingressnodefirewall.openshift.io|k8s.plugin.opnfv.org|workload.nephio.org|cninanny.sap.cc|intel.com|projectcalico.org|k8s.cni.cncf.io'
 # The values of every installation.
 VALUES=(--set "image.repository=$IMAGE,image.tag=first,image.pullPolicy=Never,firewall.teardownTimeout=15")
+# Nodes on this machine cannot grant a capability that it lacks, as some sandboxes do this one.
+[[ -n ${KUBECAST_TEST_KUBECONFIG:-} || $(setpriv --dump) == *sys_resource* ]] ||
+  VALUES+=(--set 'firewall.agent.container.securityContext.capabilities.add={BPF,NET_ADMIN,PERFMON}')
 
 source tests/cluster/assert.sh
 

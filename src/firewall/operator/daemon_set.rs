@@ -149,7 +149,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_agent_has_three_capabilities_and_is_not_privileged() {
+    fn the_agent_has_four_capabilities_and_is_not_privileged() {
         let daemon_set = json!(wanted(&ConfigSpec::default(), "ns", "image", &Overrides::default()));
         let pod = &daemon_set["spec"]["template"]["spec"];
         let security = &pod["containers"][0]["securityContext"];
