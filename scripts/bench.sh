@@ -23,10 +23,12 @@ done
 mkdir -p "$out"
 [[ $# -gt 0 && -s $results ]] || echo '{}' >"$results"
 
-command -v go >/dev/null || die "etcd and the controller-runtime peer are built with Go, which is missing"
 # The etcd that this Kubernetes is released with. On an older one, the API server cannot answer a list as of now, or
 # stream one, from its cache.
-go build -C benches/etcd -buildvcs=false -o "$out/bin/etcd" go.etcd.io/etcd/server/v3
+build_etcd() {
+  command -v go >/dev/null || die "etcd and the controller-runtime peer are built with Go, which is missing"
+  go build -C benches/etcd -buildvcs=false -o "$out/bin/etcd" go.etcd.io/etcd/server/v3
+}
 PATH=$out/bin:$PATH
 unset KUBEBUILDER_ASSETS
 
@@ -36,6 +38,7 @@ for bench in reconcile packet firewall ovn; do
     [[ $# -gt 0 && " $* " != *" $id "* ]] || wanted+=("$id")
   done
   ((${#wanted[@]} > 0)) || continue
+  [[ $bench == packet ]] || build_etcd
   if [[ $bench == reconcile ]]; then
     export KUBECAST_GO_PEER=$out/controller-runtime
     go build -C benches/controller-runtime -buildvcs=false -o "$KUBECAST_GO_PEER" .
