@@ -14,8 +14,10 @@ readonly API_GROUPS='ingressnodefirewall.openshift.io|k8s.plugin.opnfv.org|workl
 # The values of every installation.
 VALUES=(--set "image.repository=$IMAGE,image.tag=first,image.pullPolicy=Never,firewall.teardownTimeout=15")
 # Nodes on this machine cannot grant a capability that it lacks, as some sandboxes do this one.
+AGENT_CONTAINER={}
 [[ -n ${KUBECAST_TEST_KUBECONFIG:-} || $(setpriv --dump) == *sys_resource* ]] ||
-  VALUES+=(--set 'firewall.agent.container.securityContext.capabilities.add={BPF,NET_ADMIN,PERFMON}')
+  AGENT_CONTAINER='{"securityContext": {"capabilities": {"add": ["BPF", "NET_ADMIN", "PERFMON"]}}}'
+VALUES+=(--set-json "firewall.agent.container=$AGENT_CONTAINER")
 
 source tests/cluster/assert.sh
 

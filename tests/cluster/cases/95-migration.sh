@@ -23,7 +23,10 @@ kubecast() { "$WORK/bin/kubecast" "$@"; }
 tar -C "$WORK" -xf "$WORK/image/$(jq -r '.[0].Layers[0]' "$WORK/image/manifest.json")" bin/kubecast
 # shellcheck disable=SC2034 # The manual's commands use it.
 VALUES_FILE=$WORK/values.yaml
-echo "image: {repository: $IMAGE, tag: first, pullPolicy: Never}" >"$WORK/values.yaml"
+cat >"$WORK/values.yaml" <<EOF
+image: {repository: $IMAGE, tag: first, pullPolicy: Never}
+firewall: {agent: {container: $AGENT_CONTAINER}}
+EOF
 
 helm uninstall kubecast --ignore-not-found >/dev/null
 delete_crds
