@@ -111,8 +111,8 @@ fn install(programs: &mut Programs, count: u32, (_, nth): Layout, allow_replies:
         tracking: Tracking::Flows,
         ..Bound::default()
     };
-    let compiled = Compiled::new(&rules((0..count).map(nth).collect(), allow_replies), false).unwrap();
-    programs.swap_table(&compiled.bind(&[bound], EVENT_RATE, sys::jiffy()).unwrap()).unwrap();
+    let compiled = Compiled::new(&rules((0..count).map(nth).collect(), allow_replies).into(), false).unwrap();
+    programs.swap_table(&compiled.bind(&[bound], EVENT_RATE, sys::jiffy(), 0).unwrap()).unwrap();
 }
 
 /// The sources of each round, spread over the table.

@@ -105,8 +105,9 @@ fn transport(protocol: u8, ipv6: bool, header: &[u8]) -> Option<Service> {
         6 => word(header.get(..20)?, 2)?,
         17 => word(header.get(..8)?, 2)?,
         132 => word(header.get(..12)?, 2)?,
-        1 | 58 => word(header.get(..8)?, 0)?,
-        _ => 0,
+        1 | 58 if (protocol == 58) == ipv6 => word(header.get(..8)?, 0)?,
+        1 | 58 => header.get(..8).and(Some(protocol.into()))?,
+        _ => protocol.into(),
     };
     Some(Service::new(Transport::new(protocol, ipv6), port))
 }

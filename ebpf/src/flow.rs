@@ -1,4 +1,4 @@
-//! Flows: what the node has sent, kept so that the replies can be told from other packets.
+//! Flows: what has passed one way, kept so that the replies can be told from other packets.
 
 use core::net::SocketAddr;
 
@@ -16,7 +16,7 @@ const RST: u8 = 0x04;
 const ACK: u8 = 0x10;
 
 /// A conversation as it appears on the wire, after any address translation. As in conntrack, it belongs to no
-/// interface, so a reply may come back by another than the request took.
+/// interface, so a reply may come back by another than the request took. The local end is the one that opened it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flow {
     local: U128,
@@ -41,7 +41,29 @@ pub enum Signal {
     Reset,
 }
 
-/// The flow that an incoming packet claims to answer.
+impl Signal {
+    /// For a packet with its transport header at this offset.
+    #[inline(always)]
+    pub fn read<F: Frame + ?Sized>(frame: &F, protocol: u8, transport: usize) -> Option<Self> {
+        if protocol != TCP {
+            return Some(Self::Datagram);
+        }
+        let [flags] = frame.read(transport + 13)?;
+        Some(if flags & (RST | SYN | FIN) == 0 {
+            Self::Ack
+        } else if flags & (SYN | ACK) == SYN {
+            Self::Syn
+        } else if flags & RST != 0 {
+            Self::Reset
+        } else if flags & SYN != 0 {
+            Self::SynAck
+        } else {
+            Self::Fin
+        })
+    }
+}
+
+/// The flow that a packet claims to answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     Reply(Flow, Signal),
@@ -72,7 +94,7 @@ impl Flow {
         }
     }
 
-    /// The flow of an outgoing packet, unless nothing answers such a packet.
+    /// The flow of a packet as its sender sees it, unless nothing answers such a packet.
     #[inline(always)]
     pub fn of_sent<F: Frame + ?Sized>(frame: &F, packet: &Packet) -> Option<(Self, Signal)> {
         let headers = Headers::of(packet)?;
@@ -86,7 +108,7 @@ impl Flow {
         Some((headers.flow(frame, headers.read_ports(frame)?)?, headers.signal(frame)?))
     }
 
-    /// What an incoming packet answers, if it is a kind of packet that can answer.
+    /// What a packet answers, if it is a kind of packet that can answer.
     #[inline(always)]
     pub fn answered_by<F: Frame + ?Sized>(frame: &F, packet: &Packet) -> Option<Answer> {
         let headers = Headers::of(packet)?;
@@ -135,14 +157,17 @@ impl Flow {
         [self.local.high, self.local.low, self.remote.high, self.remote.low, kind << 32 | ports]
     }
 
-    /// The source and service by which rules judge this flow's replies.
+    /// The source, destination and service by which rules judge this flow's replies.
     #[inline(always)]
-    pub fn reply(&self) -> (Source, Service) {
+    pub fn reply(&self) -> (Source, U128, Service) {
         let family = opaque(self.family);
         let transport = Transport::new(self.protocol, family == Family::V6);
-        let is_ping = matches!(transport, Transport::Icmp | Transport::Icmp6);
-        let port = if is_ping { u16::from_be_bytes([echo_reply(family), 0]) } else { self.local_port };
-        (Source { family, bits: self.remote }, opaque(Service::new(transport, port)))
+        let port = match transport {
+            Transport::Icmp | Transport::Icmp6 => u16::from_be_bytes([echo_reply(family), 0]),
+            Transport::Other => self.protocol.into(),
+            _ => self.local_port,
+        };
+        (Source { family, bits: self.remote }, self.local, opaque(Service::new(transport, port)))
     }
 }
 
@@ -158,7 +183,7 @@ fn echo_reply(family: Family) -> u8 {
 
 /// Unreachable, too big, time exceeded or parameter problem. A redirect is no answer.
 #[inline(always)]
-fn is_icmp_error(family: Family, kind: u8) -> bool {
+pub fn is_icmp_error(family: Family, kind: u8) -> bool {
     if family == Family::V6 { matches!(kind, 1..=4) } else { matches!(kind, 3 | 11 | 12) }
 }
 
@@ -237,21 +262,7 @@ impl Headers {
 
     #[inline(always)]
     fn signal<F: Frame + ?Sized>(self, frame: &F) -> Option<Signal> {
-        if self.protocol != TCP {
-            return Some(Signal::Datagram);
-        }
-        let [flags] = frame.read(self.transport + 13)?;
-        Some(if flags & (RST | SYN | FIN) == 0 {
-            Signal::Ack
-        } else if flags & (SYN | ACK) == SYN {
-            Signal::Syn
-        } else if flags & RST != 0 {
-            Signal::Reset
-        } else if flags & SYN != 0 {
-            Signal::SynAck
-        } else {
-            Signal::Fin
-        })
+        Signal::read(frame, self.protocol, self.transport)
     }
 
     /// The packet inside an ICMP error. It may end eight bytes into its transport header.

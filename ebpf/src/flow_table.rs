@@ -30,12 +30,20 @@ pub const RESET_TIMEOUT: u32 = 10;
 pub type Key = [u64; 5];
 
 /// Audit rules let strangers in, and the node's answers to those look like flows. So what only such rules need is
-/// kept apart, where it can neither pass a packet nor evict a flow that does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoBytes)]
+/// kept apart, where it can neither pass a packet nor evict a flow that does. Flows that peers open are apart too, so
+/// that a flood of them evicts none of the node's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoBytes)]
 #[repr(u8)]
 pub enum FlowTable {
+    /// Flows that the node opened.
     Enforced,
     Audited,
+    /// Flows that peers opened, whose answers an egress rule would deny.
+    Inbound,
+}
+
+impl FlowTable {
+    pub const ALL: [Self; 3] = [Self::Enforced, Self::Audited, Self::Inbound];
 }
 
 /// When a flow ends, in seconds by the kernel's tick count, and its [`Phase`]. An earlier end is a smaller number.

@@ -13,12 +13,14 @@
 pub mod fast_path;
 pub mod flow;
 pub mod flow_table;
+pub mod limit;
 pub mod packet;
 #[cfg(target_arch = "bpf")]
 mod programs;
 pub mod ranges;
 pub mod report;
 pub mod table;
+pub mod upkeep;
 mod verifier;
 
 pub use zerocopy::{FromBytes, IntoBytes};

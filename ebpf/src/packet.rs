@@ -107,7 +107,7 @@ pub enum Transport {
     Icmp6,
     /// Either ICMP over the other family, which no ICMP rule matches.
     MisplacedIcmp,
-    /// GRE, ESP, VRRP and all the rest that no rule can name.
+    /// GRE, ESP, VRRP and all the rest, which only their number tells apart.
     Other,
     /// Behind an extension header that travels in an earlier fragment.
     Hidden,
@@ -192,8 +192,10 @@ impl Service {
 
     const LATER_FRAGMENTS: u32 = (Transport::ALL.len() as u32) << 16;
     const DEFECTS: u32 = Self::LATER_FRAGMENTS + Transport::ALL.len() as u32;
+    const UPKEEP: u32 = Self::DEFECTS + Defect::ALL.len() as u32;
 
-    /// A packet with its transport header. The port is the destination's; ICMP has type and code there.
+    /// A packet with its transport header. The port is the destination's. ICMP has its type and code there, and any
+    /// other protocol its number.
     #[inline(always)]
     pub const fn new(transport: Transport, port: u16) -> Self {
         Self((transport as u32) << 16 | port as u32)
@@ -208,6 +210,12 @@ impl Service {
     #[inline(always)]
     pub const fn defective(defect: Defect) -> Self {
         Self(Self::DEFECTS + defect as u32)
+    }
+
+    /// One kind of [upkeep](crate::upkeep). No parser gives this.
+    #[inline(always)]
+    pub(crate) const fn upkeep(kind: u8) -> Self {
+        Self(Self::UPKEEP + kind as u32)
     }
 
     #[inline(always)]
@@ -261,6 +269,18 @@ impl Packet {
             protocol: opaque(self.protocol),
             network: opaque(self.network),
             transport: opaque(self.transport),
+        }
+    }
+
+    /// The destination address, which only some rules need. All zeros if the source is unknown too.
+    #[inline(always)]
+    pub fn destination<F: Frame + ?Sized>(&self, frame: &F) -> U128 {
+        let at = usize::from(self.network);
+        let half = |at| opaque(frame.read(at).map_or(0, u64::from_be_bytes));
+        match opaque(self.source.family) {
+            Family::V4 => U128 { high: 0, low: half(at + 12) & 0xffff_ffff },
+            Family::V6 => U128 { high: half(at + 24), low: half(at + 32) },
+            Family::Unknown => U128::default(),
         }
     }
 
@@ -322,7 +342,7 @@ fn ipv4<F: Frame + ?Sized>(frame: &F, at: usize) -> Option<Packet> {
     } else if field(6) & 0x1fff != 0 {
         Service::later_fragment(transport)
     } else {
-        service(frame, transport, payload, end)
+        service(frame, transport, protocol, payload, end)
     };
     let source = Source::v4(u32::from_be_bytes([header[12], header[13], header[14], header[15]]));
     Some(Packet { source, service, protocol, network: at as u16, transport: payload as u16 })
@@ -362,7 +382,7 @@ fn is_extension(protocol: u8) -> bool {
 fn past_extensions<F: Frame + ?Sized>(frame: &F, protocol: &mut u8, at: &mut usize, end: usize) -> Service {
     for skipped in 0..MAX_EXTENSION_HEADERS + 1 {
         if !is_extension(*protocol) {
-            return service(frame, Transport::new(*protocol, true), *at, end);
+            return service(frame, Transport::new(*protocol, true), *protocol, *at, end);
         }
         if skipped == MAX_EXTENSION_HEADERS || *at + 8 > end {
             break;
@@ -380,7 +400,7 @@ fn past_extensions<F: Frame + ?Sized>(frame: &F, protocol: &mut u8, at: &mut usi
 }
 
 #[inline(always)]
-fn service<F: Frame + ?Sized>(frame: &F, transport: Transport, at: usize, end: usize) -> Service {
+fn service<F: Frame + ?Sized>(frame: &F, transport: Transport, protocol: u8, at: usize, end: usize) -> Service {
     let (size, field) = if transport == Transport::Tcp {
         (20, 2)
     } else if transport == Transport::Udp {
@@ -388,11 +408,12 @@ fn service<F: Frame + ?Sized>(frame: &F, transport: Transport, at: usize, end: u
     } else if transport == Transport::Sctp {
         (12, 2)
     } else if transport == Transport::Other {
-        return Service::new(transport, 0);
+        return Service::new(transport, protocol.into());
     } else {
         (8, 0)
     };
     match frame.read(at + field) {
+        Some(_) if at + size <= end && transport == Transport::MisplacedIcmp => Service::new(transport, protocol.into()),
         Some(port) if at + size <= end => Service::new(transport, u16::from_be_bytes(port)),
         _ => Service::defective(Defect::ShortTransportHeader),
     }

@@ -14,9 +14,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use crate::verifier::{opaque, record};
 
 /// The most halvings a search makes, which the verifier needs as a constant.
-const DEPTH: u32 = 17;
+const DEPTH: u32 = 18;
 
-/// The most steps one map may have.
+/// The most steps that may reach into one bucket.
 pub const MAX_STEPS: usize = 1 << DEPTH;
 
 /// What a map can be keyed by.
@@ -93,6 +93,10 @@ pub struct Step<K: Copy> {
     pub value: u32,
 }
 
+/// In a map of addresses, a value's bits from this one on are its width. A step of width `w` holds for 2^(w-1) keys, and
+/// no value follows until the next. So a lone CIDR takes one step, not two. A width of zero means no such end.
+pub const WIDTH_SHIFT: u32 = 24;
+
 /// The steps that reach into one bucket.
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C, packed)]
@@ -128,6 +132,20 @@ impl<K: Key> Ranges<K> {
 
     #[inline(always)]
     pub fn find(&self, bytes: &[u8], key: K) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.step(bytes, key)?.value)
+    }
+
+    /// The same in a map whose values have a [width](WIDTH_SHIFT), with zero for no value.
+    #[inline(always)]
+    pub fn find_address(&self, bytes: &[u8], key: K) -> u32 {
+        let Some(&Step { start, value }) = self.step(bytes, key) else { return 0 };
+        let width = opaque(value) >> WIDTH_SHIFT;
+        let is_inside = width == 0 || key.opaque().distance(start, width - 1) == 0;
+        if is_inside { value & ((1 << WIDTH_SHIFT) - 1) } else { 0 }
+    }
+
+    #[inline(always)]
+    fn step<'a>(&self, bytes: &'a [u8], key: K) -> Option<&'a Step<K>> {
         if self.directory == 0 {
             return None;
         }
@@ -146,6 +164,6 @@ impl<K: Key> Ranges<K> {
             first = opaque(first);
             count = opaque(count - half);
         }
-        NonZeroU32::new(record::<Step<K>>(bytes, first)?.value)
+        record(bytes, first)
     }
 }

@@ -2,9 +2,13 @@
 //!
 //! These types are plain integers without padding, so that any bytes are a valid value.
 
+use core::num::NonZeroU32;
+
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::packet::Defect;
+use crate::table::{Cause, Outcome};
+use crate::verifier::opaque;
 
 /// Changes whenever these types or sizes do. It is apart from the table's layout, so that counters
 /// survive an upgrade that changes only the table.
@@ -67,13 +71,70 @@ pub struct Event {
     pub has_transport: u8,
     /// 1 if the packet passed because its policy is only audited.
     pub audited: u8,
-    pub reserved: [u8; 4],
+    /// 1 if the packet was leaving.
+    pub egress: u8,
+    /// 1 if the packet was dropped, and audited policies would have passed it.
+    pub would_pass: u8,
+    /// 1 if it is over the rate limit, and was sent for a [`Follower`] alone.
+    pub is_extra: u8,
+    pub reserved: u8,
+}
+
+/// The most followers whose filters the programs apply.
+pub const MAX_FOLLOWERS: usize = 16;
+
+/// Events that have a rate limit of their own, so that other drops cannot crowd them out.
+#[derive(Clone, Copy, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Follower {
+    /// The time until which its events so far have used up the allowed rate.
+    pub used_until: u64,
+    /// The source's network and mask, laid out like an event's source.
+    pub network: [u64; 2],
+    pub mask: [u64; 2],
+    /// The destination port, or more than any port for all.
+    pub port: u32,
+    /// Zero for both.
+    pub ip_version: u16,
+    /// 1 if `rules` is not to be consulted.
+    pub any_rule: u16,
+    /// A bit for each rule's number.
+    pub rules: [u8; RULE_COUNTERS / 8],
+}
+
+impl Follower {
+    #[inline(always)]
+    pub fn wants(&self, event: &Event) -> bool {
+        let source: [u64; 2] = zerocopy::transmute!(event.source);
+        let [_, _, high, low] = event.transport;
+        let has_rule = || match NonZeroU32::new(opaque(event.outcome)).map(|bits| Outcome(bits).cause()) {
+            Some(Cause::Rule(number)) if (number as usize) < RULE_COUNTERS => {
+                self.rules[opaque(number as usize / 8) % self.rules.len()] >> (number % 8) & 1 != 0
+            }
+            _ => false,
+        };
+        (source[0] & self.mask[0] ^ self.network[0]) | (source[1] & self.mask[1] ^ self.network[1]) == 0
+            && (self.ip_version == 0 || self.ip_version == opaque(event.ip_version).into())
+            && (self.port > u16::MAX.into() || self.port == opaque(u16::from_be_bytes([high, low])).into())
+            && (self.any_rule != 0 || has_rule())
+    }
+}
+
+/// How much the agent wants beyond the usual events.
+#[derive(Clone, Copy, Default, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Attention {
+    /// How many [`WatchKey`]s there are.
+    pub watched: u32,
+    /// How many of the [`Follower`]s are in use.
+    pub followers: u32,
 }
 
 /// The most kinds of packet that can be watched for at once.
 pub const MAX_WATCHED: usize = 256;
 
-/// Packets whose drops the agent wants to know of, whatever the rate limit on events.
+/// Packets whose drops the agent wants to know of, whatever the rate limit on events. An outgoing packet is
+/// known by the key of the packet that would answer it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct WatchKey {

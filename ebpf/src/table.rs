@@ -1,8 +1,11 @@
 //! One generation of rules, interface bindings included, as one immutable array of bytes.
 //!
 //! ```text
-//! ifindex -> Binding -> ranges of sources -> RuleSet -> ranges of services -> Outcome
+//! ifindex -> Binding -> Entry -> ranges of remote addresses -> RuleSet -> ranges of services -> Outcome
 //! ```
+//!
+//! Devices with ordered policies share one map of remote addresses, which gives a class. Each has a *column*: an array
+//! with the rule set for each class. Where rules also look at the local address, an element leads to a second column.
 //!
 //! The table starts with its [`Header`]. Everything else is reached by offsets, and zero leads nowhere.
 
@@ -12,6 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::flow::Flow;
 use crate::flow_table::FlowTable;
+use crate::limit::Limit;
 use crate::packet::{Defect, Family, Framing, Service, Source};
 use crate::ranges::{Ranges, U128};
 use crate::verifier::{opaque, record};
@@ -31,6 +35,12 @@ pub const BINDINGS: usize = 1024;
 pub struct Header {
     /// A hash table: a device is in the first of its [`slots`] that was free.
     pub bindings: [Binding; BINDINGS],
+    /// From the node's own address to a class.
+    pub local: AddressMap,
+    /// The offset of an array of [`Entry`], for the rules on what leaves.
+    pub egress: u32,
+    /// Secret, so that nobody can aim at another source's rate limit.
+    pub seed: u64,
     /// Nanoseconds between drop events at the highest rate. Zero turns events off.
     pub event_interval: u32,
     /// Nanoseconds in a jiffy, the only clock that a program can read without a call.
@@ -63,15 +73,70 @@ pub struct Binding {
     pub tracking: u8,
     /// A [`Role`].
     pub role: u8,
-    pub padding: u8,
-    /// From source to [`RuleSet`].
+    /// One more than its place among the header's egress entries. Zero if it has none.
+    pub egress: u8,
+    pub ingress: Entry,
+    /// For a port of a bridge.
+    pub port: Port,
+}
+
+/// Where the lookup for one direction of one device starts.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
+pub struct Entry {
+    /// From the remote address to a class, or, with no column, straight to a [`RuleSet`].
+    pub remote: AddressMap,
+    pub column: u32,
+    /// The [`RuleSet`] for frames whose addresses cannot be read.
+    pub unknown: u32,
+}
+
+/// Marks an element of a column as the offset of another column, which the local address indexes.
+pub const BY_LOCAL: u32 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C, packed)]
+pub struct AddressMap {
     pub ipv4: Ranges<u32>,
     pub ipv6: Ranges<U128>,
-    /// The [`RuleSet`] for frames whose source cannot be read.
-    pub unknown: u32,
-    /// For a [`Role::Port`].
-    pub port: Port,
-    pub reserved: u32,
+}
+
+impl AddressMap {
+    #[inline(always)]
+    fn find(&self, table: &[u8], address: Source) -> u32 {
+        opaque(if opaque(address.family) == Family::V4 {
+            self.ipv4.find_address(table, address.bits.low as u32)
+        } else {
+            self.ipv6.find_address(table, address.bits)
+        })
+    }
+}
+
+/// Which way a packet goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Ingress,
+    Egress,
+}
+
+impl Direction {
+    #[inline(always)]
+    #[must_use]
+    pub const fn opposite(self) -> Self {
+        match self {
+            Self::Ingress => Self::Egress,
+            Self::Egress => Self::Ingress,
+        }
+    }
+
+    /// The table of the flows whose replies go this way.
+    #[inline(always)]
+    pub const fn flow_table(self) -> FlowTable {
+        match self {
+            Self::Ingress => FlowTable::Enforced,
+            Self::Egress => FlowTable::Inbound,
+        }
+    }
 }
 
 const _: () = assert!(size_of::<Binding>() == 64);
@@ -107,7 +172,10 @@ pub enum Tracking {
 pub enum Role {
     Alone,
     Bridge,
+    /// A port that has rules of its own.
     Port,
+    /// A port that only judges for its bridge. What leaves is judged on the bridge.
+    StandIn,
 }
 
 #[derive(
@@ -143,7 +211,7 @@ const _: () = assert!(Port::mark_of(BINDINGS - 1) == Port::MARK_BITS);
 pub struct RuleSet {
     /// From [`Service`] to [`Outcome`]. Each class has its own map, so that its ports get their own buckets.
     pub services: [Ranges<u32>; Service::CLASSES],
-    /// The rule set that holds the drops there would be if audited policies were enforced too.
+    /// The rule set that holds the verdicts which would differ if audited policies were enforced too.
     pub audited: u32,
     /// The rule set for replies, which lacks the Deny rules that let them pass.
     pub replies: u32,
@@ -160,6 +228,8 @@ pub enum Cause {
     Rule(u32),
     /// The [`Defect`] with this index.
     Defect(u32),
+    /// The [`Limit`] at this offset, which has the outcomes within and over it.
+    Limit(u32),
 }
 
 impl Outcome {
@@ -167,6 +237,7 @@ impl Outcome {
     const DENY: u32 = 1 << 30;
     const DEFECT: u32 = 1 << 29;
     const SPARES_REPLIES: u32 = 1 << 28;
+    const LIMITED: u32 = 1 << 27;
 
     pub fn allow(rule: u32) -> Self {
         Self(Self::PRESENT | rule)
@@ -178,6 +249,10 @@ impl Outcome {
 
     pub fn deny_all_but_replies(rule: u32) -> Self {
         Self(Self::deny(rule).0 | Self::SPARES_REPLIES)
+    }
+
+    pub fn allow_within(limit: u32) -> Self {
+        Self(Self::PRESENT | Self::LIMITED | limit)
     }
 
     pub fn refuse(defect: Defect) -> Self {
@@ -196,8 +271,14 @@ impl Outcome {
 
     #[inline(always)]
     pub const fn cause(self) -> Cause {
-        let index = self.0.get() & (Self::SPARES_REPLIES - 1);
-        if self.0.get() & Self::DEFECT == 0 { Cause::Rule(index) } else { Cause::Defect(index) }
+        let index = self.0.get() & (Self::LIMITED - 1);
+        if self.0.get() & (Self::DEFECT | Self::LIMITED) == 0 {
+            Cause::Rule(index)
+        } else if self.0.get() & Self::DEFECT == 0 {
+            Cause::Limit(index)
+        } else {
+            Cause::Defect(index)
+        }
     }
 }
 
@@ -205,7 +286,7 @@ impl Outcome {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Judgement {
     pub enforced: Option<Outcome>,
-    /// The drop that an audited policy would add. Absent if the packet is dropped anyway.
+    /// The opposite verdict, if audited policies would give that.
     pub audited: Option<Outcome>,
 }
 
@@ -218,17 +299,22 @@ impl Judgement {
         Self { enforced: hide(self.enforced), audited: hide(self.audited) }
     }
 
-    /// The outcome that is reported.
+    /// The drop that is made, or else the one that audited policies would make.
     #[inline(always)]
-    pub fn reported(self) -> Option<Outcome> {
-        self.audited.or(self.enforced)
+    pub fn denial(self) -> Option<Outcome> {
+        self.enforced.filter(|outcome| outcome.drops()).or(self.audited)
+    }
+
+    #[inline(always)]
+    pub fn drops(self) -> bool {
+        self.enforced.is_some_and(Outcome::drops)
     }
 
     /// Where to find out whether the packet is a reply, if a reply would be judged differently.
     #[inline(always)]
-    pub fn flow_table(self) -> Option<FlowTable> {
-        let table = if self.audited.is_some() { FlowTable::Audited } else { FlowTable::Enforced };
-        self.reported()?.spares_replies().then_some(table)
+    pub fn flow_table(self, direction: Direction) -> Option<FlowTable> {
+        let table = if self.drops() { direction.flow_table() } else { FlowTable::Audited };
+        self.denial()?.spares_replies().then_some(table)
     }
 }
 
@@ -257,22 +343,69 @@ impl<'a> Table<'a> {
         None
     }
 
-    /// The rules that a bound device has for a source.
+    /// Where a bound device's rules for one direction start, if it has any.
     #[inline(always)]
-    pub fn rules(self, binding: &Binding, source: Source) -> Rules<'a> {
-        let at = match opaque(source.family) {
-            Family::V4 => binding.ipv4.find(self.0, source.bits.low as u32).map_or(0, NonZeroU32::get),
-            Family::V6 => binding.ipv6.find(self.0, source.bits).map_or(0, NonZeroU32::get),
-            Family::Unknown => binding.unknown,
+    pub fn entry(self, binding: &'a Binding, direction: Direction) -> Option<&'a Entry> {
+        if direction == Direction::Ingress {
+            return Some(&binding.ingress);
+        }
+        let place = usize::from(binding.egress).checked_sub(1)?;
+        record(self.0, self.header()?.egress as usize + place * size_of::<Entry>())
+    }
+
+    /// The rules for a packet that goes this way between these addresses.
+    #[inline(always)]
+    pub fn rules(
+        self,
+        entry: &Entry,
+        direction: Direction,
+        source: Source,
+        destination: impl FnOnce() -> U128,
+    ) -> Rules<'a> {
+        let at = match direction {
+            _ if opaque(source.family) == Family::Unknown => entry.unknown,
+            Direction::Ingress => self.rule_set(entry, source, destination),
+            Direction::Egress => self.rule_set(entry, Source { bits: destination(), ..source }, || source.bits),
         };
         Rules { table: self.0, at: opaque(at) }
     }
 
-    /// How a flow's replies would be judged if the flow were not known.
     #[inline(always)]
-    pub fn judge_replies_to(self, binding: &Binding, flow: &Flow) -> Judgement {
-        let (source, service) = flow.reply();
-        self.rules(binding, source).judge(service)
+    fn rule_set(self, entry: &Entry, remote: Source, local: impl FnOnce() -> U128) -> u32 {
+        let found = entry.remote.find(self.0, remote);
+        if entry.column == 0 {
+            return found;
+        }
+        let at = self.element(entry.column, found, remote.family);
+        match self.header() {
+            Some(header) if at & BY_LOCAL != 0 => {
+                let class = header.local.find(self.0, Source { bits: local(), ..remote });
+                self.element(at & !BY_LOCAL, class, remote.family)
+            }
+            _ => at,
+        }
+    }
+
+    /// The addresses that a map leaves out are class 0 in IPv4, and class 1 in IPv6.
+    #[inline(always)]
+    fn element(self, column: u32, class: u32, family: Family) -> u32 {
+        let class = opaque(if class == 0 { (opaque(family) == Family::V6).into() } else { class });
+        let element = record(self.0, opaque(column) as usize + class as usize * size_of::<u32>());
+        opaque(element.copied().map_or(0, u32::from_ne_bytes))
+    }
+
+    /// How a flow's replies, which go this way, would be judged if the flow were not known.
+    #[inline(always)]
+    pub fn judge_replies_to(self, entry: &Entry, direction: Direction, flow: &Flow) -> Judgement {
+        let (source, destination, service) = flow.reply();
+        self.rules(entry, direction, source, || destination).judge(service)
+    }
+
+    /// The rate limit that an outcome stands for, if it stands for one.
+    #[inline(always)]
+    pub fn limit(self, outcome: Outcome) -> Option<&'a Limit> {
+        let Cause::Limit(at) = outcome.cause() else { return None };
+        record(self.0, opaque(at) as usize)
     }
 }
 
@@ -287,11 +420,10 @@ impl<'a> Rules<'a> {
     /// Judges a packet as one that answers nothing.
     #[inline(always)]
     pub fn judge(self, service: Service) -> Judgement {
-        let enforced = self.outcome(service);
-        if enforced.is_some_and(Outcome::drops) {
-            return Judgement { enforced, audited: None };
-        }
-        Judgement { enforced, audited: self.follow(|set| set.audited).outcome(service) }
+        let enforced = opaque(self.outcome(service).map(|outcome| outcome.0)).map(Outcome);
+        let audited = self.follow(|set| set.audited).outcome(service);
+        let drops = opaque(enforced.is_some_and(Outcome::drops));
+        Judgement { enforced, audited: audited.filter(|outcome| outcome.drops() != drops) }
     }
 
     /// Judges a reply whose first judgement named a [flow table](Judgement::flow_table).

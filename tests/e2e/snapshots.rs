@@ -73,10 +73,16 @@ macro_rules! layout {
 
 #[test]
 fn the_structs_that_the_kernel_shares_are_as_recorded() {
-    use kubecast_ebpf::{flow_table, ranges, report, table};
+    use kubecast_ebpf::{flow_table, limit, ranges, report, table};
     let layouts = [
         layout!(flow_table::Bucket: tags expiries keys),
         layout!(flow_table::Layout: seed buckets),
+        layout!(limit::Limit: interval window within over by_source),
+        layout!(limit::SourceClocks: tags clocks),
+        layout!(report::Attention: watched followers),
+        layout!(report::Follower: used_until network mask port ip_version any_rule rules),
+        layout!(table::AddressMap: ipv4 ipv6),
+        layout!(table::Entry: remote column unknown),
         layout!(ranges::Bucket: first count),
         layout!(ranges::Ranges<ranges::U128>: origin shift last_bucket directory),
         layout!(ranges::Ranges<u32>: origin shift last_bucket directory),
@@ -84,12 +90,12 @@ fn the_structs_that_the_kernel_shares_are_as_recorded() {
         layout!(ranges::Step<u32>: start value),
         layout!(ranges::U128: high low),
         layout!(report::Counter: packets bytes),
-        layout!(report::Event: time ifindex length outcome transport source destination ip_version protocol has_transport audited reserved),
+        layout!(report::Event: time ifindex length outcome transport source destination ip_version protocol has_transport audited egress would_pass is_extra reserved),
         layout!(report::Totals: allowed denied audited replies defective events_limited events_overflowed),
         layout!(report::WatchKey: source ports ip_version protocol reserved),
         layout!(report::WatchedDrops: packets ifindex outcome),
-        layout!(table::Binding: ifindex framing tracking role padding ipv4 ipv6 unknown port reserved),
-        layout!(table::Header: bindings event_interval jiffy jiffy_fraction),
+        layout!(table::Binding: ifindex framing tracking role egress ingress port),
+        layout!(table::Header: bindings local egress seed event_interval jiffy jiffy_fraction),
         layout!(table::Port: bridge destination mark),
         layout!(table::RuleSet: services audited replies),
     ];

@@ -1,22 +1,21 @@
-//! Records the flows that leave, and recognises their replies.
+//! Records flows, and recognises their replies.
 
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps};
 use aya_ebpf::helpers::bpf_jiffies64;
 use aya_ebpf::macros::btf_map;
 
 use super::frames::{AllBuffers, FirstBuffer};
-use super::hooks::{Hook, Tc};
-use super::table;
+use super::hooks::Hook;
 use crate::fast_path;
 use crate::flow::{Answer, Flow, Signal};
 use crate::flow_table::{Bucket, Expiry, FlowTable, Key, Layout};
 use crate::packet::Packet;
-use crate::table::{Binding, Outcome, Table, Tracking};
+use crate::table::{Binding, Direction, Entry, Table, Tracking};
 use crate::verifier::opaque;
 
 /// A slot for each [`FlowTable`], empty until a rule needs it. The agent chooses the size of what goes in.
 #[btf_map(name = "flow_slot")]
-static FLOWS: ArrayOfMaps<Array<Bucket, 1>, 2> = ArrayOfMaps::new();
+static FLOWS: ArrayOfMaps<Array<Bucket, 1>, { FlowTable::ALL.len() }> = ArrayOfMaps::new();
 
 /// Seconds by the tick count, the only clock that takes no call.
 #[inline(always)]
@@ -35,16 +34,11 @@ fn bucket(home: FlowTable, key: &Key) -> Option<(&'static Bucket, u16)> {
     Some((flows.get(place.index)?, place.tag))
 }
 
-/// Notes an outgoing packet. Only this makes or prolongs a flow.
+/// Notes a packet that has passed in this direction. Only this makes or prolongs a flow.
 #[inline(always)]
-pub fn record(hook: Tc) -> Option<()> {
-    let table = table()?;
-    let binding =
-        table.binding(hook.ifindex()).filter(|binding| binding.tracking == Tracking::Flows as u8)?;
-    if hook.is_hairpin(binding) {
-        // What is forwarded back to where it came from is still inbound traffic.
-        return None;
-    }
+pub fn record<H: Hook>(hook: H, table: Table<'_>, binding: &Binding, direction: Direction) -> Option<()> {
+    let back = direction.opposite();
+    let entry = table.entry(binding, back).filter(|_| binding.tracking == Tracking::Flows as u8)?;
     let frame = FirstBuffer(hook);
     let packet = fast_path::parse(&frame, binding.framing());
     let (flow, signal) = packet.and_then(|packet| Flow::of_segment(&frame, &packet)).or_else(|| {
@@ -53,9 +47,9 @@ pub fn record(hook: Tc) -> Option<()> {
     })?;
     let (flow, signal) = (&flow.opaque(), opaque(signal));
     let key = flow.key();
-    // A flow whose replies pass anyway needs no entry. That covers whatever the node says in answer to
-    // inbound traffic, which therefore cannot fill the table.
-    let (bucket, tag) = bucket(table.judge_replies_to(binding, flow).flow_table()?, &key)?;
+    // A flow whose replies pass anyway needs no entry. That covers the answers to what rules let through the other
+    // way, which therefore cannot fill the table.
+    let (bucket, tag) = bucket(table.judge_replies_to(entry, back, flow).opaque().flow_table(back)?, &key)?;
     let now = now(table);
     if let Some(entry) = bucket.find(tag, &key) {
         entry.set(entry.get().after_sending(signal, now));
@@ -65,7 +59,7 @@ pub fn record(hook: Tc) -> Option<()> {
     expiry.admits(now).then(|| bucket.insert(tag, &key, expiry))
 }
 
-/// Whether an incoming packet is a reply in this flow, as the node sees it.
+/// Whether a packet is a reply in this flow.
 #[inline(always)]
 pub fn admits(table: Table<'_>, binding: &Binding, home: FlowTable, flow: &Flow, signal: Signal) -> bool {
     // A flow lingers after its end, and must not admit a new connection.
@@ -87,12 +81,13 @@ pub fn admits(table: Table<'_>, binding: &Binding, home: FlowTable, flow: &Flow,
     admits
 }
 
-/// Whether an incoming packet of any kind answers a flow.
+/// Whether a packet of any kind answers a flow.
 #[inline(always)]
 pub fn is_reply<H: Hook>(
     frame: &AllBuffers<H>,
     table: Table<'_>,
     binding: &Binding,
+    (entry, direction): (&Entry, Direction),
     packet: &Packet,
     home: FlowTable,
 ) -> bool {
@@ -102,10 +97,10 @@ pub fn is_reply<H: Hook>(
         Some(Answer::Error(flow)) => {
             let flow = flow.opaque();
             // A flow that needed no entry has errors too, and path MTU discovery depends on them.
-            if !table.judge_replies_to(binding, &flow).enforced.is_some_and(Outcome::drops) {
+            if !table.judge_replies_to(entry, direction, &flow).drops() {
                 return true;
             }
-            (FlowTable::Enforced, flow, Signal::Datagram)
+            (direction.flow_table(), flow, Signal::Datagram)
         }
     };
     admits(table, binding, home, &flow, signal)

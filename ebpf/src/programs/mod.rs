@@ -6,7 +6,9 @@
 
 mod flows;
 mod frames;
+mod headers;
 mod hooks;
+mod limits;
 mod reports;
 
 use aya_ebpf::bindings::xdp_action;
@@ -15,14 +17,14 @@ use aya_ebpf::macros::{btf_map, classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 
 use self::frames::{AllBuffers, FirstBuffer};
+use self::headers::Headers;
 use self::hooks::{Hook, Tc, Xdp};
-use self::reports::Headers;
-use crate::fast_path;
 use crate::flow::Flow;
 use crate::flow_table::FlowTable;
-use crate::packet::Packet;
-use crate::table::{Binding, Judgement, Outcome, SIZE, Table};
+use crate::packet::Service;
+use crate::table::{Binding, Direction, Entry, Judgement, Role, Rules, SIZE, Table};
 use crate::verifier::opaque;
+use crate::{fast_path, upkeep};
 
 /// TCX and clsact agree on both values.
 const TC_NEXT: i32 = -1;
@@ -44,8 +46,7 @@ fn kubecast_tc(context: TcContext) -> i32 {
 #[classifier]
 #[inline(always)]
 fn kubecast_egress(context: TcContext) -> i32 {
-    flows::record(Tc(context.skb.skb));
-    TC_NEXT
+    if drops_outgoing(Tc(context.skb.skb)).unwrap_or(false) { TC_DROP } else { TC_NEXT }
 }
 
 #[xdp(frags)]
@@ -69,18 +70,41 @@ fn table() -> Option<Table<'static>> {
     Some(Table(&TABLE.get(0)?.get(0)?.0))
 }
 
-/// Judges, counts and reports a frame. `None` is a frame about which the rules say nothing.
+/// `None` is an incoming frame on a device with no rules.
 #[inline(always)]
 fn drops<H: Hook>(hook: H) -> Option<bool> {
     let table = table()?;
     let binding = table.binding(hook.interface()).filter(|binding| hook.claim(binding))?;
-    let (judgement, headers, length) = match judge_on_fast_path(hook, table, binding) {
+    let drops = filter(hook, table, binding, Direction::Ingress)?;
+    if !opaque(drops) {
+        flows::record(hook, table, binding, Direction::Ingress);
+    }
+    Some(drops)
+}
+
+#[inline(always)]
+fn drops_outgoing(hook: Tc) -> Option<bool> {
+    let table = table()?;
+    let binding = table.binding(hook.ifindex())?;
+    let drops = binding.role != Role::StandIn as u8 && filter(hook, table, binding, Direction::Egress) == Some(true);
+    // What is forwarded back to where it came from is still inbound traffic.
+    if !opaque(drops) && !opaque(hook.is_hairpin(binding)) {
+        flows::record(hook, table, binding, Direction::Egress);
+    }
+    Some(drops)
+}
+
+/// Judges, counts and reports a frame, and says whether it is dropped. `None` if the rules say nothing about it.
+#[inline(always)]
+fn filter<H: Hook>(hook: H, table: Table<'_>, binding: &Binding, direction: Direction) -> Option<bool> {
+    let way = (table.entry(binding, direction)?, direction);
+    let (judgement, headers, length) = match judge_on_fast_path(hook, table, binding, way) {
         Some(judged) => judged,
-        None => judge_on_slow_path(hook, table, binding)?,
+        None => judge_on_slow_path(hook, table, binding, way)?,
     };
-    let judgement = judgement.opaque();
-    reports::report(hook, table, binding, judgement, headers, length);
-    judgement.enforced.map(Outcome::drops)
+    let judgement = limits::apply(hook, table, binding, judgement.opaque(), headers).opaque();
+    reports::report(hook, table, binding, direction, judgement, headers, length);
+    Some(judgement.opaque().drops())
 }
 
 /// Makes no call. `None` if the frame needs the slow path.
@@ -89,15 +113,20 @@ fn judge_on_fast_path<H: Hook>(
     hook: H,
     table: Table<'_>,
     binding: &Binding,
+    (entry, direction): (&Entry, Direction),
 ) -> Option<(Judgement, Headers, u32)> {
     let frame = FirstBuffer(hook);
     let packet = fast_path::parse(&frame, binding.framing())?.opaque();
+    if upkeep::may_be_dhcp(opaque(packet.service), direction) {
+        return None;
+    }
     let is_reply = |home| {
         let (flow, signal) = Flow::of_segment(&frame, &packet)?;
         Some(flows::admits(table, binding, home, &flow.reversed(), signal))
     };
     let length = || hook.cheap_length();
-    Some((judge(table, binding, &packet, length, is_reply)?, Headers::of(&packet), length()))
+    let rules = table.rules(entry, direction, packet.source, || packet.destination(&frame));
+    Some((judge(rules, direction, packet.service, length, is_reply)?, Headers::of(&packet), length()))
 }
 
 /// `None` for a frame that is not IP.
@@ -106,31 +135,35 @@ fn judge_on_slow_path<H: Hook>(
     hook: H,
     table: Table<'_>,
     binding: &Binding,
+    (entry, direction): (&Entry, Direction),
 ) -> Option<(Judgement, Headers, u32)> {
     let frame = AllBuffers::new(hook, binding);
     let packet = frame.parse()?;
-    let is_reply = |home| Some(flows::is_reply(&frame, table, binding, &packet, home));
+    // Only ordered policies tell upkeep from other traffic.
+    let upkeep = (entry.column != 0).then(|| upkeep::classify(&frame, &packet.opaque(), direction)).flatten();
+    let service = opaque(upkeep.unwrap_or(packet.service));
+    let is_reply = |home| Some(flows::is_reply(&frame, table, binding, (entry, direction), &packet, home));
     let length = || hook.length();
-    Some((judge(table, binding, &packet, length, is_reply)?, Headers::of(&packet), length()))
+    let rules = table.rules(entry, direction, packet.source, || packet.destination(&frame));
+    Some((judge(rules, direction, service, length, is_reply)?, Headers::of(&packet), length()))
 }
 
 /// `None` if `is_reply` cannot tell.
 #[inline(always)]
 fn judge(
-    table: Table<'_>,
-    binding: &Binding,
-    packet: &Packet,
+    rules: Rules<'_>,
+    direction: Direction,
+    service: Service,
     length: impl FnOnce() -> u32,
     is_reply: impl FnOnce(FlowTable) -> Option<bool>,
 ) -> Option<Judgement> {
-    let rules = table.rules(binding, packet.source);
-    let first = rules.judge(packet.service).opaque();
-    let Some(home) = first.flow_table() else { return Some(first) };
+    let first = rules.judge(service).opaque();
+    let Some(home) = first.flow_table(direction) else { return Some(first) };
     if !is_reply(home)? {
         return Some(first);
     }
-    let second = rules.judge_reply(packet.service);
-    if opaque(home) == FlowTable::Enforced && !second.enforced.is_some_and(Outcome::drops) {
+    let second = rules.judge_reply(service);
+    if opaque(home) != FlowTable::Audited && !second.drops() {
         reports::count_reply(length());
     }
     Some(second)

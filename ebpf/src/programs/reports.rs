@@ -5,10 +5,14 @@ use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_boot_ns};
 use aya_ebpf::macros::btf_map;
 
 use super::frames::AllBuffers;
+use super::headers::Headers;
 use super::hooks::Hook;
-use crate::packet::{Family, Frame, Packet};
-use crate::report::{Counter, EVENT_RING, Event, MAX_WATCHED, RULE_COUNTERS, Totals, WatchKey, WatchedDrops};
-use crate::table::{Binding, Cause, Judgement, Outcome, Table};
+use crate::packet::Frame;
+use crate::report::{
+    Attention, Counter, EVENT_RING, Event, Follower, MAX_FOLLOWERS, MAX_WATCHED, RULE_COUNTERS, Totals, WatchKey,
+    WatchedDrops,
+};
+use crate::table::{Binding, Cause, Direction, Judgement, Outcome, Table};
 use crate::verifier::opaque;
 
 /// How far ahead of the steady rate events may run, in nanoseconds.
@@ -30,9 +34,11 @@ static EVENT_CLOCK: Array<u64, 1> = Array::new();
 #[btf_map(name = "watched")]
 static WATCHED: HashMap<WatchKey, WatchedDrops, MAX_WATCHED> = HashMap::new();
 
-/// Not zero while [`WATCHED`] has entries.
-#[btf_map(name = "is_watching")]
-static IS_WATCHING: Array<u32, 1> = Array::new();
+#[btf_map(name = "followers")]
+static FOLLOWERS: Array<Follower, MAX_FOLLOWERS> = Array::new();
+
+#[btf_map(name = "attention")]
+static ATTENTION: Array<Attention, 1> = Array::new();
 
 #[inline(always)]
 fn totals() -> Option<&'static mut Totals> {
@@ -45,20 +51,6 @@ impl Counter {
     fn add(&mut self, length: u32) {
         self.packets += 1;
         self.bytes += u64::from(length);
-    }
-}
-
-/// Where an event's addresses and ports are, in one register: the IP version, the protocol, and the offsets of the IP
-/// header and of the transport header, which is zero if there is none.
-#[derive(Clone, Copy)]
-pub struct Headers(usize);
-
-impl Headers {
-    #[inline(always)]
-    pub fn of(packet: &Packet) -> Self {
-        let transport = if packet.service.has_transport_header() { packet.transport } else { 0 };
-        let offsets = usize::from(transport) << 16 | usize::from(packet.network);
-        Self(opaque(offsets << 16 | usize::from(packet.protocol) << 8 | packet.source.family as usize))
     }
 }
 
@@ -76,31 +68,38 @@ pub fn report<H: Hook>(
     hook: H,
     table: Table<'_>,
     binding: &Binding,
+    direction: Direction,
     judgement: Judgement,
     headers: Headers,
     length: u32,
 ) {
-    let Some(reported) = judgement.reported() else { return };
-    let Some(totals) = totals() else { return };
+    let Some(totals) = judgement.enforced.or(judgement.audited).and_then(|_| totals()) else { return };
     if let Some(outcome) = judgement.enforced {
         count(totals, outcome, length);
     }
     if let Some(outcome) = judgement.audited {
-        totals.audited.add(length);
+        if outcome.drops() {
+            totals.audited.add(length);
+        }
         count_rule(outcome, length);
     }
-    if !reported.drops() {
+    if judgement.opaque().denial().is_none() {
         return;
     }
-    let event_is_due = event_is_due(table, totals);
-    if event_is_due || IS_WATCHING.get(0).is_some_and(|flag| *flag != 0) {
-        let event = event(hook, binding, judgement.opaque(), headers);
-        if opaque(event_is_due) {
-            totals.events_overflowed += u64::from(EVENTS.output(event, 0).is_err());
-        }
-        if event.has_transport != 0 && event.audited == 0 {
-            note_if_watched(&event, binding);
-        }
+    let is_due = opaque(EVENT_CLOCK.get_ptr_mut(0).is_some_and(|clock| event_is_due(table, clock)));
+    if !is_due && table.header().is_some_and(|header| header.event_interval != 0) {
+        totals.events_limited += 1;
+    }
+    let attention = ATTENTION.get(0).copied().unwrap_or_default();
+    if !opaque(is_due) && opaque(attention.watched | attention.followers) == 0 {
+        return;
+    }
+    let event = Event { is_extra: (!opaque(is_due)).into(), ..event(hook, binding, direction, judgement.opaque(), headers) };
+    if opaque(is_due) || is_due_for_a_follower(table, &event, attention.followers) {
+        totals.events_overflowed += u64::from(EVENTS.output(event, 0).is_err());
+    }
+    if opaque(event.has_transport) != 0 && opaque(event.audited) == 0 {
+        note_if_watched(&event, binding, direction);
     }
 }
 
@@ -110,6 +109,7 @@ fn count(totals: &mut Totals, outcome: Outcome, length: u32) {
         Cause::Rule(_) if outcome.drops() => totals.denied.add(length),
         Cause::Rule(_) => totals.allowed.add(length),
         Cause::Defect(index) => count_defect(totals, index as usize, length),
+        Cause::Limit(_) => {}
     }
     count_rule(outcome, length);
 }
@@ -131,18 +131,14 @@ fn count_rule(outcome: Outcome, length: u32) {
     }
 }
 
-/// The rate limit, shared by all CPUs. Under a flood it is only read, so its cache line stays put. Two
+/// A rate limit, shared by all CPUs. Under a flood it is only read, so its cache line stays put. Two
 /// CPUs that race may both send an event for the price of one, which is cheaper than an atomic.
 #[inline(always)]
-fn event_is_due(table: Table<'_>, totals: &mut Totals) -> bool {
+fn event_is_due(table: Table<'_>, clock: *mut u64) -> bool {
     let (interval, jiffy) = table.header().map_or((0, 0), |header| (header.event_interval, header.jiffy));
-    let Some(clock) = EVENT_CLOCK.get_ptr_mut(0).filter(|_| interval != 0) else {
-        return false;
-    };
     // SAFETY: the helper takes no arguments, and the pointer is to an aligned word in a map.
     let (now, used_until) = unsafe { (bpf_jiffies64() * u64::from(jiffy), clock.read_volatile()) };
-    if used_until >= now + EVENT_BURST {
-        totals.events_limited += 1;
+    if interval == 0 || used_until >= now + EVENT_BURST {
         return false;
     }
     // SAFETY: as above.
@@ -151,45 +147,57 @@ fn event_is_due(table: Table<'_>, totals: &mut Totals) -> bool {
 }
 
 #[inline(always)]
-fn event<H: Hook>(hook: H, binding: &Binding, judgement: Judgement, Headers(headers): Headers) -> Event {
+fn is_due_for_a_follower(table: Table<'_>, event: &Event, followers: u32) -> bool {
+    (0..MAX_FOLLOWERS as u32).take_while(|index| *index < opaque(followers)).any(|index| {
+        // SAFETY: the pointer is to a map's value, which is never freed, and only its clock is ever written here.
+        FOLLOWERS.get_ptr_mut(index).is_some_and(|follower| unsafe {
+            opaque((*follower).wants(event)) && event_is_due(table, &raw mut (*follower).used_until)
+        })
+    })
+}
+
+#[inline(always)]
+fn event<H: Hook>(
+    hook: H,
+    binding: &Binding,
+    direction: Direction,
+    judgement: Judgement,
+    headers: Headers,
+) -> Event {
     let frame = AllBuffers::new(hook, binding);
-    let (ip_version, protocol) = (headers as u8, (headers >> 8) as u8);
-    let (network, transport) = ((headers >> 16) & 0xffff, headers >> 32);
-    let addresses = if ip_version == Family::V6 as u8 {
-        frame.read::<32>(network + 8).map(|bytes| -> [u64; 4] { zerocopy::transmute!(bytes) })
-    } else {
-        let both =
-            frame.read::<8>(network + 12).filter(|_| ip_version == Family::V4 as u8).map(u64::from_le_bytes);
-        both.map(|both| [both & 0xffff_ffff, 0, both >> 32, 0])
-    };
-    let [source, destination]: [[u8; 16]; 2] =
-        zerocopy::transmute!(addresses.unwrap_or_default().map(opaque));
-    let transport = frame.read(transport).filter(|_| transport != 0);
+    let [source, destination]: [[u8; 16]; 2] = zerocopy::transmute!(headers.addresses(&frame));
+    let transport = headers.transport().and_then(|at| frame.read(at));
     Event {
         // SAFETY: the helper takes no arguments.
         time: unsafe { bpf_ktime_get_boot_ns() },
         ifindex: hook.ifindex(),
         length: hook.length(),
-        outcome: judgement.reported().map_or(0, |outcome| outcome.0.get()),
-        transport: transport.unwrap_or_default(),
+        outcome: opaque(judgement.denial().map_or(0, |outcome| outcome.0.get())),
+        transport: opaque(transport.unwrap_or_default()),
         source,
         destination,
-        ip_version,
-        protocol,
-        has_transport: transport.is_some().into(),
-        audited: judgement.audited.is_some().into(),
-        reserved: [0; 4],
+        ip_version: opaque(headers.ip_version()),
+        protocol: headers.protocol(),
+        has_transport: opaque(transport.is_some().into()),
+        audited: opaque((!judgement.drops()).into()),
+        egress: (direction == Direction::Egress).into(),
+        would_pass: opaque((judgement.drops() && judgement.audited.is_some()).into()),
+        is_extra: 0,
+        reserved: 0,
     }
 }
 
 #[inline(always)]
-fn note_if_watched(event: &Event, binding: &Binding) -> Option<()> {
+fn note_if_watched(event: &Event, binding: &Binding, direction: Direction) -> Option<()> {
     const ICMPV6: u8 = 58;
-    let &Event { source, transport, ip_version, protocol, outcome, .. } = event;
-    let mut key = WatchKey { source, ports: transport, ip_version, protocol, reserved: [0; 2] };
+    let &Event { transport: [a, b, c, d], ip_version, protocol, outcome, .. } = event;
+    let (source, ports) = match direction {
+        Direction::Ingress => (event.source, [a, b, c, d]),
+        Direction::Egress => (event.destination, [c, d, a, b]),
+    };
+    let mut key = WatchKey { source, ports, ip_version, protocol, reserved: [0; 2] };
     let drops = WATCHED.get_ptr_mut(key).or_else(|| {
-        let [kind, _, high, low] = transport;
-        key.ports = if protocol == ICMPV6 { [0, 0, 0, kind] } else { [0, 0, high, low] };
+        key.ports = if protocol == ICMPV6 { [0, 0, 0, a] } else { [0, 0, ports[2], ports[3]] };
         WATCHED.get_ptr_mut(key)
     })?;
     // SAFETY: the pointer is to a map's value, which is never freed. A race may lose a count.

@@ -2,19 +2,21 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
     desired::{Desired, Kept},
     feed::Publisher,
     machine::{Command, Event, Guard, Installed, Machine, ProbeId, ProbeResult, Probing, Reached, State},
-    report::{self, CurrentRules, Notice, Report},
+    plan::{Merged, Offer, Planner},
+    report::{self, CurrentRules, Notice, PolicyReport, Report},
     saved::{SavedCheckpoint, SavedRules},
     watchlist::Watchlist,
 };
 use crate::firewall::{
-    api::Enforcement,
-    kernel::{Datapath, Retain, Settings, SyncError, Synced},
+    api::{Enforcement, ReportSpec},
+    kernel::{Datapath, LinkNews, Retain, Settings, SyncError, Synced},
     wire::Checkpoint,
 };
 
@@ -33,16 +35,25 @@ pub enum Ring {
     HasMore,
 }
 
+/// Why the planner is asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// The NodeState has gone, so even filters that an earlier agent left may have to.
+    Removal,
+    Other,
+}
+
 pub struct Executor {
     pub datapath: Datapath,
     machine: Machine,
+    planner: Planner,
     saved: SavedCheckpoint,
     events: Publisher,
     /// Whether an earlier agent left filters, and they have not been removed.
     adopted_filters: bool,
     /// The result of the last install.
     synced: Option<Synced>,
-    /// Why the NodeState's rules were not taken on.
+    /// Why the NodeState's rules cannot be taken at their word.
     refusal: Option<String>,
     kept: Option<Kept>,
     watchlist: Watchlist,
@@ -52,6 +63,7 @@ pub struct Executor {
     logged: Option<String>,
     /// The last report in the log.
     reported: Option<Enforcement>,
+    reported_policies: ReportSpec,
     notices: Vec<Notice>,
     /// The latest one that the map owner has yet to see.
     pub probe_order: Option<ProbeOrder>,
@@ -63,6 +75,7 @@ impl Executor {
             saved: SavedCheckpoint::new(file, settings.node.clone()),
             datapath: Datapath::new(settings),
             machine: Machine::new(guard),
+            planner: Planner::default(),
             events,
             adopted_filters: false,
             synced: None,
@@ -72,6 +85,7 @@ impl Executor {
             load_error: None,
             logged: None,
             reported: None,
+            reported_policies: ReportSpec::default(),
             notices: Vec::new(),
             probe_order: None,
         }
@@ -88,40 +102,101 @@ impl Executor {
         let saved = self.saved.load();
         let event = match (pinned, saved) {
             (Some(pinned), _) => Some(Event::Adopted(pinned)),
-            (None, Some(saved)) if !adopted.is_filtering => Some(Event::Booted(saved)),
+            (None, Some(mut saved)) if !adopted.is_filtering => {
+                saved.ordered.policies = Planner::without_expired(&saved.ordered.policies);
+                Some(Event::Booted(saved))
+            }
             // Filters with other rules may be newer than the saved ones.
-            (None, saved) => saved.filter(|it| Some(it.rules.digest()) == adopted.digest).map(Event::Adopted),
+            (None, saved) => saved.filter(|it| adopted.has(&it.tiers())).map(Event::Adopted),
         };
         if let Some(event) = event {
             self.run(event);
+            if self.has_policies() {
+                self.converge();
+            }
         }
         self.check_programs();
     }
 
-    pub fn enforce(&mut self, mut desired: Desired) {
-        let current = self.machine.state().target().map(|target| target.rules).unwrap_or_default();
-        self.kept = desired.keep_refused_policies(&current);
-        let refusal = desired.would_lose_from(&current);
-        let refusal = refusal.or_else(|| self.datapath.want(&desired.rules).err().map(|it| it.to_string()));
-        self.refusal = refusal.map(|why| format!("the rules were refused, and the earlier ones stay: {why}"));
-        match self.refusal {
-            Some(_) => self.run(Event::Drifted),
-            None => self.run(Event::Desired { rules: desired.rules, retry: desired.retry }),
+    pub fn enforce(&mut self, desired: Desired) {
+        self.take(desired);
+        self.converge();
+    }
+
+    /// `desired` is the NodeState as it is at the start, which counts only until its own reconciler has spoken.
+    pub fn offer(&mut self, offer: Offer, desired: Option<Desired>) -> Result<()> {
+        if let Some(desired) = desired.filter(|_| matches!(self.planner.merged, Merged::Unknown)) {
+            self.take(desired);
         }
+        let is_news = self.has_policies() || !offer.policies.is_empty() || !self.planner.problems.is_empty();
+        self.planner.offer = Some(offer);
+        if is_news { self.try_converge(Cause::Other) } else { Ok(()) }
+    }
+
+    fn take(&mut self, mut desired: Desired) {
+        let current = self.machine.state().target().map(|target| target.rules.merged).unwrap_or_default();
+        self.kept = desired.keep_refused_policies(&current);
+        self.refusal = desired.would_lose_from(&current);
+        self.planner.merged = match self.refusal {
+            Some(_) => Merged::Unknown,
+            None => Merged::Rules { rules: desired.rules, retry: desired.retry },
+        };
     }
 
     /// Looks at the devices and pins again, and retries whatever failed.
     pub fn resync(&mut self) {
-        self.run(Event::Drifted);
+        self.converge();
         if self.load_error.is_some() {
             self.check_programs();
         }
     }
 
+    /// Removes the NodeState's rules, and with no ordered policies the whole firewall.
     pub fn tear_down(&mut self) -> Result<()> {
         self.refusal = None;
         self.kept = None;
-        self.try_run(Event::TearDown)
+        self.planner.merged = Merged::Absent;
+        self.try_converge(Cause::Removal)
+    }
+
+    /// Whether this news calls for a resync. It does not block.
+    pub fn hear(&mut self, news: &LinkNews) -> bool {
+        self.planner.hear(news, self.machine.state().target().as_ref()) | self.datapath.is_outdated_by(news)
+    }
+
+    /// Whether a rule has expired, or the pins have changed, since the last sync. It does not block.
+    pub fn is_stale(&self) -> bool {
+        self.planner.next_expiry.is_some_and(|at| at <= Timestamp::now())
+            || (*self.state() != State::Open && self.datapath.has_drifted())
+    }
+
+    fn converge(&mut self) {
+        if let Err(error) = self.try_converge(Cause::Other) {
+            self.warn_once(format!("{error:#}"));
+        }
+    }
+
+    /// Takes the machine to what the planner wants now.
+    fn try_converge(&mut self, cause: Cause) -> Result<()> {
+        let current = self.machine.state().target().unwrap_or_default();
+        let fits = |rules: &_| self.datapath.want(rules).map_err(|it| it.to_string());
+        let wanted = self.planner.plan(&current, fits).context("cannot list the interfaces")?;
+        let has_no_state = match self.planner.merged {
+            Merged::Absent => true,
+            Merged::Unknown => self.has_policies() && current.rules.merged.interfaces.is_empty() && current.held.merged.is_none(),
+            Merged::Rules { .. } => false,
+        };
+        let event = match wanted.policies.is_empty() {
+            true if has_no_state && (cause == Cause::Removal || *self.state() != State::Open) => Event::TearDown,
+            true if has_no_state || (wanted.merged.is_none() && !self.has_policies()) => Event::Drifted,
+            _ => Event::Desired(wanted),
+        };
+        self.try_run(event)
+    }
+
+    /// Whether any ordered policy is in force or held back.
+    fn has_policies(&self) -> bool {
+        self.machine.state().target().is_some_and(|it| !it.rules.ordered().is_empty() || !it.held.ordered.is_empty())
     }
 
     pub fn watch(&mut self, watchlist: Watchlist) {
@@ -140,6 +215,10 @@ impl Executor {
         });
         let before = self.state().probing();
         self.run(Event::Probed(id, ProbeResult { reached, drops }));
+        // A rollback can bring back a version whose rules have expired since.
+        if self.machine.state().target().is_some_and(|it| !it.held.ordered.is_empty()) {
+            self.converge();
+        }
         if (before, self.state().probing()) == (Probing::FirstProbe, Probing::Outage) {
             tracing::warn!("the API server does not answer, and not because of the new rules, which stay");
         }
@@ -183,13 +262,13 @@ impl Executor {
     }
 
     fn install(&mut self, checkpoint: &Checkpoint, retain: Retain) -> Installed {
-        if let Err(refusal) = self.datapath.want(&checkpoint.rules) {
+        if let Err(refusal) = self.datapath.want(&checkpoint.tiers()) {
             self.warn_once(format!("the rules were refused: {refusal}"));
             return Installed::OverLimit;
         }
         // Events are put into words with the rules in the kernel, so those that wait go first.
         self.pass_on_events();
-        self.datapath.set_rolled_back(checkpoint.rolled_back.is_some());
+        self.datapath.set_rolled_back(checkpoint.rolled_back.is_some() || !checkpoint.ordered.held.is_empty());
         let synced = self.synced.insert(self.datapath.sync(checkpoint, retain));
         if synced.detached {
             Installed::Detached
@@ -238,7 +317,8 @@ impl Executor {
 
     pub fn current_rules(&self) -> CurrentRules {
         match self.machine.state().target() {
-            Some(target) => CurrentRules::Known(target.rules),
+            Some(target) if self.has_policies() && target.rules.merged.interfaces.is_empty() => CurrentRules::None,
+Some(target) => CurrentRules::Known(target.rules.merged),
             None if self.adopted_filters => CurrentRules::Unknown,
             None => CurrentRules::None,
         }
@@ -254,10 +334,12 @@ impl Executor {
         if self.machine.state().probing() == Probing::FirstProbe {
             return None;
         }
-        let rollback = self.machine.state().target().and_then(|target| target.rollback);
-        let enforcement =
-            report::enforcement(self.synced.as_ref(), self.refusal.as_deref(), rollback, self.kept.as_ref());
-        if self.reported.as_ref() != Some(&enforcement) && (self.synced.is_some() || self.refusal.is_some()) {
+        let target = self.machine.state().target().unwrap_or_default();
+        let is_of_interest = !self.has_policies() || !target.rules.merged.interfaces.is_empty();
+        let refusal = self.refusal.as_ref().or(self.planner.refusal.as_ref());
+        let refusal = refusal.map(|why| format!("the rules were refused, and the earlier ones stay: {why}"));
+        let enforcement = report::enforcement(self.synced.as_ref(), refusal.as_deref(), target, self.kept.as_ref());
+        if self.reported.as_ref() != Some(&enforcement) && is_of_interest && (self.synced.is_some() || refusal.is_some()) {
             let Enforcement { digest, summary, .. } = &enforcement;
             tracing::info!(digest, "{}", summary.as_deref().unwrap_or_default());
             match enforcement.trouble() {
@@ -269,9 +351,32 @@ impl Executor {
         Some(enforcement)
     }
 
+    /// The same for the ordered policies.
+    pub fn policy_enforcement(&mut self) -> Option<ReportSpec> {
+        let target = self.machine.state().target().unwrap_or_default();
+        let spec = report::policies(self.synced.as_ref(), self.datapath.is_in_force(), &target, &self.planner.problems);
+        let spec = Some(spec).filter(|_| self.machine.state().probing() != Probing::FirstProbe)?;
+        if self.reported_policies != spec && self.has_policies() {
+            tracing::info!("enforcing {}", spec.summary);
+        }
+        self.reported_policies.clone_from(&spec);
+        Some(spec)
+    }
+
     pub fn report(&mut self) -> Report {
+        Report { enforcement: self.enforcement(), notices: self.take_notices() }
+    }
+
+    /// Notices go to the NodeState if there is one.
+    pub fn policy_report(&mut self) -> PolicyReport {
+        let spec = self.policy_enforcement();
+        let is_theirs = spec.is_some() && matches!(self.planner.merged, Merged::Absent);
+        PolicyReport { spec, notices: if is_theirs { self.take_notices() } else { Vec::new() } }
+    }
+
+    fn take_notices(&mut self) -> Vec<Notice> {
         self.notices.extend(self.saved.take_warning().map(|note| Notice { reason: "SavedRules", note }));
-        Report { enforcement: self.enforcement(), notices: std::mem::take(&mut self.notices) }
+        std::mem::take(&mut self.notices)
     }
 
     /// Passes on a batch of drop events. This does not block.

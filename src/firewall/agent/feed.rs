@@ -13,23 +13,23 @@ use std::{
 use kubecast_actors::Result;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
     sync::{
         broadcast::{self, error::RecvError},
-        mpsc,
+        mpsc, watch,
     },
     task::JoinSet,
 };
 
-use crate::firewall::kernel::{DropEvent, sys};
+use crate::firewall::kernel::{DropEvent, EventFilter, MAX_FOLLOWERS, sys};
 
 /// An abstract socket belongs to the network namespace, so it needs no mount, and the host and the
 /// agent's pod both reach it.
 pub const SOCKET: &str = "\0kubecast-firewall-events";
 
 const QUEUE: usize = 4096;
-const MAX_FOLLOWERS: usize = 16;
+const MAX_FILTER_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum EventFormat {
@@ -53,7 +53,7 @@ impl EventFormat {
     }
 }
 
-/// One line of JSON on the socket.
+/// One line of JSON on the socket. A follower may send one line itself, with an [`EventFilter`].
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Line {
@@ -74,13 +74,14 @@ pub struct Publisher {
     followers: broadcast::Sender<Arc<DropEvent>>,
     printer: Option<mpsc::Sender<Arc<DropEvent>>>,
     unprinted: Arc<AtomicU64>,
+    filters: watch::Sender<Vec<EventFilter>>,
 }
 
 impl Publisher {
     /// Prints from a thread of its own, which a full pipe can block for good without delaying shutdown.
     pub fn new(format: EventFormat) -> Self {
         let (printer, to_print) = (format != EventFormat::Off).then(|| mpsc::channel(QUEUE)).unzip();
-        let publisher = Self { followers: broadcast::Sender::new(QUEUE), printer, unprinted: Arc::default() };
+        let publisher = Self { followers: broadcast::Sender::new(QUEUE), printer, unprinted: Arc::default(), filters: watch::Sender::default() };
         if let Some(mut events) = to_print {
             let unprinted = publisher.unprinted.clone();
             std::thread::spawn(move || {
@@ -102,7 +103,7 @@ impl Publisher {
                 accepted = listener.accept() => {
                     let (stream, _) = accepted?;
                     if followers.len() < MAX_FOLLOWERS && is_trusted(&stream)? {
-                        followers.spawn(serve_follower(stream, self.followers.subscribe()));
+                        followers.spawn(serve_follower(stream, self.followers.subscribe(), self.filters.clone()));
                     }
                 }
             }
@@ -112,11 +113,18 @@ impl Publisher {
     /// Never waits.
     pub fn publish(&self, event: DropEvent) {
         let event = Arc::new(event);
-        if self.printer.as_ref().is_some_and(|printer| printer.try_send(event.clone()).is_err()) {
+        if self.printer.as_ref().filter(|_| !event.is_extra).is_some_and(|printer| printer.try_send(event.clone()).is_err()) {
             self.unprinted.fetch_add(1, Ordering::Relaxed);
         }
         // This fails only when nobody follows.
         let _ = self.followers.send(event);
+    }
+
+    /// The followers' filters. The present ones count as new.
+    pub fn filters(&self) -> watch::Receiver<Vec<EventFilter>> {
+        let mut filters = self.filters.subscribe();
+        filters.mark_changed();
+        filters
     }
 
     /// How many events standard output did not take.
@@ -125,19 +133,48 @@ impl Publisher {
     }
 }
 
+/// A follower's filter, which the kernel applies for as long as this lives.
+struct Following {
+    filter: EventFilter,
+    all: watch::Sender<Vec<EventFilter>>,
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.all.send_modify(|all| {
+            all.iter().position(|it| *it == self.filter).map(|place| all.remove(place));
+        });
+    }
+}
+
 async fn serve_follower(
     mut stream: UnixStream,
     mut events: broadcast::Receiver<Arc<DropEvent>>,
+    all: watch::Sender<Vec<EventFilter>>,
 ) -> io::Result<()> {
-    let mut line = Line::Following;
+    let (reader, mut writer) = stream.split();
+    let (mut requests, mut following) = (BufReader::new(reader.take(MAX_FILTER_BYTES)).lines(), None::<Following>);
+    let mut line = Some(Line::Following);
     loop {
-        stream.write_all((serde_json::to_string(&line)? + "\n").as_bytes()).await?;
+        if let Some(line) = line {
+            writer.write_all((serde_json::to_string(&line)? + "\n").as_bytes()).await?;
+        }
         line = tokio::select! {
-            // A follower says nothing, so this is its leaving.
-            _ = stream.read_u8() => return Ok(()),
+            request = requests.next_line() => {
+                let Some(request) = request? else { return Ok(()) };
+                let filter: EventFilter = serde_json::from_str(&request)?;
+                following = Some(filter).filter(|it| *it != EventFilter::default()).map(|filter| {
+                    all.send_modify(|all| all.push(filter.clone()));
+                    Following { filter, all: all.clone() }
+                });
+                None
+            }
             next = events.recv() => match next {
-                Ok(event) => Line::Event(event),
-                Err(RecvError::Lagged(lost)) => Line::Lost(lost),
+                Ok(event) => {
+                    let is_wanted = following.as_ref().map_or(!event.is_extra, |it| it.filter.selects(&event));
+                    is_wanted.then_some(Line::Event(event))
+                }
+                Err(RecvError::Lagged(lost)) => Some(Line::Lost(lost)),
                 Err(RecvError::Closed) => return Ok(()),
             },
         };

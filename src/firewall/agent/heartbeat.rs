@@ -17,7 +17,7 @@ use crate::firewall::api::{HEARTBEAT_TIMEOUT_SECONDS, Heartbeat, HeartbeatSpec};
 const PERIOD: Duration = Duration::from_secs(HEARTBEAT_TIMEOUT_SECONDS as u64 / 3);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Whether the reconciler has begun a report that it has not managed to write.
+/// Whether a reconciler has begun a report that it has not managed to write.
 #[derive(Clone, Default)]
 pub struct ReportOwed(Arc<AtomicBool>);
 
@@ -35,18 +35,18 @@ pub struct Renewer {
     namespace: String,
     node: String,
     owner: Handle<Request>,
-    report: ReportOwed,
+    reports: [ReportOwed; 2],
 }
 
 pub fn controller(
     namespace: &str,
     node: &str,
     owner: Handle<Request>,
-    report: ReportOwed,
+    reports: [ReportOwed; 2],
 ) -> Controller<Single<Renewer>> {
     Controller::singleton(
         "firewall-heartbeat",
-        Renewer { namespace: namespace.to_owned(), node: node.to_owned(), owner, report },
+        Renewer { namespace: namespace.to_owned(), node: node.to_owned(), owner, reports },
     )
     // Optional, since upstream's CRDs and those of earlier releases lack the kind.
     .cache(Cache::<Heartbeat>::new().namespaces([namespace]).field("metadata.name", node).optional())
@@ -62,7 +62,7 @@ impl Singleton for Renewer {
         }
         // A renewal vouches for the last report, so whatever would correct that must be working.
         cx.call(&self.owner, Request::CurrentRules).await?;
-        if self.report.0.load(Ordering::Relaxed) {
+        if self.reports.iter().any(|owed| owed.0.load(Ordering::Relaxed)) {
             return Ok(Next::After(RETRY_INTERVAL));
         }
         let spec = HeartbeatSpec {

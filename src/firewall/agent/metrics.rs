@@ -62,12 +62,16 @@ fn render(snapshot: &Snapshot, wanted: &BTreeSet<String>, unprinted: u64) -> Str
 
     let by_rule = |value: fn(&Counter) -> u64| {
         snapshot.rules.iter().map(move |(rule, counter)| {
+            let [first, second] = match rule.named() {
+                Some(rule) => [("rule", rule.name.to_string()), ("direction", rule.direction.to_string())],
+                None => [("order", rule.order().to_string()), ("match", rule.packets())],
+            };
             let labels = vec![
-                ("policy", rule.policy.as_deref().unwrap_or_default().into()),
-                ("order", rule.order.to_string()),
-                ("match", rule.packets()),
-                ("action", rule.action.to_string()),
-                ("mode", if rule.audit { "audit" } else { "enforce" }.into()),
+                ("policy", rule.policy().map(ToString::to_string).unwrap_or_default()),
+                first,
+                second,
+                ("action", rule.action()),
+                ("mode", if rule.is_audit() { "audit" } else { "enforce" }.into()),
             ];
             (labels, value(counter))
         })

@@ -1,9 +1,10 @@
-//! The agent: keeps one node's kernel at its NodeState.
+//! The agent: keeps one node's kernel at its NodeState and its ordered policies.
 //!
 //! ```text
-//! NodeState -> reconciler --.                        .--> kernel -> event feed
-//!             link monitor --+-> map owner -> executor --> saved rules
-//!                    probe --'                  |  ^
+//! NodeState -> reconciler --.                 planner
+//!  policies, sets, slices --+                    |   .--> kernel -> event feed
+//!            link monitor --+--> map owner -> executor --> saved rules
+//!                   probe --'                   |  ^
 //!                                        events v  | commands
 //!                                           state machine
 //! ```
@@ -18,6 +19,8 @@ mod machine;
 mod metrics;
 mod monitor;
 mod owner;
+mod plan;
+mod policies;
 mod probe;
 mod reconciler;
 mod report;
@@ -37,6 +40,7 @@ use self::{
     feed::{EventFormat, Publisher},
     machine::Guard,
     owner::{Health, MapOwner, Readiness},
+    policies::Policies,
     probe::Prober,
     reconciler::Enforcer,
     saved::SavedRules,
@@ -151,6 +155,7 @@ pub fn assemble(
         max_flows: options.max_flows,
     };
     let (status_changed, events) = (Trigger::new(), Publisher::new(options.event_format));
+    let policies_changed = Trigger::new();
     let (news_sender, news) = mpsc::channel(NEWS_QUEUE);
     let (health_sender, health) = watch::channel(Health::default());
     let owner = MapOwner {
@@ -164,13 +169,15 @@ pub fn assemble(
         },
         events: events.clone(),
         status_changed: status_changed.clone(),
+        policies_changed: policies_changed.clone(),
         health: health_sender,
         news: Arc::new(Mutex::new(news)),
     };
     let owner = Handle::new("map-owner", owner);
 
-    let report = heartbeat::ReportOwed::default();
-    let controller = Controller::new("firewall-agent", Enforcer::new(owner.clone(), report.clone()))
+    let (reports, (has_begun, has_policies)): ([heartbeat::ReportOwed; 2], _) = (Default::default(), watch::channel(false));
+    let policies = Policies { namespace: namespace.into(), node: node.into(), owner: owner.clone(), report: reports[1].clone(), has_begun };
+    let controller = Controller::new("firewall-agent", Enforcer::new(owner.clone(), reports[0].clone(), has_policies))
         .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
         .expects([Key::namespaced(namespace, node)])
         .triggered_by(&status_changed)
@@ -182,7 +189,8 @@ pub fn assemble(
     let manager = cluster
         .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
-        .controller(heartbeat::controller(namespace, node, owner.clone(), report))
+        .controller(policies.controller(&policies_changed))
+        .controller(heartbeat::controller(namespace, node, owner.clone(), reports))
         .backend(&owner)
         .task("link-monitor", move || monitor::run(news_sender.clone()))
         .task("event-feed", move || feed.clone().serve())

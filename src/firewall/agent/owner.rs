@@ -17,23 +17,26 @@ use super::{
     desired::Desired,
     executor::{Executor, ProbeOrder, Ring},
     feed::Publisher,
-    machine::{Guard, ProbeId, State},
+    machine::{Guard, ProbeId},
+    plan::Offer,
     probe::{Prober, Progress},
-    report::{CurrentRules, Report},
+    report::{CurrentRules, PolicyReport, Report},
     saved::SavedRules,
 };
 use crate::firewall::{
-    api::Enforcement,
-    kernel::{LinkNews, Settings, sys},
+    api::{Enforcement, ReportSpec},
+    kernel::{EventFilter, LinkNews, Settings, sys},
 };
 
-/// How soon `detach` and its undoing are noticed.
+/// How soon `detach`, its undoing and a rule's expiry are noticed.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How often attachments are checked when nothing tells of a change, as when a program jumps a TCX chain.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Request {
     Enforce(Desired, Reply<Report>),
+    /// With the NodeState, the first time.
+    Offer(Offer, Option<Desired>, Reply<Result<PolicyReport>>),
     CurrentRules(Reply<CurrentRules>),
     TearDown(Reply<Result<Report>>),
 }
@@ -62,6 +65,7 @@ pub struct MapOwner {
     pub prober: Prober,
     pub events: Publisher,
     pub status_changed: Trigger,
+    pub policies_changed: Trigger,
     pub health: watch::Sender<Health>,
     /// Each incarnation holds this until its last system call has returned, so that no two overlap.
     pub news: Arc<Mutex<mpsc::Receiver<LinkNews>>>,
@@ -82,6 +86,7 @@ struct RunningProbe {
 enum Input {
     Request(Request),
     Resync,
+    Followers(Vec<EventFilter>),
     Probe(ProbeId, Progress),
 }
 
@@ -91,6 +96,14 @@ struct Inputs {
     poll: tokio::time::Interval,
     next_resync: Instant,
     probe: Option<RunningProbe>,
+    followers: watch::Receiver<Vec<EventFilter>>,
+}
+
+/// What the reconcilers were last told.
+#[derive(Default)]
+struct Told {
+    merged: Option<Enforcement>,
+    policies: Option<ReportSpec>,
 }
 
 impl Backend for MapOwner {
@@ -104,9 +117,10 @@ impl Backend for MapOwner {
 
         let mut poll = tokio::time::interval(POLL_INTERVAL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut inputs = Inputs { mailbox, poll, next_resync: Instant::now() + RESYNC_INTERVAL, probe: None };
-        // What the reconciler was last told, and the interfaces that it last named.
-        let (mut told, mut named) = (None, BTreeSet::new());
+        let (next_resync, followers) = (Instant::now() + RESYNC_INTERVAL, self.events.filters());
+        let mut inputs = Inputs { mailbox, poll, next_resync, probe: None, followers };
+        // With the interfaces that the NodeState last named.
+        let (mut told, mut named) = (Told::default(), BTreeSet::new());
         loop {
             self.follow_probe_order(&mut owned.executor, &mut inputs.probe);
             self.publish(&mut owned.executor, &mut told, &named);
@@ -115,8 +129,21 @@ impl Backend for MapOwner {
                     named = desired.rules.interfaces.keys().cloned().collect();
                     let (mut owned, ()) = owned.blocking(|it| it.enforce(desired)).await?;
                     let report = owned.executor.report();
-                    told.clone_from(&report.enforcement);
+                    told.merged.clone_from(&report.enforcement);
                     reply.send(report);
+                    owned
+                }
+                Input::Request(Request::Offer(offer, desired, reply)) => {
+                    let (mut owned, result) = owned.blocking(|it| it.offer(offer, desired)).await?;
+                    let report = result.map(|()| owned.executor.policy_report());
+                    told.policies = report.as_ref().ok().and_then(|report| report.spec.clone());
+                    reply.send(report.map_err(|error| Error::msg(format!("{error:#}"))));
+                    owned
+                }
+                Input::Followers(filters) => {
+                    if let Err(error) = owned.executor.datapath.follow(&filters) {
+                        tracing::warn!("followers' filters apply only after the rate limit: {error:#}");
+                    }
                     owned
                 }
                 Input::Request(Request::CurrentRules(reply)) => {
@@ -155,16 +182,21 @@ impl MapOwner {
         }
     }
 
-    /// Updates the health, and wakes the reconciler if the kernel is not as it was `told`.
-    fn publish(&self, executor: &mut Executor, told: &mut Option<Enforcement>, named: &BTreeSet<String>) {
+    /// Updates the health, and wakes a reconciler if the kernel is not as it was `told`.
+    fn publish(&self, executor: &mut Executor, told: &mut Told, named: &BTreeSet<String>) {
         let mut interfaces = named.clone();
         if let Some(target) = executor.state().target() {
-            interfaces.extend(target.rules.interfaces.keys().cloned());
+            interfaces.extend(target.rules.interfaces().into_iter().cloned());
             let now = executor.enforcement();
-            if now.is_some() && now != *told {
-                *told = now;
+            if now.is_some() && now != told.merged {
+                told.merged = now;
                 self.status_changed.wake_all();
             }
+        }
+        let now = executor.policy_enforcement();
+        if now.is_some() && now != told.policies {
+            told.policies = now;
+            self.policies_changed.wake_all();
         }
         let readiness = executor.load_error().map_or(Readiness::Ready, Readiness::CannotLoad);
         self.health.send_replace(Health { readiness, interfaces });
@@ -183,15 +215,17 @@ impl Inputs {
                 Some(first) = news.recv() => {
                     // One sync does for all the news so far.
                     let waiting = (0..news.len()).map_while(|_| news.try_recv().ok());
-                    if waiting.chain([first]).filter(|it| executor.datapath.is_outdated_by(it)).count() > 0 {
+                    if waiting.chain([first]).filter(|it| executor.hear(it)).count() > 0 {
                         break;
                     }
                 }
                 now = self.poll.tick() => {
-                    let has_rules = !matches!(executor.state(), State::Open);
-                    if now >= self.next_resync || (has_rules && executor.datapath.has_drifted()) {
+                    if now >= self.next_resync || executor.is_stale() {
                         break;
                     }
+                }
+                Ok(()) = self.followers.changed() => {
+                    return Ok(Input::Followers(self.followers.borrow_and_update().clone()));
                 }
                 Some(input) = async {
                     let probe = self.probe.as_mut()?;

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use kubecast_actors::{Cleanup, Context, Handle, Key, Next, Reconciler, Result};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use super::{
     desired::Desired,
     heartbeat::ReportOwed,
     owner::Request,
-    report::{CurrentRules, Notice, Report},
+    report::{CurrentRules, Notice, Report, boot_id},
     selection::standing_policy,
 };
 use crate::firewall::api::{AGENT_FINALIZER, Enforcement, NodeState, NodeStateSpec};
@@ -21,6 +22,9 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// How long an agent that may not list policies waits for the operator to replace its NodeState.
 const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How long the first rules wait for the ordered policies to be listed.
+const POLICIES_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// How far a NodeState's deletion has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -31,8 +35,8 @@ enum Stage {
 pub struct Enforcer {
     owner: Handle<Request>,
     report: ReportOwed,
-    /// What the kubelet reports in its Node, too.
-    boot_id: Option<String>,
+    /// Whether the map owner has heard of the ordered policies.
+    has_policies: watch::Receiver<bool>,
 }
 
 /// The agent's part of the status. The rest is the operator's.
@@ -46,9 +50,13 @@ struct AgentStatus {
 struct LastWarning(Option<String>);
 
 impl Enforcer {
-    pub fn new(owner: Handle<Request>, report: ReportOwed) -> Self {
-        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        Self { owner, report, boot_id: boot_id.map(|id| id.trim().to_owned()) }
+    pub fn new(owner: Handle<Request>, report: ReportOwed, has_policies: watch::Receiver<bool>) -> Self {
+        Self { owner, report, has_policies }
+    }
+
+    /// The NodeState's rules alone could cut the node off, where an ordered policy accepts what they deny.
+    async fn await_policies(&self) {
+        let _ = tokio::time::timeout(POLICIES_TIMEOUT, self.has_policies.clone().wait_for(|has| *has)).await;
     }
 
     /// Opens the node for want of `state`, unless a policy still selects it. Says when to look again.
@@ -99,6 +107,7 @@ impl Reconciler for Enforcer {
     const FINALIZER: Option<&str> = Some(AGENT_FINALIZER);
 
     async fn reconcile(&self, state: &NodeState, cx: &mut Context) -> Result<Next> {
+        self.await_policies().await;
         self.report.begin();
         let (desired, problems) = Desired::read(state);
         let left_out = (problems.first())
@@ -108,7 +117,7 @@ impl Reconciler for Enforcer {
             cx.call(&self.owner, |reply| Request::Enforce(desired, reply)).await?;
         record(&notices, state, cx);
         let Some(mut enforcement) = enforcement else { return Ok(Next::Idle) };
-        enforcement.boot_id.clone_from(&self.boot_id);
+        enforcement.boot_id = boot_id();
         enforcement.message = enforcement.message.or(warning).as_deref().map(printable);
 
         // Events tell of trouble even on upstream's CRD, which has no place for it in the status.

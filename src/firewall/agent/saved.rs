@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::firewall::wire::Checkpoint;
 
 const VERSION: u32 = 1;
-/// Several times what the largest NodeState comes to.
+/// Several times what the largest rules come to.
 const MAX_BYTES: u64 = 32 << 20;
 
 #[derive(Serialize, Deserialize)]

@@ -52,7 +52,7 @@ pub async fn standing_policy(
 }
 
 /// Whether the firewall is being uninstalled, from the cluster or from this node.
-fn removes_agent(config: &Config, labels: Option<&Labels>) -> bool {
+pub fn removes_agent(config: &Config, labels: Option<&Labels>) -> bool {
     let is_left_out =
         |labels: &Labels| config.spec.node_selector.iter().any(|(key, value)| labels.get(key) != Some(value));
     config.metadata.deletion_timestamp.is_some() || labels.is_some_and(is_left_out)

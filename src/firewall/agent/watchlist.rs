@@ -1,4 +1,4 @@
-//! Finds the incoming packets that a hanging probe may be waiting for, so that the kernel can watch for their drops.
+//! Finds the packets that a hanging probe may depend on, so that the kernel can watch for their drops.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -73,7 +73,9 @@ impl Watchlist {
                 _ => leaves_through(&entry.connection, &drop.interface),
             })
         });
-        drops.into_iter().map(Into::into).collect()
+        // A rate limit lets a later attempt through, so it cuts nobody off.
+        let local = |watched| self.0.iter().find(|entry| entry.packets == watched).map(|entry| entry.connection.local.ip());
+        drops.into_iter().filter(|it| !it.rule.is_excess()).map(|it| evidence_of(local(it.watched), it)).collect()
     }
 }
 
@@ -202,13 +204,13 @@ fn routers(table: &str) -> Vec<IpAddr> {
     distinct.take(MAX_ROUTERS).map(|bits| Ipv6Addr::from_bits(bits).into()).collect()
 }
 
-impl From<WatchedDrop> for Evidence {
-    fn from(WatchedDrop { watched, interface, rule, .. }: WatchedDrop) -> Self {
-        let Watched { remote: source, protocol, local_port: port } = watched;
-        // If a rule that spares replies dropped it, the kernel does not know it for one.
-        let reply = source.port() != 0 && !rule.allow_replies;
-        Self { packet: DroppedPacket { interface, source, protocol, port, reply }, rule }
-    }
+fn evidence_of(local: Option<IpAddr>, WatchedDrop { watched, interface, rule, .. }: WatchedDrop) -> Evidence {
+    let (Watched { remote: source, protocol, local_port: port }, direction) = (watched, rule.direction());
+    // Only a connection that the node opened is watched with its remote port.
+    let goes_back = protocol != ICMPV6 && (source.port() != 0) == direction.is_ingress();
+    // If a rule that spares replies dropped it, the kernel does not know it for one.
+    let reply = goes_back && !rule.allows_replies();
+    Evidence { packet: DroppedPacket { interface, source, protocol, port, reply, local, direction }, rule }
 }
 
 #[cfg(test)]
@@ -216,7 +218,7 @@ mod tests {
     use kubecast_ebpf::flow::Signal;
 
     use super::*;
-    use crate::firewall::{fixtures::firewall, kernel::owners::Owner};
+    use crate::firewall::{fixtures::firewall, kernel::owners::Owner, model::AnyRule};
 
     const AGENT: u64 = 1;
     const BALANCER: u64 = 2;
@@ -334,7 +336,7 @@ mod tests {
             socket(AGENT, "10.0.0.1:40001", "10.0.0.9:22"),
         ];
         let watchlist = survey(&all).watchlist(&["10.0.0.9:22".parse().unwrap()]);
-        let rule = firewall("all", &["::/0: 1 Deny"]).read().entries[0].rules[0].clone();
+        let rule = AnyRule::Merged(firewall("all", &["::/0: 1 Deny"]).read().entries[0].rules[0].clone());
         let dropped =
             |watched| WatchedDrop { watched, interface: interface.into(), rule: rule.clone(), packets: 1 };
         let drops = watchlist.packets().into_iter().map(dropped).collect();

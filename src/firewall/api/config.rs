@@ -20,6 +20,7 @@ const MAX_MUST_REACH: usize = 16;
 resource! {
     /// Runs the firewall's agents. Only the one named ingressnodefirewallconfig in the operator's namespace counts.
     Config { spec: ConfigSpec, status: ConfigStatus }
+    group = "ingressnodefirewall.openshift.io",
     kind = "IngressNodeFirewallConfig", plural = "ingressnodefirewallconfigs", scope = NamespaceResourceScope,
     columns = [
         { "name": "Available", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Available\")].status" },

@@ -15,6 +15,7 @@ pub const HEARTBEAT_TIMEOUT_SECONDS: u16 = 120;
 resource! {
     /// When the agent of the node with the same name was last heard from. The agent writes it; do not edit it.
     Heartbeat { spec: HeartbeatSpec, status: HeartbeatStatus }
+    group = "ingressnodefirewall.openshift.io",
     kind = "IngressNodeFirewallHeartbeat", plural = "ingressnodefirewallheartbeats",
     scope = NamespaceResourceScope,
     columns = [

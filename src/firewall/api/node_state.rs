@@ -16,6 +16,7 @@ pub const RETRY_ANNOTATION: &str = "kubecast.io/retry";
 resource! {
     /// The merged firewall rules of the node with the same name. The operator writes it; do not edit it.
     NodeState { spec: NodeStateSpec, status: NodeStateStatus }
+    group = "ingressnodefirewall.openshift.io",
     kind = "IngressNodeFirewallNodeState", plural = "ingressnodefirewallnodestates",
     scope = NamespaceResourceScope,
     columns = [

@@ -16,6 +16,7 @@ pub const MODE_ANNOTATION: &str = "kubecast.io/mode";
 resource! {
     /// Rules for the packets that arrive at some interfaces of some nodes.
     Firewall { spec: FirewallSpec, status: FirewallStatus }
+    group = "ingressnodefirewall.openshift.io",
     kind = "IngressNodeFirewall", plural = "ingressnodefirewalls", scope = ClusterResourceScope,
     columns = [
         { "name": "Status", "type": "string", "jsonPath": ".status.summary" },
@@ -39,7 +40,7 @@ pub struct FirewallSpec {
     #[schemars(length(min = 1))]
     pub ingress: Vec<Entry>,
     /// Lets the replies to what a node sends or forwards out of the interface, and their ICMP errors, pass this
-    /// policy's Deny rules. Needs Linux 6.6.
+    /// policy's Deny rules.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allow_replies: Option<bool>,
 }

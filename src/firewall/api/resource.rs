@@ -3,16 +3,19 @@
 //! kube's derive makes `spec` mandatory and every optional field nullable. Upstream's schemas do neither,
 //! and objects that are already stored must stay valid and readable.
 
+use std::any::TypeId;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
-/// Declares a kind of our group, with an optional `spec` and a `status` subresource.
+/// Declares a kind. With `status: ()` it has no status subresource.
 macro_rules! resource {
     (
         #[doc = $doc:literal]
         $name:ident { spec: $spec:ty, status: $status:ty }
-        kind = $kind:literal, plural = $plural:literal, scope = $scope:ident, columns = $columns:tt
+        group = $group:literal, kind = $kind:literal, plural = $plural:literal, $(short = $short:literal,)?
+        scope = $scope:ident, columns = $columns:tt
     ) => {
         #[doc = $doc]
         #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
@@ -35,13 +38,13 @@ macro_rules! resource {
             -> k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition
             {
                 let namespaced = stringify!($scope) == "NamespaceResourceScope";
-                super::resource::crd::<Self, $spec, $status>($doc, namespaced, &serde_json::json!($columns))
+                super::resource::crd::<Self, $spec, $status>($doc, namespaced, &[$($short)?], &serde_json::json!($columns))
             }
         }
 
         impl k8s_openapi::Resource for $name {
-            const API_VERSION: &str = "ingressnodefirewall.openshift.io/v1alpha1";
-            const GROUP: &str = super::GROUP;
+            const API_VERSION: &str = concat!($group, "/v1alpha1");
+            const GROUP: &str = $group;
             const KIND: &str = $kind;
             const VERSION: &str = "v1alpha1";
             const URL_PATH_SEGMENT: &str = $plural;
@@ -79,12 +82,13 @@ macro_rules! resource {
 }
 pub(super) use resource;
 
-pub(super) fn crd<K: k8s_openapi::Resource, Spec: JsonSchema, Status: JsonSchema>(
+pub(super) fn crd<K: k8s_openapi::Resource, Spec: JsonSchema, Status: JsonSchema + 'static>(
     description: &str,
     namespaced: bool,
+    short_names: &[&str],
     columns: &Value,
 ) -> CustomResourceDefinition {
-    let crd = json!({
+    let mut crd = json!({
         "metadata": { "name": format!("{}.{}", K::URL_PATH_SEGMENT, K::GROUP) },
         "spec": {
             "group": K::GROUP,
@@ -99,7 +103,6 @@ pub(super) fn crd<K: k8s_openapi::Resource, Spec: JsonSchema, Status: JsonSchema
                 "name": K::VERSION,
                 "served": true,
                 "storage": true,
-                "subresources": { "status": {} },
                 "additionalPrinterColumns": columns,
                 "schema": { "openAPIV3Schema": {
                     "type": "object",
@@ -109,12 +112,22 @@ pub(super) fn crd<K: k8s_openapi::Resource, Spec: JsonSchema, Status: JsonSchema
                         "kind": { "type": "string" },
                         "metadata": { "type": "object" },
                         "spec": schema::<Spec>(),
-                        "status": schema::<Status>(),
                     },
                 }},
             }],
         },
     });
+    if !short_names.is_empty() {
+        crd["spec"]["names"]["shortNames"] = json!(short_names);
+    }
+    let version = &mut crd["spec"]["versions"][0];
+    if TypeId::of::<Status>() != TypeId::of::<()>() {
+        version["subresources"] = json!({ "status": {} });
+        version["schema"]["openAPIV3Schema"]["properties"]["status"] = json!(schema::<Status>());
+    }
+    if K::GROUP == super::OWN_GROUP {
+        version["schema"]["openAPIV3Schema"]["required"] = json!(["spec"]);
+    }
     serde_json::from_value(crd).expect("the literal above is a CRD")
 }
 
@@ -132,6 +145,9 @@ fn schema<T: JsonSchema>() -> Schema {
 /// Removes what JSON Schema allows and Kubernetes does not. The API server drops nulls by itself.
 fn make_structural(schema: &mut Schema) {
     schema.remove("title");
+    if schema.get("additionalProperties") == Some(&Value::Bool(false)) {
+        schema.remove("additionalProperties");
+    }
     if let Some(Value::Array(types)) = schema.get("type") {
         let only = types.iter().find(|name| *name != "null").cloned().unwrap_or_default();
         schema.insert("type".to_owned(), only);

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::firewall::{
     admission::name_some,
-    compile::{Compiled, Traffic},
-    model::{Action, InterfaceRules, Match, Rule, Transport, enclosing},
+    compile::Compiled,
+    model::{self, Action, AnyRule, InterfaceRules, Match, Rule, Traffic, Transport, enclosing},
 };
 
 /// The arguments of `explain`.
@@ -103,7 +103,7 @@ impl Explain {
             (Protocol::Udp, Some(port), _) => Traffic::Port(Transport::Udp, port),
             (Protocol::Sctp, Some(port), _) => Traffic::Port(Transport::Sctp, port),
             (Protocol::Icmp, _, Some(kind)) => Traffic::Icmp { kind, code: self.icmp_code },
-            (Protocol::Other, None, None) => Traffic::Other,
+            (Protocol::Other, None, None) => Traffic::Other(253),
             _ => bail!(
                 "give --port with --protocol tcp, udp or sctp, --icmp-type with icmp, and neither with other"
             ),
@@ -130,7 +130,7 @@ impl Explain {
             Traffic::Port(transport, port) => format!("{transport} to port {port}"),
             Traffic::Icmp { kind, code } if self.src.is_ipv4() => format!("ICMP type {kind} code {code}"),
             Traffic::Icmp { kind, code } => format!("ICMPv6 type {kind} code {code}"),
-            Traffic::Other => "another IP protocol".to_owned(),
+            Traffic::Other(_) => "another IP protocol".to_owned(),
         };
         let mut explanation = Explanation {
             verdict: Action::Allow,
@@ -150,20 +150,21 @@ impl Explain {
                 .reasons
                 .push(format!("no policy names this interface; there are rules for {}", names())),
             Some((name, here)) => {
-                let compiled = Compiled::new(&rules, filter_other_protocols)?;
-                let unsolicited = compiled.explain(name, self.src, traffic);
+                let compiled = Compiled::new(&rules.clone().into(), filter_other_protocols)?;
+                let packet = model::Packet::arriving(self.src, traffic);
+let unsolicited = compiled.explain(name, packet);
                 let verdict =
-                    if self.reply { compiled.explain_reply(name, self.src, traffic) } else { unsolicited };
+                    compiled.explain(name, model::Packet { is_reply: self.reply, ..packet });
                 let skipped_by_replies =
-                    unsolicited.would_drop.or(unsolicited.rule).filter(|rule| rule.allow_replies);
+                    unsolicited.audited.or(unsolicited.rule).and_then(AnyRule::merged).filter(|rule| rule.allow_replies);
                 explanation.notes.extend(skipped_by_replies.map(Cited::from).map(|rule| match self.reply {
                     true => format!("if it were no reply, {rule} would apply"),
                     false => "that rule lets replies pass; for the verdict on one, add --reply".to_owned(),
                 }));
-                explanation.verdict = verdict.rule.map_or(Action::Allow, |rule| rule.action);
-                explanation.rule = verdict.rule.map(Cited::from);
-                explanation.would_drop = verdict.would_drop.map(Cited::from);
-                if traffic == Traffic::Other && !filter_other_protocols {
+                explanation.verdict = verdict.rule.and_then(AnyRule::merged).map_or(Action::Allow, |rule| rule.action);
+                explanation.rule = verdict.rule.and_then(AnyRule::merged).map(Cited::from);
+                explanation.would_drop = verdict.audited.and_then(AnyRule::merged).map(Cited::from);
+                if matches!(traffic, Traffic::Other(_)) && !filter_other_protocols {
                     explanation
                         .reasons
                         .push("such protocols pass unless the Config sets filterOtherProtocols".to_owned());
@@ -190,7 +191,7 @@ impl Packet {
             Traffic::Port(transport, port) => Match::port(transport, port),
             Traffic::Icmp { kind, code } if self.source.is_ipv4() => Match::Icmp { kind, code },
             Traffic::Icmp { kind, code } => Match::Icmpv6 { kind, code },
-            Traffic::Other => Match::Any,
+            Traffic::Other(_) => Match::Any,
         };
         rule.matcher.contains(narrowest) && !(self.is_reply && rule.allow_replies)
     }

@@ -10,7 +10,6 @@ use super::Output;
 use crate::firewall::{
     agent::PinDir,
     kernel::{Attachment, FlowCount, Snapshot},
-    model::Action,
 };
 
 #[derive(Debug, clap::Args)]
@@ -57,7 +56,7 @@ struct CountedRule {
     order: u32,
     #[serde(rename = "match")]
     matcher: String,
-    action: Action,
+    action: String,
     audit: bool,
     packets: u64,
     bytes: u64,
@@ -83,10 +82,10 @@ impl From<Snapshot> for Report {
         });
         let rules = rules.into_iter().map(|(rule, counter)| CountedRule {
             matcher: rule.packets(),
-            policy: rule.policy,
-            order: rule.order,
-            action: rule.action,
-            audit: rule.audit,
+            policy: rule.policy().cloned(),
+            order: rule.order(),
+            action: rule.action(),
+            audit: rule.is_audit(),
             packets: counter.packets,
             bytes: counter.bytes,
         });

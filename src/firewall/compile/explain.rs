@@ -1,84 +1,60 @@
 //! Judges a described packet on the host, with the table and the lookup code that the kernel uses.
 
-use std::net::IpAddr;
+use std::num::NonZeroU32;
 
 use kubecast_ebpf::{
-    flow::icmp_can_answer,
-    packet::{Service, Source, Transport},
-    table::{Cause, Outcome, Table},
+    packet::Source,
+    table::{Cause, Direction, Outcome, Table},
 };
 
-use super::table::{Compiled, kernel_transport};
-use crate::firewall::model::{self, Action, Rule};
-
-/// What a packet carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Traffic {
-    /// A protocol with ports, and the destination port.
-    Port(model::Transport, u16),
-    /// ICMP from an IPv4 source, ICMPv6 from an IPv6 one.
-    Icmp { kind: u8, code: u8 },
-    /// An IP protocol that rules cannot name, such as GRE or ESP.
-    Other,
-}
+use super::{services, table::Compiled};
+use crate::firewall::model::{AnyRule, Packet};
 
 /// The rules behind a packet's fate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verdict<'a> {
     /// The rule that decides. With none, the packet passes.
-    pub rule: Option<&'a Rule>,
-    /// The audit rule that would drop a packet that passes.
-    pub would_drop: Option<&'a Rule>,
+    pub rule: Option<&'a AnyRule>,
+    /// The rule that would give the opposite verdict if audited policies were enforced.
+    pub audited: Option<&'a AnyRule>,
 }
 
 impl Verdict<'_> {
     pub fn drops(&self) -> bool {
-        self.rule.is_some_and(|rule| rule.action == Action::Deny)
+        self.rule.is_some_and(AnyRule::denies)
     }
 }
 
 impl Compiled {
-    /// The verdict on a whole, well-formed packet that arrives on an interface, and answers nothing.
-    pub fn explain(&self, interface: &str, source: IpAddr, traffic: Traffic) -> Verdict<'_> {
-        self.verdict(interface, source, traffic, false)
-    }
-
-    /// The same for a packet that answers a recorded flow.
-    pub fn explain_reply(&self, interface: &str, source: IpAddr, traffic: Traffic) -> Verdict<'_> {
-        self.verdict(interface, source, traffic, true)
-    }
-
-    fn verdict(&self, interface: &str, source: IpAddr, traffic: Traffic, is_reply: bool) -> Verdict<'_> {
-        let Some(binding) = self.interfaces.get(interface) else {
+    /// The verdict on a packet that is within any rate limit.
+    pub fn explain(&self, interface: &str, packet: Packet) -> Verdict<'_> {
+        let (table, direction) = (Table(&self.bytes), services::kernel_direction(packet.direction));
+        let Some(entry) = self.interfaces.get(interface).and_then(|binding| table.entry(binding, direction)) else {
             return Verdict::default();
         };
-        let icmp = if source.is_ipv4() { Transport::Icmp } else { Transport::Icmp6 };
-        let service = match traffic {
-            Traffic::Port(transport, port) => Service::new(kernel_transport(transport), port),
-            Traffic::Icmp { kind, code } => Service::new(icmp, u16::from_be_bytes([kind, code])),
-            Traffic::Other => Service::new(Transport::Other, 0),
+        let (source, destination) = match direction {
+            Direction::Ingress => (packet.remote, packet.local),
+            Direction::Egress => (packet.local, packet.remote),
         };
-        let rules = Table(&self.bytes).rules(binding, source.into());
+        let service = services::upkeep(packet).filter(|_| entry.column != 0).unwrap_or(services::parsed(packet));
+        let rules = table.rules(entry, direction, source.into(), || Source::from(destination).bits);
         let mut judgement = rules.judge(service);
-        let can_answer = match traffic {
-            Traffic::Icmp { kind, .. } => icmp_can_answer(Source::from(source).family, kind),
-            _ => true,
-        };
-        if is_reply && can_answer && judgement.flow_table().is_some() {
+        if packet.answers() && judgement.flow_table(direction).is_some() {
             judgement = rules.judge_reply(service);
         }
-        let rule = |outcome: Option<Outcome>| match outcome?.cause() {
-            Cause::Rule(number) => self.numbers.get(number),
-            Cause::Defect(_) => None,
+        let rule = |outcome: Option<Outcome>| {
+            let within = table.limit(outcome?).and_then(|limit| NonZeroU32::new(limit.within)).map(Outcome);
+            let Cause::Rule(number) = within.or(outcome)?.cause() else { return None };
+            self.numbers.get(number)
         };
-        Verdict { rule: rule(judgement.enforced), would_drop: rule(judgement.audited) }
+        Verdict { rule: rule(judgement.enforced), audited: rule(judgement.audited) }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firewall::model::{InterfaceRules, Match, NodeRules, PortRange, RuleSet, SourceGroup};
+    use crate::firewall::model::{self, Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Traffic};
 
     #[test]
     fn only_echo_replies_and_errors_are_replies_in_icmp() {
@@ -93,11 +69,10 @@ mod tests {
         let rules = RuleSet { enforced: vec![deny], ..RuleSet::default() };
         let eth0 = InterfaceRules::new([SourceGroup { cidrs: vec!["::/0".parse().unwrap()], rules }]);
         let compiled =
-            Compiled::new(&NodeRules { interfaces: [("eth0".into(), eth0)].into() }, false).unwrap();
+            Compiled::new(&NodeRules { interfaces: [("eth0".into(), eth0)].into() }.into(), false).unwrap();
         let passes = |kind: &u8| {
-            !compiled
-                .explain_reply("eth0", "fd00::1".parse().unwrap(), Traffic::Icmp { kind: *kind, code: 0 })
-                .drops()
+            let packet = Packet::arriving("fd00::1".parse().unwrap(), Traffic::Icmp { kind: *kind, code: 0 });
+            !compiled.explain("eth0", Packet { is_reply: true, ..packet }).drops()
         };
         assert_eq!(Vec::from_iter((0..=255).filter(passes)), [1, 2, 3, 4, 129]);
     }
@@ -121,16 +96,16 @@ mod tests {
         let web = Match::Ports(model::Transport::Tcp, PortRange { first: 80, last: 89 });
         let eth0 = InterfaceRules::new([group("10.0.0.0/8", 1, Match::Any), group("10.1.0.0/16", 5, web)]);
         let compiled =
-            Compiled::new(&NodeRules { interfaces: [("eth0".into(), eth0)].into() }, false).unwrap();
+            Compiled::new(&NodeRules { interfaces: [("eth0".into(), eth0)].into() }.into(), false).unwrap();
         let order = |interface, source: &str, traffic| {
-            compiled.explain(interface, source.parse().unwrap(), traffic).rule.map(|rule| rule.order)
+            compiled.explain(interface, Packet::arriving(source.parse().unwrap(), traffic)).rule.map(AnyRule::order)
         };
         let tcp = |port| Traffic::Port(model::Transport::Tcp, port);
 
         assert_eq!(order("eth0", "10.1.2.3", tcp(89)), Some(5));
         assert_eq!(order("eth0", "10.1.2.3", tcp(90)), None);
         assert_eq!(order("eth0", "10.2.0.1", Traffic::Icmp { kind: 8, code: 0 }), Some(1));
-        assert_eq!(order("eth0", "10.2.0.1", Traffic::Other), None);
+        assert_eq!(order("eth0", "10.2.0.1", Traffic::Other(47)), None);
         assert_eq!(order("eth0", "a00::1", tcp(80)), None);
         assert_eq!(order("eth1", "10.2.0.1", tcp(80)), None);
     }

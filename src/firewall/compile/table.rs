@@ -1,44 +1,26 @@
 //! Compiles a node's rules into the kernel's table. All that a policy means for a packet is decided here.
 
-use std::{
-    collections::{BTreeMap, HashMap, hash_map::Entry},
-    num::NonZeroU32,
-    ops::RangeInclusive,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use ipnet::IpNet;
 use kubecast_ebpf::{
     FromBytes, IntoBytes,
-    packet::{Defect, Framing, Service, Transport},
-    ranges::Ranges,
-    table::{self, BINDINGS, Binding, Cause, Header, Outcome, Port, Role, Tracking},
+    packet::Framing,
+    table::{self, Binding, Entry, Header, Port, Role, Tracking},
 };
 
 use super::{
-    intervals::{IntervalMap, TooManySteps},
+    encode::{TableFull, Work, Writer},
+    merged,
     numbers::RuleNumbers,
+    ordered::{self, AddressMaps},
+    steps::Steps,
 };
-use crate::firewall::model::{self, Action, InterfaceRules, Match, NodeRules, Rule, RuleSet};
-
-/// More than the kernel's table holds.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TableFull {
-    #[error("the compiled rules exceed the limit of the kernel's table, {} MiB", table::SIZE >> 20)]
-    Rules,
-    #[error("the rules' interfaces and their bridge ports exceed the limit of {BINDINGS} per node")]
-    Devices,
-}
-
-impl From<TooManySteps> for TableFull {
-    fn from(_: TooManySteps) -> Self {
-        Self::Rules
-    }
-}
+use crate::firewall::model::{Direction, NodeRules, Tiers};
 
 /// Checks that rules fit the kernel's table.
 pub fn check_fit(rules: &NodeRules) -> Result<(), TableFull> {
-    [false, true].into_iter().try_for_each(|filter| Compiled::new(rules, filter).map(drop))
+    let tiers = rules.clone().into();
+    [false, true].into_iter().try_for_each(|filter| Compiled::new(&tiers, filter).map(drop))
 }
 
 /// A table that lacks only its interface indexes, so that a change of interfaces needs no compiling.
@@ -47,6 +29,7 @@ pub struct Compiled {
     pub(super) bytes: Vec<u8>,
     pub(super) interfaces: BTreeMap<String, Binding>,
     pub(crate) numbers: RuleNumbers,
+    addresses: Arc<AddressMaps>,
 }
 
 /// One device whose packets are judged by the rules of a named interface.
@@ -71,6 +54,8 @@ pub enum BridgeRole {
         destination: Option<[u8; 6]>,
         /// Whether the bridge need not judge again what passed here.
         judges_for_bridge: bool,
+        /// Whether the rules are the bridge's, and not its own.
+        stands_in: bool,
     },
 }
 
@@ -82,34 +67,69 @@ impl Bound {
 }
 
 impl Compiled {
-    /// Compiles rules. `filter_other_protocols` puts GRE, ESP and the like under protocol-less rules.
-    pub fn new(rules: &NodeRules, filter_other_protocols: bool) -> Result<Self, TableFull> {
-        Self::after(&RuleNumbers::default(), rules, filter_other_protocols)
+    /// Compiles rules. `filter_other_protocols` puts GRE, ESP and the like under those rules of IngressNodeFirewalls
+    /// that name no protocol.
+    pub fn new(rules: &Tiers, filter_other_protocols: bool) -> Result<Self, TableFull> {
+        Self::after(&RuleNumbers::default(), None, rules, filter_other_protocols)
     }
 
-    /// Compiles the rules that follow an earlier generation, whose counters they take over.
+    /// Compiles rules that take over the `counters` of those in the kernel, and reuses what it can of `earlier`.
     pub(crate) fn after(
-        previous: &RuleNumbers,
-        rules: &NodeRules,
+        counters: &RuleNumbers,
+        earlier: Option<&Self>,
+        rules: &Tiers,
         filter_other_protocols: bool,
     ) -> Result<Self, TableFull> {
-        let numbers = previous.succeeded_by(rules);
-        let mut compiler = Compiler {
-            bytes: vec![0; size_of::<Header>()],
-            numbers: numbers.by_rule(),
-            services: HashMap::new(),
-            filter_other_protocols,
-        };
-        let mut interfaces = BTreeMap::new();
-        for (name, rules) in &rules.interfaces {
-            interfaces.insert(name.clone(), compiler.interface(rules)?);
+        // Interfaces with the same rules are compiled once.
+        let mut alike = Vec::<Vec<&String>>::new();
+        for name in rules.interfaces() {
+            match alike.iter_mut().find(|names| rules.agree_on(names[0], name)) {
+                Some(names) => names.push(name),
+                None => alike.push(vec![name]),
+            }
         }
-        Ok(Self { bytes: compiler.bytes, interfaces, numbers })
+        let steps_of = |names: &Vec<&String>| {
+            Direction::BOTH.map(|direction| {
+                let is_ordered = rules.ordered_on(names[0]).any(|it| it.rules(direction).next().is_some());
+                is_ordered.then(|| Steps::new(rules, names[0], direction, filter_other_protocols))
+            })
+        };
+        let (steps, mut work): (Vec<_>, _) = (alike.iter().map(steps_of).collect(), Work::default());
+        let all_steps: Vec<_> = steps.iter().flatten().flatten().collect();
+        let addresses = AddressMaps::new(&all_steps, earlier.map(|it| &it.addresses), &mut work)?;
+
+        let (mut writer, mut numbers) = (Writer::new(addresses.table.clone()), counters.succeeded_by(rules));
+        let (mut interfaces, mut egress_entries) = (BTreeMap::new(), Vec::<Entry>::new());
+        for (names, [ingress, egress]) in alike.iter().zip(&steps) {
+            let mut entry = |steps| ordered::entry(steps, &addresses, &mut writer, &mut numbers, &mut work);
+            let mut binding = Binding::default();
+            if let Some(steps) = egress {
+                egress_entries.push(entry(steps)?);
+                binding.egress = egress_entries.len().try_into().map_err(|_| TableFull::EgressLists)?;
+            }
+            binding.ingress = match (ingress, rules.merged_on(names[0])) {
+                (Some(steps), _) => entry(steps)?,
+                (None, Some(rules)) => merged::Compiler::new(&mut writer, &mut numbers, filter_other_protocols).entry(rules)?,
+                (None, None) => Entry::default(),
+            };
+            interfaces.extend(names.iter().map(|name| ((*name).clone(), binding)));
+        }
+        let egress = writer.append(egress_entries.as_bytes())?;
+        let mut bytes = writer.bytes;
+        let (header, _) = Header::mut_from_prefix(&mut bytes).expect("a table starts with its header");
+        header.egress = egress;
+        header.local = addresses.local.map;
+        Ok(Self { bytes, interfaces, numbers: numbers.into(), addresses })
+    }
+
+    /// How many bytes of the kernel's table it takes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
     }
 
     /// Completes the table for these devices, with at most `event_rate` drop events a second, on a kernel whose tick
-    /// lasts `jiffy`.
-    pub fn bind(&self, devices: &[Bound], event_rate: u32, jiffy: Duration) -> Result<Vec<u8>, TableFull> {
+    /// lasts `jiffy`. Rate limits know a source again only under the same `seed`.
+    pub fn bind(&self, devices: &[Bound], event_rate: u32, jiffy: Duration, seed: u64) -> Result<Vec<u8>, TableFull> {
         let mut bytes = self.bytes.clone();
         let (header, _) = Header::mut_from_prefix(&mut bytes).expect("a table starts with its header");
         for &Bound { ifindex, ref interface, framing, tracking, role } in devices {
@@ -119,9 +139,10 @@ impl Compiled {
             let (role, port) = match role {
                 BridgeRole::None => (Role::Alone, Port::default()),
                 BridgeRole::Bridge => (Role::Bridge, Port::default()),
-                BridgeRole::Port { bridge, destination, judges_for_bridge } => {
+                BridgeRole::Port { bridge, destination, judges_for_bridge, stands_in } => {
                     let mark = if judges_for_bridge { Port::mark_of(slot) } else { 0 };
-                    (Role::Port, Port { bridge, destination: destination.unwrap_or_default(), mark })
+                    let role = if stands_in { Role::StandIn } else { Role::Port };
+(role, Port { bridge, destination: destination.unwrap_or_default(), mark })
                 }
             };
             let (framing, tracking, role) = (framing as u8, tracking as u8, role as u8);
@@ -129,190 +150,21 @@ impl Compiled {
         }
         header.event_interval =
             1_000_000_000u32.checked_div(event_rate).map_or(0, |interval| interval.max(1));
+        header.seed = seed;
         header.jiffy = jiffy.subsec_nanos();
         header.jiffy_fraction = Header::jiffy_fraction(jiffy);
         Ok(bytes)
     }
 }
 
-struct Compiler<'a> {
-    bytes: Vec<u8>,
-    numbers: HashMap<&'a Rule, u32>,
-    /// The maps of services written so far, so that equal ones are stored once.
-    services: HashMap<IntervalMap, Ranges<u32>>,
-    filter_other_protocols: bool,
-}
-
-impl Compiler<'_> {
-    fn interface(&mut self, rules: &InterfaceRules) -> Result<Binding, TableFull> {
-        let mut sources = Vec::with_capacity(rules.cidr_count());
-        for group in rules.groups() {
-            let sets = self.rule_set(&group.rules)?;
-            sources.extend(group.cidrs.iter().map(|cidr| (*cidr, sets)));
-        }
-        // Setting the narrowest last leaves each address with its longest prefix alone.
-        sources.sort_by_key(|(cidr, _)| cidr.prefix_len());
-        let (mut ipv4, mut ipv6) = (IntervalMap::new(), IntervalMap::new());
-        if let Some(&(_, everywhere)) = sources.first().filter(|(cidr, _)| cidr.prefix_len() == 0) {
-            // As upstream has it, a lone /0 covers both families. A second one takes over its own.
-            ipv4.set(0..=u32::MAX, everywhere);
-            ipv6.set(0..=u128::MAX, everywhere);
-        }
-        for (cidr, sets) in sources {
-            match cidr {
-                IpNet::V4(cidr) => ipv4.set(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
-                IpNet::V6(cidr) => ipv6.set(cidr.network().to_bits()..=cidr.broadcast().to_bits(), sets),
-            }
-        }
-
-        // A frame that hides its source could come from any of them.
-        let sets = || rules.groups().iter().map(|group| &group.rules);
-        let enforced = defects(sets().flat_map(|set| &set.enforced));
-        let audited = defects(sets().flat_map(|set| &set.audit));
-        let binding = Binding {
-            unknown: self.pair(&enforced, &audited, 0)?,
-            ipv4: ipv4.append_u32(&mut self.bytes)?,
-            ipv6: ipv6.append_u128(&mut self.bytes)?,
-            ..Binding::default()
-        };
-        self.check_room().map(|()| binding)
-    }
-
-    fn rule_set(&mut self, set: &RuleSet) -> Result<u32, TableFull> {
-        let replies = if set.allows_replies() { self.rule_set(&set.for_replies())? } else { 0 };
-        let enforced = self.outcomes(&set.enforced.iter().collect::<Vec<_>>());
-        let denials: Vec<_> = set.audit.iter().filter(|rule| rule.action == Action::Deny).collect();
-        if denials.is_empty() {
-            return self.append(&enforced, 0, replies);
-        }
-        let mut audited: Vec<_> = denials.into_iter().map(|rule| self.numbers[rule]).collect();
-        audited.sort_unstable();
-        let trial = self.outcomes(&set.with_audit()).map(|outcome| {
-            match NonZeroU32::new(outcome).map(|bits| Outcome(bits).cause()) {
-                Some(Cause::Rule(number)) if audited.binary_search(&number).is_err() => 0,
-                _ => outcome,
-            }
-        });
-        self.pair(&enforced, &trial, replies)
-    }
-
-    /// Appends the rule sets for one source, and returns the offset of the enforced one.
-    fn pair(
-        &mut self,
-        enforced: &IntervalMap,
-        audited: &IntervalMap,
-        replies: u32,
-    ) -> Result<u32, TableFull> {
-        let audited = self.append(audited, 0, 0)?;
-        self.append(enforced, audited, replies)
-    }
-
-    /// Appends a rule set and returns its offset, or zero if it would say nothing.
-    fn append(&mut self, outcomes: &IntervalMap, audited: u32, replies: u32) -> Result<u32, TableFull> {
-        let mut set = table::RuleSet { audited, replies, ..Default::default() };
-        for (class, ranges) in set.services.iter_mut().enumerate() {
-            *ranges = match self.services.entry(outcomes.crop(Service::keys_of(class))) {
-                Entry::Occupied(stored) => *stored.get(),
-                Entry::Vacant(new) => {
-                    let ranges = new.key().append_u32(&mut self.bytes)?;
-                    *new.insert(ranges)
-                }
-            };
-        }
-        if audited == 0 && set.services.iter().all(|ranges| ranges.directory == 0) {
-            return Ok(0);
-        }
-        let offset = self.bytes.len() as u32;
-        self.bytes.extend(set.as_bytes());
-        self.check_room().map(|()| offset)
-    }
-
-    fn check_room(&self) -> Result<(), TableFull> {
-        if self.bytes.len() > table::SIZE { Err(TableFull::Rules) } else { Ok(()) }
-    }
-
-    /// The outcome for every service, of rules in ascending order. Setting the first last lets it win.
-    fn outcomes(&self, rules: &[&Rule]) -> IntervalMap {
-        let mut map = defects(rules.iter().copied());
-        for rule in rules.iter().rev() {
-            let number = self.numbers[rule];
-            let allows = rule.action == Action::Allow;
-            let outcome = match rule.action {
-                Action::Allow => Outcome::allow(number),
-                Action::Deny if rule.allow_replies => Outcome::deny_all_but_replies(number),
-                Action::Deny => Outcome::deny(number),
-            };
-            let outcome = outcome.0.get();
-            if let Some((transport, ports)) = named(rule.matcher) {
-                map.set(services(transport, ports), outcome);
-                // A later fragment has no ports, so it passes if its first one might have. That one is
-                // judged in full, and without it nothing is delivered.
-                if allows {
-                    map.set(later_fragments(transport), 0);
-                    map.set(later_fragments(Transport::Hidden), 0);
-                }
-                continue;
-            }
-            for transport in Transport::ALL {
-                if transport != Transport::Other || self.filter_other_protocols {
-                    map.set(services(transport, 0..=u16::MAX), outcome);
-                    // The first fragment might have been a reply.
-                    if !rule.allow_replies {
-                        map.set(later_fragments(transport), outcome);
-                    }
-                }
-            }
-        }
-        map
-    }
-}
-
-/// Refuses defective packets if any of the rules denies: the defect might be hiding a match.
-fn defects<'a>(mut rules: impl Iterator<Item = &'a Rule>) -> IntervalMap {
-    let mut map = IntervalMap::new();
-    if rules.any(|rule| rule.action == Action::Deny) {
-        for defect in Defect::ALL {
-            let key = Service::defective(defect).key();
-            map.set(key..=key, Outcome::refuse(defect).0.get());
-        }
-    }
-    map
-}
-
-/// The protocol and ports that a rule names. ICMP's type and code take the place of a port.
-fn named(matcher: Match) -> Option<(Transport, RangeInclusive<u16>)> {
-    let icmp = |kind, code| u16::from_be_bytes([kind, code])..=u16::from_be_bytes([kind, code]);
-    Some(match matcher {
-        Match::Any => return None,
-        Match::Ports(transport, ports) => (kernel_transport(transport), ports.first..=ports.last),
-        Match::Icmp { kind, code } => (Transport::Icmp, icmp(kind, code)),
-        Match::Icmpv6 { kind, code } => (Transport::Icmp6, icmp(kind, code)),
-    })
-}
-
-pub(super) fn kernel_transport(transport: model::Transport) -> Transport {
-    match transport {
-        model::Transport::Tcp => Transport::Tcp,
-        model::Transport::Udp => Transport::Udp,
-        model::Transport::Sctp => Transport::Sctp,
-    }
-}
-
-fn services(transport: Transport, ports: RangeInclusive<u16>) -> RangeInclusive<u32> {
-    Service::new(transport, *ports.start()).key()..=Service::new(transport, *ports.end()).key()
-}
-
-fn later_fragments(transport: Transport) -> RangeInclusive<u32> {
-    let key = Service::later_fragment(transport).key();
-    key..=key
-}
-
 #[cfg(test)]
 mod tests {
     use std::net::Ipv6Addr;
 
+    use ipnet::IpNet;
+
     use super::*;
-    use crate::firewall::model::{MAX_CIDRS, PortRange, SourceGroup};
+    use crate::firewall::model::{self, Action, InterfaceRules, MAX_CIDRS, Match, PortRange, Rule, RuleSet, SourceGroup};
 
     /// Scattered IPv6 hosts in `groups` groups, each with `ports` rules of its own.
     fn hosts(count: usize, groups: usize, ports: u16) -> NodeRules {
@@ -336,7 +188,7 @@ mod tests {
 
     #[test]
     fn the_most_cidrs_fit_with_thousands_of_rules_and_far_more_are_refused() {
-        assert!(Compiled::new(&hosts(MAX_CIDRS, 5, 1000), false).is_ok());
-        assert_eq!(check_fit(&hosts(MAX_CIDRS, 80, 1000)), Err(TableFull::Rules));
+        assert!(Compiled::new(&hosts(MAX_CIDRS, 5, 1000).into(), false).is_ok());
+        assert_eq!(check_fit(&hosts(MAX_CIDRS, 120, 1000)), Err(TableFull::Rules));
     }
 }

@@ -2,17 +2,17 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
+    hash::{BuildHasher, RandomState},
     num::NonZeroU32,
     os::fd::{AsFd, BorrowedFd},
-    sync::Arc,
 };
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
 use kubecast_ebpf::{
-    FromBytes,
+    FromBytes, IntoBytes,
     flow_table::FlowTable,
-    report::Event,
+    report::{Attention, Event},
     table::{Cause, Outcome},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -23,7 +23,8 @@ use super::{
     devices::{Device, Devices},
     events::DropEvent,
     flows::Flows,
-    install::{self, FLOW_TABLES, Interface, Recording, Retain, Settings},
+    followers::EventFilter,
+    install::{self, Interface, Recording, Retain, Settings},
     json,
     manifest::{Manifest, not_enforced},
     news::LinkNews,
@@ -36,7 +37,7 @@ use super::{
 use crate::firewall::{
     api::{HookChoice, InterfaceStatus},
     compile::{Bound, Compiled, RuleNumbers, TableFull},
-    model::{LimitError, NodeRules},
+    model::{LimitError, Tiers},
 };
 
 /// What an earlier agent left.
@@ -45,8 +46,20 @@ pub struct Adopted {
     /// Whether any device is filtered. If that cannot be found out, it may be.
     pub is_filtering: bool,
     pub detached: bool,
-    /// Of the rules in the kernel.
-    pub digest: Option<String>,
+    /// Of the merged rules in the kernel.
+    digest: Option<String>,
+    revisions: Vec<String>,
+}
+
+impl Adopted {
+    /// Whether the kernel has these rules.
+    pub fn has(&self, rules: &Tiers) -> bool {
+        self.digest == Some(rules.merged.digest()) && self.revisions == revisions(rules)
+    }
+}
+
+fn revisions(rules: &Tiers) -> Vec<String> {
+    rules.ordered().iter().map(|policy| policy.revision()).collect()
 }
 
 /// Why rules did not become the wanted ones.
@@ -61,7 +74,7 @@ pub enum Refusal {
 /// What the kernel enforces after a sync.
 #[derive(Debug)]
 pub struct Synced {
-    /// Of the rules in the kernel, which after an error may not be the wanted ones.
+    /// Of the merged rules in the kernel, which after an error may not be the wanted ones.
     pub digest: Option<String>,
     pub interfaces: Vec<InterfaceStatus>,
     /// Whether `kubecast firewall detach` holds.
@@ -80,7 +93,8 @@ pub enum SyncError {
 
 /// Rules that are ready to install.
 struct Wanted {
-    rules: Arc<NodeRules>,
+    rules: Tiers,
+    /// Of the merged rules.
     digest: String,
     compiled: Compiled,
     flow_tables: Vec<FlowTable>,
@@ -90,16 +104,28 @@ struct Wanted {
 struct Loaded {
     programs: Programs,
     ring: RingBuf<MapData>,
-    /// The digest and bindings of the table in force.
-    table: Option<(String, Vec<Bound>)>,
+    /// The rules and bindings of the table in force.
+    table: Option<(Tiers, Vec<Bound>)>,
     /// The flow tables that the programs have.
     flow_tables: BTreeSet<FlowTable>,
     /// The devices that may have filters of ours, once all have been searched.
     attached: Option<BTreeSet<u32>>,
     watched: Vec<Watched>,
+    /// The secret of the rate limits, whose clocks these programs keep.
+    seed: u64,
     /// The hashes of what is pinned.
     state: Option<u64>,
     manifest: Option<u64>,
+}
+
+impl Loaded {
+    /// Tells the programs what is wanted beyond the usual events.
+    fn attend(&self, filters: &[EventFilter], numbers: &RuleNumbers) -> Result<()> {
+        let followers = EventFilter::install(&self.programs, filters, numbers)?;
+        let attention = Attention { watched: self.watched.len() as u32, followers };
+        sys::update(self.programs.map("attention"), 0u32.as_bytes(), attention.as_bytes())
+            .context("cannot tell the kernel which drops to look out for")
+    }
 }
 
 /// All its methods may block. Dropping it leaves the rules in force.
@@ -113,13 +139,14 @@ pub struct Datapath {
     /// As the last sync found them.
     devices: Devices,
     detached: bool,
+    followers: Vec<EventFilter>,
 }
 
 impl Datapath {
     /// A datapath that has yet to look at the kernel.
     pub fn new(settings: Settings) -> Self {
-        let (manifest, retired, devices) = Default::default();
-        Self { settings, wanted: None, loaded: None, manifest, retired, devices, detached: false }
+        let (manifest, retired, devices, followers) = Default::default();
+        Self { settings, wanted: None, loaded: None, manifest, retired, devices, detached: false, followers }
     }
 
     /// Starts afresh from whatever is pinned, and changes nothing yet.
@@ -132,7 +159,8 @@ impl Datapath {
         }
         self.detached = pins.is_detached();
         let is_filtering = !Attached::all(pins).is_ok_and(|attached| attached.is_empty());
-        Adopted { is_filtering, detached: self.detached, digest: self.manifest.digest.clone() }
+        let Manifest { digest, revisions, .. } = &self.manifest;
+Adopted { is_filtering, detached: self.detached, digest: digest.clone(), revisions: revisions.clone() }
     }
 
     /// What was last given to [`Self::sync`], by this agent or an earlier one.
@@ -156,15 +184,18 @@ impl Datapath {
     }
 
     /// Compiles rules for [`Self::sync`]. A refusal leaves the earlier ones wanted.
-    pub fn want(&mut self, rules: &Arc<NodeRules>) -> Result<(), Refusal> {
-        if self.wanted.as_ref().is_none_or(|wanted| wanted.rules != *rules) {
-            rules.check_limits()?;
-            let compiled =
-                Compiled::after(&self.manifest.rules, rules, self.settings.filter_other_protocols)?;
-            let flow_tables = install::flow_tables(rules);
-            self.wanted =
-                Some(Wanted { rules: rules.clone(), digest: rules.digest(), compiled, flow_tables });
+    pub fn want(&mut self, rules: &Tiers) -> Result<(), Refusal> {
+        let earlier = self.wanted.as_ref();
+        if earlier.is_some_and(|wanted| wanted.rules == *rules) {
+            return Ok(());
         }
+        let digest = match earlier.filter(|wanted| wanted.rules.merged == rules.merged) {
+            Some(wanted) => wanted.digest.clone(),
+            None => rules.merged.check_limits().map(|()| rules.merged.digest())?,
+        };
+        let (earlier, filter) = (earlier.map(|wanted| &wanted.compiled), self.settings.filter_other_protocols);
+        let compiled = Compiled::after(&self.manifest.rules, earlier, rules, filter)?;
+        self.wanted = Some(Wanted { rules: rules.clone(), digest, compiled, flow_tables: install::flow_tables(rules) });
         Ok(())
     }
 
@@ -182,19 +213,19 @@ impl Datapath {
     /// Whether the table in the kernel has the wanted rules.
     pub fn is_in_force(&self) -> bool {
         let table = self.loaded.as_ref().and_then(|loaded| loaded.table.as_ref());
-        table.zip(self.wanted.as_ref()).is_some_and(|((digest, _), wanted)| *digest == wanted.digest)
+        table.zip(self.wanted.as_ref()).is_some_and(|((rules, _), wanted)| *rules == wanted.rules)
     }
 
     /// Whether this news calls for a sync. It does not block.
     pub fn is_outdated_by(&self, news: &LinkNews) -> bool {
         self.wanted
             .as_ref()
-            .is_some_and(|wanted| news.outdates(wanted.rules.interfaces.keys(), &self.devices))
+            .is_some_and(|wanted| news.outdates(wanted.rules.interfaces().into_iter(), &self.devices))
     }
 
     /// Pins `state` for the next agent, and then installs the wanted rules on those of their interfaces that exist.
     pub fn sync(&mut self, state: &impl Serialize, retain: Retain) -> Synced {
-        match Device::look_up(self.wanted.iter().flat_map(|wanted| wanted.rules.interfaces.keys())) {
+        match Device::look_up(self.wanted.iter().flat_map(|wanted| wanted.rules.interfaces())) {
             Ok(devices) => self.sync_on(devices, state, retain),
             Err(error) => self.as_found(Some(SyncError::Install(
                 anyhow::Error::new(error).context("cannot look the interfaces up"),
@@ -253,6 +284,7 @@ impl Datapath {
             flow_tables,
             attached: None,
             watched,
+            seed: RandomState::new().hash_one(()),
             state,
             manifest,
         })
@@ -268,8 +300,7 @@ impl Datapath {
         let Settings { pins, hook, event_rate, .. } = &self.settings;
         json::write(pins, Pinned::Intent, state, &mut loaded.state)?;
         let placements = placement::place(&wanted.rules, &self.devices, *hook, TcHook::probe());
-        let mut interfaces: Vec<_> = (placements.into_iter().zip(wanted.rules.interfaces.values()))
-            .map(|((name, placement), rules)| Interface::new(name, rules, placement))
+        let mut interfaces: Vec<_> = placements.into_iter().map(|(name, placement)| Interface::new(name, &wanted.rules, placement))
             .collect();
         let sites: BTreeSet<_> =
             interfaces.iter().flat_map(Interface::sites).map(|site| site.device.ifindex).collect();
@@ -294,7 +325,7 @@ impl Datapath {
                 loaded.flow_tables.contains(&which).then(|| Flows::open(pins, which).transpose()).flatten();
             match known.unwrap_or_else(|| Flows::provide(pins, &loaded.programs, which)) {
                 Ok(table) => flows.push(table),
-                Err(error) if which == FlowTable::Enforced => {
+                Err(error) if which != FlowTable::Audited => {
                     recording = Recording::Impossible(format!("{error:#}"))
                 }
                 Err(error) => tracing::warn!("the audit counts replies too: {error:#}"),
@@ -309,15 +340,13 @@ impl Datapath {
         }
         let bound: Vec<_> =
             interfaces.iter().flat_map(Interface::sites).map(|site| site.bound.clone()).collect();
-        let table = (wanted.digest.clone(), bound);
+        let table = (wanted.rules.clone(), bound);
         if loaded.table.as_ref() != Some(&table) {
             let (bytes, numbers) =
-                (wanted.compiled.bind(&table.1, *event_rate, sys::jiffy())?, &wanted.compiled.numbers);
-            let new =
-                numbers.counted().filter(|(number, rule)| self.manifest.rules.get(*number) != Some(rule));
-            RuleCounters::open(pins)?.reset(new.map(|(number, _)| number))?;
-            let without_guests = |(digest, bound): &(String, Vec<Bound>)| {
-                (digest.clone(), bound.iter().filter(|it| !it.is_guest_port()).cloned().collect::<Vec<_>>())
+                (wanted.compiled.bind(&table.1, *event_rate, sys::jiffy(), loaded.seed)?, &wanted.compiled.numbers);
+            RuleCounters::open(pins)?.reset(numbers.new_since(&self.manifest.rules))?;
+            let without_guests = |(rules, bound): &(Tiers, Vec<Bound>)| {
+                (rules.clone(), bound.iter().filter(|it| !it.is_guest_port()).cloned().collect::<Vec<_>>())
             };
             if loaded.table.as_ref().map(without_guests) == Some(without_guests(&table)) {
                 // A pod has come or gone, which is no reason to go through all connections.
@@ -327,7 +356,9 @@ impl Datapath {
             }
             loaded.table = Some(table);
             self.manifest.digest = Some(wanted.digest.clone());
+            self.manifest.revisions = revisions(&wanted.rules);
             self.retired = std::mem::replace(&mut self.manifest.rules, numbers.clone());
+            loaded.attend(&self.followers, &self.manifest.rules)?;
         }
         // Until the swap, only the earlier programs recorded.
         flows.iter().try_for_each(Flows::inherit)?;
@@ -341,7 +372,7 @@ impl Datapath {
         attacher.finish()?;
         loaded.programs.retain_xdp(|ifindex| sites.contains(&ifindex));
         loaded.attached = Some(sites);
-        for unused in FLOW_TABLES.into_iter().filter(|table| !wanted.flow_tables.contains(table)) {
+        for unused in FlowTable::ALL.into_iter().filter(|table| !wanted.flow_tables.contains(table)) {
             Flows::remove(pins, &loaded.programs, unused)?;
             loaded.flow_tables.remove(&unused);
         }
@@ -357,7 +388,7 @@ impl Datapath {
         };
         let found = snapshot::interfaces(&self.settings.pins, &self.manifest).unwrap_or_default();
         let mut interfaces: Vec<_> = found.into_iter().map(|(status, _)| status).collect();
-        for name in self.wanted.iter().flat_map(|wanted| wanted.rules.interfaces.keys()) {
+        for name in self.wanted.iter().flat_map(|wanted| wanted.rules.interfaces()) {
             if let Err(place) = interfaces.binary_search_by(|status| status.name.cmp(name)) {
                 interfaces.insert(place, not_enforced(name, &why));
             }
@@ -392,7 +423,14 @@ impl Datapath {
             return Ok(());
         }
         let old = std::mem::replace(&mut loaded.watched, watched.to_vec());
-        Watched::replace(&loaded.programs, &old, watched)
+        Watched::replace(&loaded.programs, &old, watched)?;
+        loaded.attend(&self.followers, &self.manifest.rules)
+    }
+
+    /// Gives the events that each filter selects a rate limit of their own, in place of any earlier filters.
+    pub fn follow(&mut self, filters: &[EventFilter]) -> Result<()> {
+        self.followers = filters.to_vec();
+        self.loaded.iter().try_for_each(|loaded| loaded.attend(filters, &self.manifest.rules))
     }
 
     /// Those of the watched packets that a rule has dropped.

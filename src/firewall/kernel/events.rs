@@ -11,7 +11,7 @@ use kubecast_ebpf::{
 use serde::{Deserialize, Serialize};
 
 use super::sys;
-use crate::firewall::model::Rule;
+use crate::firewall::model::{AnyRule, Direction};
 
 /// A packet that was dropped, or that an audited policy would have dropped. Its JSON is a public format,
 /// and it displays as upstream's lines.
@@ -26,7 +26,18 @@ pub struct DropEvent {
     pub policy: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<u32>,
-    /// The defect, when no rule decided.
+    /// The name of an ordered policy's rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Direction::is_ingress")]
+    pub direction: Direction,
+    /// Whether audited policies would have passed a packet that was dropped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub would_pass: bool,
+    /// Whether it is over the agent's rate of events, and was sent only because a follower's filter selects it.
+    #[serde(skip)]
+    pub is_extra: bool,
+    /// The defect, when no rule decided, or `rate_limit`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// Of the whole frame.
@@ -56,17 +67,25 @@ pub enum TransportHeader {
     Icmp { icmp_type: u8, icmp_code: u8 },
 }
 
+/// An address's IP version and bytes, as the programs lay them out.
+pub(super) fn as_in_events(address: IpAddr) -> (u8, [u8; 16]) {
+    match address {
+        IpAddr::V4(address) => (4, (u128::from(address.to_bits()) << 96).to_be_bytes()),
+        IpAddr::V6(address) => (6, address.octets()),
+    }
+}
+
 impl DropEvent {
     pub(super) fn new<'a>(
         event: &Event,
         node: Arc<str>,
         interface: String,
-        rule: impl FnOnce(u32) -> Option<&'a Rule>,
+        rule: impl FnOnce(u32) -> Option<&'a AnyRule>,
     ) -> Self {
         let (rule, defect) = match NonZeroU32::new(event.outcome).map(|bits| Outcome(bits).cause()) {
             Some(Cause::Rule(number)) => (rule(number), None),
             Some(Cause::Defect(index)) => (None, Defect::ALL.get(index as usize)),
-            None => (None, None),
+            Some(Cause::Limit(_)) | None => (None, None),
         };
         let address = |bytes: [u8; 16]| match event.ip_version {
             4 => Some(IpAddr::from([bytes[0], bytes[1], bytes[2], bytes[3]])),
@@ -95,9 +114,13 @@ impl DropEvent {
             node,
             interface,
             action: if event.audited == 0 { Fate::Drop } else { Fate::Audit },
-            policy: rule.and_then(|rule| rule.policy.clone()),
-            order: rule.map(|rule| rule.order),
-            reason: defect.map(|defect| defect.name().into()),
+            policy: rule.and_then(|rule| rule.policy().cloned()),
+            order: rule.map(AnyRule::order),
+            rule: rule.and_then(AnyRule::named).map(|rule| rule.name.clone()),
+            direction: if event.egress == 0 { Direction::Ingress } else { Direction::Egress },
+            would_pass: event.would_pass != 0,
+            is_extra: event.is_extra != 0,
+            reason: defect.map(|it| it.name()).or(rule.filter(|it| it.is_excess()).and(Some("rate_limit"))).map(Into::into),
             length: event.length,
             source: address(event.source),
             destination: address(event.destination),
@@ -116,6 +139,12 @@ impl fmt::Display for DropEvent {
             "{prefix} ruleId {} action {action:?} len {length} if {interface}",
             self.order.unwrap_or(0)
         )?;
+        if !self.direction.is_ingress() {
+            f.write_str(" direction egress")?;
+        }
+        if let (Some(policy), Some(rule)) = (&self.policy, &self.rule) {
+            write!(f, " rule {policy}/{rule}")?;
+        }
         if let Some(reason) = &self.reason {
             write!(f, " reason {reason}")?;
         }

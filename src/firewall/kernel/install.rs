@@ -9,12 +9,12 @@ use anyhow::{Result, bail};
 use kubecast_ebpf::{
     flow::Flow,
     flow_table::FlowTable,
-    table::{Table, Tracking},
+    table::{self, Table, Tracking},
 };
 
 use super::{
     attach::Attacher,
-    connections::{self, Direction},
+    connections::{self, Connection, Direction},
     flows::Flows,
     manifest::not_enforced,
     pins::Pins,
@@ -26,10 +26,8 @@ use super::{
 use crate::firewall::{
     api::{HookChoice, InterfaceStatus},
     compile::Bound,
-    model::{InterfaceRules, NodeRules},
+    model::{self, AnyRule, InterfaceRules, Tiers},
 };
-
-pub const FLOW_TABLES: [FlowTable; 2] = [FlowTable::Enforced, FlowTable::Audited];
 
 /// How a node enforces whatever rules it gets.
 #[derive(Clone, Debug)]
@@ -53,11 +51,18 @@ pub enum Retain {
 }
 
 /// The flow tables that rules need.
-pub fn flow_tables(rules: &NodeRules) -> Vec<FlowTable> {
-    let is_needed = |table: &FlowTable| {
-        rules.all().any(|rule| rule.allow_replies && rule.audit == (*table == FlowTable::Audited))
-    };
-    FLOW_TABLES.into_iter().filter(is_needed).collect()
+pub fn flow_tables(rules: &Tiers) -> Vec<FlowTable> {
+    let merged = rules.merged.all().filter(|rule| rule.allow_replies).cloned().map(AnyRule::Merged);
+    let named = rules.ordered().iter().flat_map(|it| it.all_rules()).map(|rule| AnyRule::Named(rule.named.clone()));
+    // An audited policy can also bring an enforced Deny into play, by replacing or skipping an Accept.
+    let audits_others = rules.ordered().iter().any(|it| it.policy.mode == model::Mode::Audit);
+    let mut needed = BTreeSet::new();
+    for rule in merged.chain(named).filter(AnyRule::allows_replies) {
+        let enforced = if rule.direction().is_ingress() { FlowTable::Enforced } else { FlowTable::Inbound };
+        needed.extend((!rule.is_audit()).then_some(enforced));
+        needed.extend((rule.is_audit() || audits_others).then_some(FlowTable::Audited));
+    }
+    needed.into_iter().collect()
 }
 
 /// Where flows are recorded during a sync.
@@ -73,14 +78,14 @@ pub enum Recording {
 /// One interface on its way into the kernel.
 pub struct Interface<'a> {
     name: String,
-    rules: &'a InterfaceRules,
+    rules: &'a Tiers,
     placement: Result<Placement<'a>, String>,
     /// Why it cannot record flows.
     untracked: Option<String>,
 }
 
 impl<'a> Interface<'a> {
-    pub fn new(name: String, rules: &'a InterfaceRules, placement: Result<Placement<'a>, String>) -> Self {
+    pub fn new(name: String, rules: &'a Tiers, placement: Result<Placement<'a>, String>) -> Self {
         Self { name, rules, placement, untracked: None }
     }
 
@@ -88,26 +93,29 @@ impl<'a> Interface<'a> {
         self.placement.as_ref().map_or(&[], |placement| &placement.sites)
     }
 
-    /// Has its devices record flows, if its rules let replies pass. This comes before the table, which would otherwise
-    /// drop all replies.
+    /// Puts a program on its devices' egress, if its rules look at what leaves or let replies pass. This comes before
+    /// the table, which would otherwise drop all replies.
     pub fn track_flows(
         &mut self,
         attacher: &mut Attacher<'_>,
         programs: &mut Programs,
         recording: &Recording,
     ) {
-        let Some(placement) = self.placement.as_mut().ok().filter(|_| self.rules.allows_replies()) else {
+        let is_needed = self.rules.rules_on(&self.name).any(|it| it.allows_replies() || !it.direction().is_ingress());
+        let Some(placement) = self.placement.as_mut().ok().filter(|_| is_needed) else {
             return;
         };
         for site in &mut placement.sites {
             let mut attach = || {
                 programs.get(Program::Egress)?;
-                match recording {
-                    Recording::Impossible(why) => bail!("{why}"),
-                    Recording::InBothTables => attacher.set_aside(site.device.ifindex, site.egress)?,
-                    Recording::InOneTable => {}
+                if matches!(recording, Recording::InBothTables) {
+                    attacher.set_aside(site.device.ifindex, site.egress)?;
                 }
-                attacher.claim(programs, site.device, &[site.egress])
+                attacher.claim(programs, site.device, &[site.egress])?;
+                if let Recording::Impossible(why) = recording {
+                    bail!("{why}");
+                }
+                Ok(())
             };
             let failure = attach().err().map(|error| format!("{error:#}"));
             site.bound.tracking = if failure.is_some() { Tracking::Stateless } else { Tracking::Flows };
@@ -144,18 +152,27 @@ impl<'a> Interface<'a> {
             enforced: true,
             hook: claim.way.hook(),
             attachment: Some(claim.way.to_string()),
-            cidrs: Some(self.rules.cidr_count() as u32),
+            cidrs: Some(self.cidr_count() as u32),
             message: refusals.or(placement.note.clone()),
         }
+    }
+
+    fn cidr_count(&self) -> usize {
+        let lists = self.rules.ordered_on(&self.name).flat_map(|policy| policy.all_addresses());
+        let distinct: BTreeMap<_, _> = lists.map(|list| (list.digest(), list.len())).collect();
+        self.rules.merged_on(&self.name).map_or(0, InterfaceRules::cidr_count) + distinct.values().sum::<usize>()
     }
 
     /// What it costs that flows cannot be recorded. An audit loses only some of its events.
     fn weakened(&self) -> Option<String> {
         let why = self.untracked.as_ref()?;
-        let rules = self.rules.groups().iter().flat_map(|group| &group.rules.enforced);
-        let policies: BTreeSet<_> = rules
-            .filter(|rule| rule.allow_replies)
-            .map(|rule| rule.policy.as_deref().unwrap_or_default())
+        let rules = || self.rules.rules_on(&self.name);
+        if rules().any(|rule| !rule.direction().is_ingress()) {
+            return Some(format!("egress rules may not apply, and whatever could be a reply passes: {why}"));
+        }
+        let policies: BTreeSet<_> = rules()
+            .filter(|rule| rule.allows_replies() && !rule.is_audit())
+            .map(|rule| rule.policy().cloned().unwrap_or_default())
             .collect();
         (!policies.is_empty()).then(|| {
             let policies = Vec::from_iter(policies).join(", ");
@@ -202,38 +219,40 @@ enum Moment {
 
 /// The connections that a new table denies, but for their being replies.
 ///
-/// Those that the node opened are recorded now, since their peers may speak first. Those that a peer opened are spared
-/// if the device had no rules, and otherwise end with the rule that let them in.
+/// Where only answers are denied, the flow is recorded now, since the answering end may speak first. Where the opening
+/// end's packets are, it is spared if the device had no rules, and otherwise ends with the rule that let it through.
 struct OlderConnections<'a> {
     table: Table<'a>,
     tracked: Vec<u32>,
     flows: BTreeMap<FlowTable, &'a Flows>,
     first: &'a HashSet<u32>,
-    seen: HashSet<Flow>,
+    seen: HashSet<(FlowTable, Flow)>,
 }
 
 impl OlderConnections<'_> {
     fn decide(&mut self, moment: Moment) -> Result<()> {
         let (mut routes, now) = (Routes::new()?, sys::flow_clock()?);
-        for connection in connections::all()? {
-            let flow = Flow::new(connection.protocol, connection.local, connection.remote);
+        let both_ways = |it| [(it, table::Direction::Ingress), (it, table::Direction::Egress)];
+        for (connection, replies) in connections::all()?.into_iter().flat_map(both_ways) {
+            let Connection { protocol, local, remote, direction, signal, .. } = connection;
+            // The flow that the connection would be, if what goes that way were its replies.
+            let (flow, opening) = match replies {
+                table::Direction::Ingress => (Flow::new(protocol, local, remote), Direction::Outbound),
+                table::Direction::Egress => (Flow::new(protocol, remote, local), Direction::Inbound),
+            };
             for &ifindex in &self.tracked {
-                let binding = self.table.binding(ifindex);
-                let home =
-                    binding.and_then(|binding| self.table.judge_replies_to(binding, &flow).flow_table());
+                let entry = self.table.binding(ifindex).and_then(|binding| self.table.entry(binding, replies));
+                let home = entry.and_then(|entry| self.table.judge_replies_to(entry, replies, &flow).flow_table(replies));
                 let Some(flows) = home.and_then(|home| self.flows.get(&home)) else { continue };
-                if self.seen.contains(&flow) || !routes.leaves_through(&connection, ifindex) {
+                if self.seen.contains(&(flows.which, flow)) || !routes.leaves_through(&connection, ifindex) {
                     continue;
                 }
-                self.seen.insert(flow);
-                if connection.direction == Direction::Outbound
-                    || self.first.contains(&ifindex)
-                    || flows.which == FlowTable::Audited
-                {
-                    flows.admit(&flow, connection.signal, now);
+                self.seen.insert((flows.which, flow));
+                if direction == opening || self.first.contains(&ifindex) || flows.which == FlowTable::Audited {
+                    flows.admit(&flow, signal, now);
                 } else if moment == Moment::AfterSwap || flows.expiry(&flow.key()).until() <= now {
-                    // An entry from before the swap is that of a spared session. A later one is the node's own answer.
-                    flows.revoke(&flow, connection.signal, now);
+                    // An entry from before the swap is that of a spared session. A later one is the other end's answer.
+                    flows.revoke(&flow, signal, now);
                 }
             }
         }

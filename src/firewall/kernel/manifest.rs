@@ -10,8 +10,11 @@ use crate::firewall::{api::InterfaceStatus, compile::RuleNumbers};
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Manifest {
-    /// Of the rules in the table.
+    /// Of the merged rules in the table.
     pub digest: Option<String>,
+    /// Those of the ordered policies in the table.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<String>,
     /// Whether they stand in for newer ones that cut the node off.
     pub rolled_back: bool,
     pub rules: RuleNumbers,

@@ -1,4 +1,4 @@
-//! What the kernel announces about devices and their tc filters.
+//! What the kernel announces about devices, their addresses and their tc filters.
 
 use std::{
     io,
@@ -13,6 +13,7 @@ use rtnetlink::{
 use super::{
     devices::{Device, Devices, Kind},
     netlink::{Field, Message, messages},
+    survey,
 };
 
 #[derive(Debug)]
@@ -23,6 +24,8 @@ pub enum LinkNews {
     Gone(u32),
     /// The device with this index has gained or lost a qdisc or a filter.
     Filters(u32),
+    /// An address or a default route has come or gone.
+    Addressing,
     /// Some news was missed.
     Lost,
 }
@@ -38,6 +41,7 @@ impl LinkNews {
         let known = |ifindex: u32| devices.values().flat_map(Device::family).find(|it| it.ifindex == ifindex);
         match self {
             Self::Lost => true,
+            Self::Addressing => false,
             Self::Gone(ifindex) | Self::Filters(ifindex) => known(*ifindex).is_some(),
             Self::Present(device) => match known(device.ifindex) {
                 Some(known) => **device != Device { members: Vec::new(), ..known.clone() },
@@ -60,7 +64,7 @@ impl NewsSocket {
         let mut socket = Socket::new(NETLINK_ROUTE)?;
         socket.bind_auto()?;
         socket.set_non_blocking(true)?;
-        [libc::RTNLGRP_LINK, libc::RTNLGRP_TC]
+        [libc::RTNLGRP_LINK, libc::RTNLGRP_TC, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR, libc::RTNLGRP_IPV4_ROUTE, libc::RTNLGRP_IPV6_ROUTE]
             .into_iter()
             .try_for_each(|group| socket.add_membership(group))?;
         Ok(Self(socket))
@@ -77,6 +81,8 @@ impl NewsSocket {
             // A bridge tells of its ports in messages of its own family.
             let ([family], ifindex) = (Field(&message.body).bytes(), Field(&message.body).skip(4).number());
             match message.kind {
+                libc::RTM_NEWADDR | libc::RTM_DELADDR => survey::address(&message).and(Some(LinkNews::Addressing)),
+                libc::RTM_NEWROUTE | libc::RTM_DELROUTE => survey::is_default_route(&message).then_some(LinkNews::Addressing),
                 _ if i32::from(family) != libc::AF_UNSPEC => None,
                 libc::RTM_NEWLINK => Some(LinkNews::Present(Device::read(&message).into())),
                 libc::RTM_DELLINK => Some(LinkNews::Gone(ifindex)),

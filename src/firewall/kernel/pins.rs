@@ -41,8 +41,8 @@ impl Pinned {
     /// Those that the programs use.
     pub const SHARED: [Self; 4] = [Self::Table, Self::RuleCounters, Self::Totals, Self::Events];
     /// Those that the agent makes.
-    pub const OWN: [Self; 4] =
-        [Self::Flows(FlowTable::Enforced), Self::Flows(FlowTable::Audited), Self::Manifest, Self::Intent];
+    pub const OWN: [Self; 5] =
+        [Self::Flows(FlowTable::Enforced), Self::Flows(FlowTable::Inbound), Self::Flows(FlowTable::Audited), Self::Manifest, Self::Intent];
 
     /// The name in the object file.
     pub fn name(self) -> &'static str {
@@ -53,6 +53,7 @@ impl Pinned {
             Self::Events => "events",
             Self::Flows(FlowTable::Enforced) => "flows",
             Self::Flows(FlowTable::Audited) => "audit_flows",
+            Self::Flows(FlowTable::Inbound) => "inbound_flows",
             Self::Manifest => "manifest",
             Self::Intent => "intent",
         }

@@ -11,7 +11,7 @@ use super::{
 use crate::firewall::{
     api::HookChoice,
     compile::{Bound, BridgeRole},
-    model::NodeRules,
+    model::Tiers,
 };
 
 /// Where one interface's rules are enforced.
@@ -33,7 +33,7 @@ pub struct Site<'a> {
 
 /// The placement of each interface that the rules name, or why it has none.
 pub fn place<'a>(
-    rules: &NodeRules,
+    rules: &Tiers,
     devices: &'a Devices,
     choice: HookChoice,
     best: TcHook,
@@ -44,18 +44,18 @@ pub fn place<'a>(
         HookChoice::Clsact => TcHook::Clsact,
     };
     // Of several names for one device, the main one has the say.
-    let mut names = BTreeMap::new();
-    for (name, device) in devices.iter().filter(|(name, _)| rules.interfaces.contains_key(*name)) {
+    let (interfaces, mut names) = (rules.interfaces(), BTreeMap::new());
+    for (name, device) in devices.iter().filter(|(name, _)| interfaces.contains(name)) {
         if *name == device.name || !names.contains_key(&device.ifindex) {
             names.insert(device.ifindex, name.as_str());
         }
     }
     let placer = Placer { rules, devices, names, choice, tc };
-    rules.interfaces.keys().map(|name| (name.clone(), placer.interface(name))).collect()
+    interfaces.into_iter().map(|name| (name.clone(), placer.interface(name))).collect()
 }
 
 struct Placer<'a, 'r> {
-    rules: &'r NodeRules,
+    rules: &'r Tiers,
     devices: &'a Devices,
     /// The name whose rules each named device gets.
     names: BTreeMap<u32, &'a str>,
@@ -88,6 +88,7 @@ impl<'a> Placer<'a, '_> {
                     bridge: device.controller,
                     destination: None,
                     judges_for_bridge,
+                    stands_in: false,
                 })
             }
             None if self.choice == HookChoice::Xdp => return Ok(self.on_xdp(own)),
@@ -110,7 +111,7 @@ impl<'a> Placer<'a, '_> {
             } else if !self.names.contains_key(&port.ifindex) {
                 // What guests send to each other is not for the node.
                 let destination = (port.kind == Kind::Guest).then_some(bridge.address);
-                let role = BridgeRole::Port { bridge: bridge.ifindex, destination, judges_for_bridge: true };
+                let role = BridgeRole::Port { bridge: bridge.ifindex, destination, judges_for_bridge: true, stands_in: true };
                 sites.push(self.site(port, name, Framing::Ethernet).in_role(role));
             }
         }
@@ -139,7 +140,7 @@ impl<'a> Placer<'a, '_> {
     /// The name under which a device has rules that differ from those of the interface `name`.
     fn other_rules(&self, device: &Device, name: &str) -> Option<&'a str> {
         let differs =
-            |own: &&str| *own != name && self.rules.interfaces.get(*own) != self.rules.interfaces.get(name);
+            |own: &&str| *own != name && !self.rules.agree_on(own, name);
         self.names.get(&device.ifindex).copied().filter(differs)
     }
 }
@@ -154,7 +155,7 @@ impl Site<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firewall::model::{InterfaceRules, RuleSet, SourceGroup};
+    use crate::firewall::model::{InterfaceRules, NodeRules, RuleSet, SourceGroup};
 
     fn device(name: &str, ifindex: u32) -> Device {
         Device { name: name.into(), ifindex, ..Device::default() }
@@ -177,7 +178,7 @@ mod tests {
             }
             _ => format!("{} {}", site.device.name, site.ways[0]),
         };
-        let placements = place(&NodeRules { interfaces }, &devices, choice, TcHook::Tcx);
+        let placements = place(&NodeRules { interfaces }.into(), &devices, choice, TcHook::Tcx);
         let text =
             |it: Placement<'_>| Vec::from_iter(it.sites.iter().map(describe).chain(it.note)).join(", ");
         placements.into_values().map(|placement| placement.map_or_else(|why| why, text)).collect()

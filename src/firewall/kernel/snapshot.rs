@@ -14,7 +14,7 @@ use super::{
     manifest::{Manifest, not_enforced},
     pins::{Pinned, Pins},
 };
-use crate::firewall::{api::InterfaceStatus, model::Rule};
+use crate::firewall::{api::InterfaceStatus, model::AnyRule};
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
@@ -25,7 +25,7 @@ pub struct Snapshot {
     /// Each with the way it is attached now.
     pub interfaces: Vec<(InterfaceStatus, Option<Attachment>)>,
     /// By policy and order.
-    pub rules: Vec<(Rule, Counter)>,
+    pub rules: Vec<(AnyRule, Counter)>,
     pub totals: Totals,
     /// Absent unless some enforced rule lets replies pass.
     pub flows: Option<FlowCount>,
@@ -48,7 +48,7 @@ impl Snapshot {
         for (number, rule) in manifest.rules.counted() {
             snapshot.rules.push((rule.clone(), counters.get(number)?));
         }
-        snapshot.rules.sort_by(|(a, _), (b, _)| (&a.policy, a).cmp(&(&b.policy, b)));
+        snapshot.rules.sort_by(|(a, _), (b, _)| (a.policy(), a).cmp(&(b.policy(), b)));
         snapshot.totals = counters::totals(pins)?;
         snapshot.interfaces = interfaces(pins, &manifest)?;
         (snapshot.digest, snapshot.rolled_back) = (manifest.digest, manifest.rolled_back);

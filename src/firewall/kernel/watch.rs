@@ -1,6 +1,6 @@
 //! Asks the kernel whether it drops certain packets, and by which rule. Unlike events, no rate limit hides these.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use kubecast_ebpf::{
@@ -8,10 +8,10 @@ use kubecast_ebpf::{
     report::{MAX_WATCHED, WatchKey, WatchedDrops},
 };
 
-use super::{programs::Programs, sys};
-use crate::firewall::model::Rule;
+use super::{events::as_in_events, programs::Programs, sys};
+use crate::firewall::model::AnyRule;
 
-/// Incoming packets, as they are on the wire.
+/// The packets of one conversation, in both directions, as they are on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Watched {
     /// A port of zero stands for any. ICMPv6 has none.
@@ -28,19 +28,16 @@ pub struct WatchedDrop {
     /// Where the last one was dropped, by the name that the rules give it.
     pub interface: String,
     /// The rule that dropped the last one.
-    pub rule: Rule,
+    pub rule: AnyRule,
     pub packets: u64,
 }
 
 impl Watched {
     fn key(self) -> WatchKey {
-        let (ip_version, source) = match self.remote.ip() {
-            IpAddr::V4(address) => (4, u128::from(address.to_bits()) << 96),
-            IpAddr::V6(address) => (6, address.to_bits()),
-        };
+        let (ip_version, source) = as_in_events(self.remote.ip());
         let ports = (u32::from(self.remote.port()) << 16 | u32::from(self.local_port)).to_be_bytes();
         WatchKey {
-            source: source.to_be_bytes(),
+            source,
             ports,
             ip_version,
             protocol: self.protocol,
@@ -55,9 +52,6 @@ impl Watched {
         (old.iter().try_for_each(|it| sys::delete(map, it.key().as_bytes())))
             .and_then(|()| {
                 new.iter().try_for_each(|it| sys::update(map, it.key().as_bytes(), zero.as_bytes()))
-            })
-            .and_then(|()| {
-                sys::update(programs.map("is_watching"), 0u32.as_bytes(), (new.len() as u32).as_bytes())
             })
             .context("cannot tell the kernel which drops to watch for")
     }

@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr};
 
 use ipnet::IpNet;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::firewall::api::{IcmpConfig, Ports, PortsConfig, Protocol, ProtocolConfig};
@@ -37,6 +37,13 @@ pub struct PortRange {
 }
 
 impl PortRange {
+    pub const ALL: Self = Self { first: 0, last: u16::MAX };
+
+    /// With both ends included, as in `80-89`.
+    pub fn covered(self) -> String {
+        if self.first == self.last { self.first.to_string() } else { format!("{}-{}", self.first, self.last) }
+    }
+
     pub fn contains(self, port: u16) -> bool {
         (self.first..=self.last).contains(&port)
     }
@@ -110,6 +117,20 @@ impl FieldError {
         Self { field: field.into(), value: json!(value), reason: reason.into() }
     }
 
+    /// Decodes the value of the field at `path`, and names the part of it that does not fit.
+    pub fn decode<T: DeserializeOwned>(value: &Value, path: &str) -> Result<T, Self> {
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            let field = format!("{path}.{}", error.path());
+            Self::new(field.trim_matches('.'), (), error.inner().to_string())
+        })
+    }
+
+    /// The first of some errors, and how many follow it.
+    pub fn summarize(errors: &[Self]) -> Option<String> {
+        let (first, rest) = errors.split_first()?;
+        Some(if rest.is_empty() { first.to_string() } else { format!("{first} (and {} more)", rest.len()) })
+    }
+
     /// The same error, seen from the object that has the field's parent at `parent`.
     #[must_use]
     pub fn under(self, parent: &str) -> Self {
@@ -156,7 +177,7 @@ pub fn parse_cidr(text: &str) -> Result<IpNet, &'static str> {
 }
 
 /// Digits only: `str::parse` would also take a sign.
-fn decimal<T: std::str::FromStr>(text: &str) -> Option<T> {
+pub(super) fn decimal<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
 }
 

@@ -130,8 +130,7 @@ impl Policy {
 
     /// The first error, and how many follow it.
     pub fn invalidity(&self) -> Option<String> {
-        let (first, rest) = self.errors.split_first()?;
-        Some(if rest.is_empty() { first.to_string() } else { format!("{first} (and {} more)", rest.len()) })
+        FieldError::summarize(&self.errors)
     }
 
     pub fn selects(&self, node: &Labels) -> bool {

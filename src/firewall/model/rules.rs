@@ -45,6 +45,12 @@ impl Rule {
         (self.matcher, self.action, self.allow_replies) == (other.matcher, other.action, other.allow_replies)
     }
 
+    /// The ports that a range really covers, since the API's spelling leaves its end out.
+    pub fn covers(&self) -> Option<String> {
+        let Match::Ports(_, ports) = self.matcher else { return None };
+        (ports.first != ports.last).then(|| format!("ports {} to {}", ports.first, ports.last))
+    }
+
     /// The packets that the rule applies to, in words.
     pub fn packets(&self) -> String {
         format!("{}{}", self.matcher, if self.allow_replies { " except replies" } else { "" })
@@ -133,13 +139,19 @@ impl InterfaceRules {
         self.groups.iter().flat_map(|group| group.cidrs.iter().map(|cidr| (*cidr, &group.rules)))
     }
 
+    /// The rules for a source: those of the longest CIDR that holds it.
+    pub fn for_source(&self, source: IpAddr) -> Option<&RuleSet> {
+        let listing = |cidr| self.groups.iter().find(|group| group.cidrs.binary_search(&cidr).is_ok());
+        enclosing(source.into()).find_map(listing).map(|group| &group.rules)
+    }
+
     /// Whether any rule lets replies pass, so that flows must be recorded.
     pub fn allows_replies(&self) -> bool {
         self.groups.iter().any(|group| group.rules.allows_replies())
     }
 
     /// Every rule, once for each group that has it.
-    fn all(&self) -> impl Iterator<Item = &Rule> {
+    pub fn all(&self) -> impl Iterator<Item = &Rule> {
         self.groups.iter().flat_map(|group| group.rules.enforced.iter().chain(&group.rules.audit))
     }
 

@@ -1,6 +1,9 @@
 //! Node selectors: checked as Kubernetes checks them, and compared with each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
@@ -11,11 +14,11 @@ use crate::support::names::{is_label_key, is_label_value};
 pub type Labels = BTreeMap<String, String>;
 
 /// A valid selector, as what it allows for each label that it mentions.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeSelector(BTreeMap<String, Allowed>);
 
 /// The states of one label that pass. `None` stands for the label's absence.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum Allowed {
     Only(BTreeSet<Option<String>>),
     AllBut(BTreeSet<Option<String>>),
@@ -24,8 +27,8 @@ enum Allowed {
 impl Allowed {
     fn has(&self, value: Option<&String>) -> bool {
         match self {
-            Self::Only(values) => values.contains(&value.cloned()),
-            Self::AllBut(values) => !values.contains(&value.cloned()),
+            Self::Only(values) => values.iter().any(|it| it.as_ref() == value),
+            Self::AllBut(values) => values.iter().all(|it| it.as_ref() != value),
         }
     }
 
@@ -35,6 +38,17 @@ impl Allowed {
             (Self::Only(values), rest) | (rest, Self::Only(values)) => {
                 Self::Only(values.iter().filter(|value| rest.has(value.as_ref())).cloned().collect())
             }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        matches!(self, Self::Only(values) if values.is_empty())
+    }
+
+    fn meets(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::AllBut(_), Self::AllBut(_)) => true,
+            (Self::Only(values), rest) | (rest, Self::Only(values)) => values.iter().any(|it| rest.has(it.as_ref())),
         }
     }
 
@@ -94,7 +108,9 @@ impl NodeSelector {
         self.0.insert(key.to_owned(), both);
     }
 
-    fn and(&self, other: &Self) -> Self {
+    /// The nodes that match both.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
         let mut both = self.clone();
         other.0.iter().for_each(|(key, allowed)| both.require(key, allowed));
         both
@@ -106,16 +122,45 @@ impl NodeSelector {
 
     /// Whether a node could match both.
     pub fn may_overlap(&self, other: &Self) -> bool {
-        !self
-            .and(other)
-            .0
-            .values()
-            .any(|allowed| matches!(allowed, Allowed::Only(values) if values.is_empty()))
+        let meets = |(key, ours): (_, &Allowed)| other.0.get(key).is_none_or(|theirs| ours.meets(theirs));
+        !self.0.values().chain(other.0.values()).any(Allowed::is_empty) && self.0.iter().all(meets)
     }
 
     /// Whether every node that matches this one also matches `other`.
     pub fn implies(&self, other: &Self) -> bool {
-        self.and(other) == *self
+        other.0.iter().all(|(key, theirs)| self.0.get(key).is_some_and(|ours| ours == theirs || ours.and(theirs) == *ours))
+    }
+
+    /// The fewest labels that match, if any can.
+    pub fn example(&self) -> Labels {
+        let value = |allowed: &Allowed| match allowed {
+            Allowed::Only(values) => values.first().cloned().flatten(),
+            // The empty value is what role labels have.
+            Allowed::AllBut(_) => {
+                let values = (0..).map(|length| Some("x".repeat(length)));
+                [None].into_iter().chain(values).find(|value| allowed.has(value.as_ref())).flatten()
+            }
+        };
+        self.0.iter().filter_map(|(key, allowed)| Some((key.clone(), value(allowed)?))).collect()
+    }
+}
+
+/// One spelling for all selectors that mean the same. Slices are found by it, so it never changes.
+impl fmt::Display for NodeSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let requirement = |(key, allowed): (&String, &Allowed)| {
+            let (Allowed::Only(values) | Allowed::AllBut(values)) = allowed;
+            let listed = Vec::from_iter(values.iter().flatten().map(String::as_str)).join(",");
+            match (allowed, values.contains(&None), values.iter().flatten().count()) {
+                (Allowed::Only(_), true, _) => format!("!{key}"),
+                (Allowed::Only(_), false, 1) => format!("{key}={listed}"),
+                (Allowed::Only(_), false, _) => format!("{key} in ({listed})"),
+                (Allowed::AllBut(_), true, 0) => key.clone(),
+                (Allowed::AllBut(_), true, _) => format!("{key},{key} notin ({listed})"),
+                (Allowed::AllBut(_), false, _) => format!("{key} notin ({listed})"),
+            }
+        };
+        f.write_str(&Vec::from_iter(self.0.iter().map(requirement)).join(","))
     }
 }
 
@@ -158,6 +203,8 @@ mod tests {
             prop_assert!(nodes.iter().all(|node| a.matches(node) == reference.matches(node)));
             prop_assert_eq!(a.may_overlap(&b), nodes.iter().any(|node| a.matches(node) && b.matches(node)));
             if a.may_overlap(&a) {
+                prop_assert!(a.matches(&a.example()));
+                prop_assert_eq!(a.to_string() == b.to_string(), a == b);
                 prop_assert_eq!(a.implies(&b), nodes.iter().all(|node| !a.matches(node) || b.matches(node)));
             }
         }

@@ -1,10 +1,14 @@
 //! The agent's state, as the pin `intent-v1` and `rules.json` hold it. Earlier releases ignore the fields they lack.
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::model::NodeRules;
+use crate::firewall::model::{BoundPolicy, Direction, NodeRules, Packet, Policies, Tiers, Traffic, Transport};
 
 /// It is pinned before the kernel gets the rules, so that the next agent carries on with no API server, even from the
 /// middle of a trial.
@@ -28,6 +32,40 @@ pub struct Checkpoint {
     /// The value that the retry annotation had at the rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<String>,
+    #[serde(default, skip_serializing_if = "OrderedCheckpoint::is_empty")]
+    pub ordered: OrderedCheckpoint,
+}
+
+impl Checkpoint {
+    pub fn tiers(&self) -> Tiers {
+        Tiers::new(self.rules.clone(), self.ordered.policies.clone())
+    }
+}
+
+/// The ordered policies that go with a checkpoint's rules.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OrderedCheckpoint {
+    pub policies: Policies,
+    /// Those that go with the fallback.
+    pub fallback: Policies,
+    pub held: Vec<HeldPolicy>,
+}
+
+impl OrderedCheckpoint {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A change to an ordered policy that is kept out of the kernel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HeldPolicy {
+    pub name: Arc<str>,
+    /// Absent if the change is that the node should no longer have it.
+    pub wanted: Option<Arc<BoundPolicy>>,
+    pub packet: DroppedPacket,
+    /// The rule that dropped the packet, in words.
+    pub rule: String,
 }
 
 /// A change that is kept out of the kernel.
@@ -51,18 +89,34 @@ pub struct PolicyVersion {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DroppedPacket {
     pub interface: String,
-    /// A port of zero stands for any.
+    /// The remote end, even of a packet that was leaving. A port of zero stands for any.
     pub source: SocketAddr,
     /// The number in the IP header.
     pub protocol: u8,
-    /// The destination port, or the ICMPv6 type.
+    /// The local port, or the ICMPv6 type.
     pub port: u16,
     /// Whether `allowReplies` would let it pass.
     pub reply: bool,
+    /// The node's own address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "Direction::is_ingress")]
+    pub direction: Direction,
 }
 
 impl DroppedPacket {
     pub const TCP: u8 = 6;
     pub const UDP: u8 = 17;
     pub const ICMPV6: u8 = 58;
+
+    pub fn packet(&self) -> Packet {
+        let port = if self.direction.is_ingress() { self.port } else { self.source.port() };
+        let traffic = match self.protocol {
+            Self::TCP => Traffic::Port(Transport::Tcp, port),
+            Self::UDP => Traffic::Port(Transport::Udp, port),
+            _ => Traffic::Icmp { kind: self.port as u8, code: 0 },
+        };
+        let plain = Packet::arriving(self.source.ip(), traffic);
+        Packet { direction: self.direction, local: self.local.unwrap_or(plain.local), is_reply: self.reply, ..plain }
+    }
 }

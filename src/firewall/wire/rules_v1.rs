@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::firewall::{
     api::Action,
-    model::{InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport},
+    model::{InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Transport, short_hash},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -120,8 +120,6 @@ impl<'de> Deserialize<'de> for NodeRules {
 impl NodeRules {
     /// Identifies these rules, with their policies' names.
     pub fn digest(&self) -> String {
-        let json = serde_json::to_vec(self).expect("rules have only string keys");
-        let hash = ring::digest::digest(&ring::digest::SHA256, &json);
-        hash.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+        short_hash(&serde_json::to_vec(self).expect("rules have only string keys"), 16)
     }
 }

@@ -65,7 +65,7 @@ async fn a_thousand_swaps_twenty_restarts_and_an_upgrade_leak_and_lose_nothing()
     for swap in 1..=1000 {
         let number = swap + 1;
         policies.patch("steady", &PatchParams::default(), &Patch::Merge(generation(number))).await.unwrap();
-        until("the swap is done", async || node.snapshot().rules[0].0.order == number).await;
+        until("the swap is done", async || node.snapshot().rules[0].0.order() == number).await;
         if swap % 50 == 0 {
             let before = programs(&node);
             if swap % 100 == 0 {
@@ -126,7 +126,7 @@ async fn a_killed_map_owner_comes_back_and_nothing_leaks() {
         owner.restart();
         stream.flows().await;
         until("a new owner has put its program on the link", async || programs(&node) != before).await;
-        until("the edit is in", async || node.snapshot().rules[0].0.order == order & !1).await;
+        until("the edit is in", async || node.snapshot().rules[0].0.order() == order & !1).await;
     }
     stream.flows().await;
     let denied = stream.end();
@@ -157,7 +157,7 @@ async fn a_node_state_that_is_forced_away_takes_its_rules_along() {
     node.set_rules(&["eth0"], &from_anywhere(&[rule(2, "Deny", "UDP", 53)])).await;
     let agent = node.agent(&[]);
     node.interface("eth0", true).await;
-    assert_eq!(node.snapshot().rules[0].0.order, 2);
+    assert_eq!(node.snapshot().rules[0].0.order(), 2);
     stream.flows().await;
     stream.end();
 

@@ -49,7 +49,7 @@ async fn late_renamed_and_recreated_interfaces_are_followed() {
 
     ip("link set eth0.100 down");
     node.set_rules(&["eth0", name], &from_anywhere(&[rule(7, "Deny", "UDP", 53)])).await;
-    until("the edit is in", async || node.snapshot().rules[0].0.order == 7).await;
+    until("the edit is in", async || node.snapshot().rules[0].0.order() == 7).await;
     late.configure(name);
     assert_filtered(&late);
 

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use kubecast::firewall::{
     api::{Hook, HookChoice},
     kernel::{Datapath, Device, DropEvent, Pins, Program, Retain, Settings, Snapshot},
-    model::{Action, InterfaceRules, Match, NodeRules, Rule, RuleSet, SourceGroup},
+    model::{Action, InterfaceRules, Match, NodeRules, Rule, RuleSet, SourceGroup, Tiers},
 };
 use kubecast_ebpf::report::Counter;
 
@@ -41,7 +41,7 @@ impl Rig {
         };
         let mut datapath = Datapath::new(settings);
         let rules = Arc::default();
-        datapath.want(&rules).unwrap();
+        datapath.want(&Tiers::default()).unwrap();
         assert_eq!(datapath.sync(&(), Retain::Needed).error.map(|error| error.to_string()), None);
         Self { pins, datapath, rules }
     }
@@ -57,7 +57,7 @@ impl Rig {
     }
 
     pub fn sync(&mut self, rules: Arc<NodeRules>, retain: Retain) {
-        self.datapath.want(&rules).unwrap();
+        self.datapath.want(&Tiers::new(rules.clone(), Vec::new())).unwrap();
         self.rules = rules;
         let device = Device { name: "eth0".into(), ifindex: TEST_IFINDEX, ..Device::default() };
         let synced = self.datapath.sync_on([("eth0".into(), device)].into(), &(), retain);
@@ -108,7 +108,7 @@ impl Rig {
     }
 
     pub fn counters(&self) -> BTreeMap<Rule, Counter> {
-        Snapshot::read(&self.pins).unwrap().rules.into_iter().collect()
+        Snapshot::read(&self.pins).unwrap().rules.into_iter().filter_map(|(rule, counter)| Some((rule.merged()?.clone(), counter))).collect()
     }
 }
 

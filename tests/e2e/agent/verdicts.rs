@@ -10,9 +10,9 @@ use std::{
 use ipnet::IpNet;
 use kubecast::firewall::{
     api::Hook,
-    compile::{Compiled, Traffic},
+    compile::Compiled,
     kernel::{DropEvent, Fate, Snapshot, TransportHeader},
-    model::{Action, Match, PortRange, Rule, RuleSet, Transport},
+    model::{Action, AnyRule, Match, Packet, PortRange, Rule, RuleSet, Traffic, Transport},
 };
 use kubecast_ebpf::report::Counter;
 use proptest::{
@@ -118,7 +118,7 @@ fn traffic(packet: &Described) -> Option<Traffic> {
         (SCTP, _) => Traffic::Port(Transport::Sctp, packet.port),
         (ICMP, IpAddr::V4(_)) | (ICMPV6, IpAddr::V6(_)) => Traffic::Icmp { kind, code },
         (ICMP | ICMPV6, _) => return None,
-        _ => Traffic::Other,
+        _ => Traffic::Other(packet.protocol),
     })
 }
 
@@ -136,7 +136,7 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
         let cases = (sources(), prop::collection::vec(packet(), 1..150), any::<bool>());
         let checked = TestRunner::new(config).run(&cases, |(sources, packets, filter_other)| {
             let rig = &mut rigs.borrow_mut()[usize::from(filter_other)];
-            let compiled = Compiled::new(&rig.install(&sources), filter_other).unwrap();
+            let compiled = Compiled::new(&rig.install(&sources).into(), filter_other).unwrap();
             let mut counters = rig.counters();
             for (packet, cidr, place, asked_for) in packets {
                 // A port of its own keeps each packet apart from the flows of earlier ones.
@@ -197,11 +197,10 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
                     && !packet.cut_short
                     && packet.vlan_tags + packet.extras < 3;
                 if let Some(traffic) = traffic(&packet).filter(|_| ordinary) {
-                    let explain = if is_reply { Compiled::explain_reply } else { Compiled::explain };
-                    let explained = explain(&compiled, "eth0", packet.source, traffic);
+                    let explained = compiled.explain("eth0", Packet { is_reply, ..Packet::arriving(packet.source, traffic) });
                     prop_assert_eq!(
-                        (explained.rule.map(Decider::Rule), explained.would_drop.map(Decider::Rule)),
-                        (enforced, audited)
+                        [explained.rule, explained.audited].map(|rule| rule.and_then(AnyRule::merged).map(Decider::Rule)),
+[enforced, audited]
                     );
                 }
             }

@@ -17,10 +17,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use super::rollback::{self, Evidence, Rollback, Target};
-use crate::firewall::{kernel::Retain, model::NodeRules, wire::Checkpoint};
+use super::rollback::{self, Evidence, HeldBack, Rollback, Target, Wanted};
+use crate::firewall::{kernel::Retain, model::Tiers, wire::{Checkpoint, OrderedCheckpoint}};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 
@@ -38,10 +38,10 @@ pub enum State {
     Open,
     /// Rules are in force, and the API server has yet to answer under them.
     Confirming(Trial),
-    /// The NodeState's rules are confirmed.
+    /// The wanted rules are confirmed.
     Enforcing(Confirmed),
-    /// Confirmed rules stand in for the NodeState's.
-    RolledBack(Confirmed, Rollback),
+    /// Confirmed rules stand in for the wanted ones.
+    RolledBack(Confirmed, HeldBack),
     /// A person has taken the firewall off the node. These rules go in when that is undone.
     Detached(Target),
 }
@@ -49,7 +49,7 @@ pub enum State {
 /// Rules under which the API server has answered.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Confirmed {
-    rules: Arc<NodeRules>,
+    rules: Tiers,
     /// The interfaces for which that proves nothing: they were not filtered then, or it was before a reboot.
     untried: BTreeSet<String>,
 }
@@ -83,11 +83,7 @@ pub enum Event {
     Adopted(Checkpoint),
     /// The kernel is empty, and these rules were saved in an earlier boot.
     Booted(Checkpoint),
-    /// The NodeState has these rules, and this value in its retry annotation.
-    Desired {
-        rules: Arc<NodeRules>,
-        retry: Option<String>,
-    },
+    Desired(Wanted),
     /// Devices or pins may have changed.
     Drifted,
     Installed(Installed),
@@ -155,7 +151,7 @@ pub struct Machine {
     retry: Option<String>,
     last_probe: ProbeId,
     /// The rules that last got a second trial because their rollback did not help. None get a third.
-    tried_twice: Option<Arc<NodeRules>>,
+    tried_twice: Option<Tiers>,
 }
 
 impl Machine {
@@ -174,13 +170,16 @@ impl Machine {
         let (state, mut commands) = match event {
             Event::Adopted(checkpoint) => install(State::restore(checkpoint), self.guard),
             Event::Booted(saved) => {
-                let untried = saved.rules.interfaces.keys().cloned().collect();
+                let untried = saved.tiers().interfaces().into_iter().cloned().collect();
                 let fallback = Some(saved.rules.clone());
-                install(State::restore(Checkpoint { fallback, untried, ..saved }), self.guard)
+                let ordered = OrderedCheckpoint { fallback: saved.ordered.policies.clone(), ..saved.ordered };
+                install(State::restore(Checkpoint { fallback, untried, ordered, ..saved }), self.guard)
             }
-            Event::Desired { rules, retry } => {
-                self.retry = retry;
-                install(self.on_desired(state, rules), self.guard)
+            Event::Desired(wanted) => {
+                if wanted.merged.is_some() {
+                    self.retry.clone_from(&wanted.retry);
+                }
+                install(self.on_desired(state, &wanted), self.guard)
             }
             Event::Drifted => install(state, self.guard),
             Event::Installed(installed) => self.on_installed(state, installed),
@@ -198,11 +197,9 @@ impl Machine {
         commands
     }
 
-    fn on_desired(&self, state: State, rules: Arc<NodeRules>) -> State {
-        let target = match state.target() {
-            Some(current) if self.guard == Guard::On => current.follow(rules, self.retry.as_ref()),
-            _ => rules.into(),
-        };
+    fn on_desired(&self, state: State, wanted: &Wanted) -> State {
+        let current = state.target().unwrap_or_default();
+        let target = if self.guard == Guard::On { current.follow(wanted) } else { current.plainly(wanted).into() };
         match state {
             State::Open => State::Confirming(Trial::new(target, Confirmed::default())),
             State::Detached(_) => State::Detached(target),
@@ -238,8 +235,8 @@ impl Machine {
             (State::Confirming(Trial { fallback, .. }), Installed::OverLimit)
                 if fallback.rules != target.rules =>
             {
-                let rollback = target.rollback.map(|it| Rollback { holds: Vec::new(), ..it });
-                install(State::confirmed(fallback, rollback), self.guard)
+                let merged = target.held.merged.map(|it| Rollback { holds: Vec::new(), ..it });
+                install(State::confirmed(fallback, HeldBack { merged, ..target.held }), self.guard)
             }
             (_, Installed::OverLimit) => (State::Open, Vec::new()),
             (State::Confirming(trial), Installed::Failed) => {
@@ -303,10 +300,10 @@ impl Machine {
                     install(State::Confirming(*first), self.guard)
                 }
                 _ => {
-                    let Target { rules, rollback } = trial.target;
+                    let Target { rules, held } = trial.target;
                     let untried =
-                        rules.interfaces.keys().filter(|name| !filtered.contains(*name)).cloned().collect();
-                    install(State::confirmed(Confirmed { rules, untried }, rollback), self.guard)
+                        rules.interfaces().into_iter().filter(|name| !filtered.contains(*name)).cloned().collect();
+                    install(State::confirmed(Confirmed { rules, untried }, held), self.guard)
                 }
             },
         }
@@ -340,50 +337,54 @@ impl Confirmed {
         }
         let mut rest = self.clone();
         rest.untried.take(&packet.interface).filter(|_| reached == Reached::NoApiServer)?;
-        Arc::make_mut(&mut rest.rules).interfaces.remove(&packet.interface);
+        rest.rules = rest.rules.without_interface(&packet.interface);
         Some(rest)
     }
 }
 
 impl State {
-    fn confirmed(confirmed: Confirmed, rollback: Option<Rollback>) -> Self {
-        match rollback {
-            Some(rollback) => Self::RolledBack(confirmed, rollback),
-            None => Self::Enforcing(confirmed),
-        }
+    fn confirmed(confirmed: Confirmed, held: HeldBack) -> Self {
+        if held == HeldBack::default() { Self::Enforcing(confirmed) } else { Self::RolledBack(confirmed, held) }
     }
 
     /// Only rules that differ from the confirmed ones need a trial.
     fn heading_for(target: Target, confirmed: Confirmed) -> Self {
         if target.rules == confirmed.rules {
-            Self::confirmed(confirmed, target.rollback)
+            Self::confirmed(confirmed, target.held)
         } else {
             Self::Confirming(Trial::new(target, confirmed))
         }
     }
 
-    fn restore(Checkpoint { rules, fallback, rolled_back, untried, holds, retry }: Checkpoint) -> Self {
-        let rollback = rolled_back.map(|digest| Rollback { digest, holds, retry });
+    fn restore(Checkpoint { rules, fallback, rolled_back, untried, holds, retry, ordered }: Checkpoint) -> Self {
+        let rules = Tiers::new(rules, ordered.policies);
+        let held = HeldBack { merged: rolled_back.map(|digest| Rollback { digest, holds, retry }), ordered: ordered.held };
         match fallback {
             Some(fallback) => Self::Confirming(Trial::new(
-                Target { rules, rollback },
-                Confirmed { rules: fallback, untried },
+                Target { rules, held },
+                Confirmed { rules: Tiers::new(fallback, ordered.fallback), untried },
             )),
-            None => Self::confirmed(Confirmed { rules, untried }, rollback),
+            None => Self::confirmed(Confirmed { rules, untried }, held),
         }
     }
 
     fn checkpoint(&self) -> Option<Checkpoint> {
-        let Target { rules, rollback } = self.target()?;
+        let Target { rules, held } = self.target()?;
         let (fallback, untried) = match self {
             Self::Confirming(Trial { fallback, .. }) => {
                 (Some(fallback.rules.clone()), fallback.untried.clone())
             }
             Self::Enforcing(confirmed) | Self::RolledBack(confirmed, _) => (None, confirmed.untried.clone()),
-            Self::Open | Self::Detached(_) => (Some(Arc::default()), BTreeSet::new()),
+            Self::Open | Self::Detached(_) => (Some(Tiers::default()), BTreeSet::new()),
         };
-        let checkpoint = Checkpoint { rules, fallback, untried, ..Checkpoint::default() };
-        Some(match rollback {
+        let ordered = OrderedCheckpoint {
+            policies: rules.ordered().clone(),
+            fallback: fallback.as_ref().map(|it| it.ordered().clone()).unwrap_or_default(),
+            held: held.ordered,
+        };
+        let fallback = fallback.map(|it| it.merged);
+        let checkpoint = Checkpoint { rules: rules.merged, fallback, untried, ordered, ..Checkpoint::default() };
+        Some(match held.merged {
             Some(Rollback { digest, holds, retry }) => {
                 Checkpoint { rolled_back: Some(digest), holds, retry, ..checkpoint }
             }
@@ -397,8 +398,8 @@ impl State {
             Self::Open => None,
             Self::Confirming(Trial { target, .. }) | Self::Detached(target) => Some(target.clone()),
             Self::Enforcing(confirmed) => Some(confirmed.rules.clone().into()),
-            Self::RolledBack(confirmed, rollback) => {
-                Some(Target { rules: confirmed.rules.clone(), rollback: Some(rollback.clone()) })
+            Self::RolledBack(confirmed, held) => {
+                Some(Target { rules: confirmed.rules.clone(), held: held.clone() })
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Drives the machine against a model of a node, whose API server is behind `eth0`.
 
+use std::sync::Arc;
+
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -10,7 +12,7 @@ use crate::firewall::{
     api::Firewall,
     fixtures::{firewall, lines},
     merge::merge,
-    model::{Action, Rule},
+    model::{AnyRule, Direction, NodeRules},
     wire::DroppedPacket,
 };
 
@@ -36,6 +38,8 @@ fn reply() -> DroppedPacket {
         protocol: DroppedPacket::TCP,
         port: 40_000,
         reply: true,
+        local: None,
+        direction: Direction::Ingress,
     }
 }
 
@@ -81,12 +85,16 @@ impl Node {
         self.pinned.as_ref().map(|it| it.rules.clone()).unwrap_or_default()
     }
 
+    fn drops(&self, packet: &DroppedPacket) -> bool {
+        self.pinned.as_ref().is_some_and(|it| rollback::drops(&it.tiers(), packet))
+    }
+
     fn is_cut_off(&self) -> bool {
-        self.has_eth0 && rollback::drops(&self.kernel(), &reply())
+        self.has_eth0 && self.drops(&reply())
     }
 
     fn held(&self) -> Option<Vec<String>> {
-        self.machine.state().target()?.rollback?.policies()
+        self.machine.state().target()?.held.merged?.policies()
     }
 
     fn feed(&mut self, event: Event) {
@@ -99,7 +107,8 @@ impl Node {
                 Command::Install(checkpoint, retain) => {
                     let may_go_back = checkpoint.fallback.is_some() && self.machine.guard == Guard::On;
                     assert_eq!(retain == Retain::All, may_go_back, "links stay for as long as the trial");
-                    let names = checkpoint.rules.interfaces.keys();
+                    let tiers = checkpoint.tiers();
+let names = tiers.interfaces().into_iter();
                     let filtered = names.filter(|name| self.has_eth0 || *name != "eth0").cloned().collect();
                     self.installed.push(checkpoint.rules.clone());
                     self.installed.dedup();
@@ -120,13 +129,13 @@ impl Node {
     }
 
     fn want(&mut self, rules: Arc<NodeRules>) {
-        self.feed(Event::Desired { rules, retry: self.retry.clone() });
+        self.feed(Event::Desired(Wanted { merged: Some(rules), retry: self.retry.clone(), ..Wanted::default() }));
     }
 
     fn finish_probe(&mut self) {
         let Some(id) = self.probe.take() else { return };
         let result = if self.is_cut_off() {
-            let rule = self.kernel().all().filter(|rule| rule.action == Action::Deny).max().cloned().unwrap();
+            let rule = self.pinned.as_ref().unwrap().tiers().decide("eth0", reply().packet(), false).rule.unwrap();
             result(Reached::NoApiServer, vec![Evidence { packet: reply(), rule }])
         } else if self.is_outage {
             result(Reached::NoApiServer, Vec::new())
@@ -192,7 +201,7 @@ fn a_policy_that_loses_its_allow_is_the_one_at_fault() {
     let mut node = Node::enforcing(&[("all", DENY_ALL), ("api", ALLOW_API)]);
     node.converge_on(&[("all", DENY_ALL), ("ntp", DENY_NTP)]);
     assert_eq!(node.kernel(), rules(&[("all", DENY_ALL), ("api", ALLOW_API), ("ntp", DENY_NTP)]));
-    let message = node.machine.state().target().unwrap().rollback.unwrap().to_string();
+    let message = node.machine.state().target().unwrap().held.merged.unwrap().to_string();
     let expected = "the change to policy api is held back: order 100 (Deny all) of policy all dropped TCP replies \
                     from 10.0.0.2:6443 on eth0";
     assert!(message.starts_with(expected), "{message}");
@@ -250,7 +259,7 @@ fn saved_rules_that_cut_the_node_off_lose_only_the_policy_at_fault() {
 fn after_an_old_drop(reached: Reached) -> Node {
     let mut node = Node::enforcing(&[("dns", DENY_DNS)]);
     node.want(rules(&[("dns", DENY_DNS), ("ntp", DENY_NTP)]));
-    let rule: Rule = node.kernel().all().next().cloned().unwrap();
+    let rule = AnyRule::Merged(node.kernel().all().next().cloned().unwrap());
     let packet = DroppedPacket { protocol: DroppedPacket::UDP, port: 53, ..reply() };
     node.feed(Event::Probed(node.probe.unwrap(), result(reached, vec![Evidence { packet, rule }])));
     node
@@ -270,7 +279,7 @@ fn a_further_address_that_was_cut_off_before_holds_up_no_change() {
 fn coincide(node: &mut Node, reached: Reached) {
     let Some(id) = node.probe.take() else { return };
     let packet = DroppedPacket { protocol: DroppedPacket::UDP, port: 53, ..reply() };
-    let rule = node.kernel().all().next().cloned().filter(|_| rollback::drops(&node.kernel(), &packet));
+    let rule = node.kernel().all().next().cloned().map(AnyRule::Merged).filter(|_| node.drops(&packet));
     node.feed(Event::Probed(id, result(reached, Vec::from_iter(rule.map(|rule| Evidence { packet, rule })))));
 }
 
@@ -322,9 +331,9 @@ fn an_answer_under_earlier_rules_confirms_no_later_ones() {
 #[test]
 fn rules_that_the_kernel_refuses_give_way_to_the_confirmed_ones() {
     let mut node = Node::enforcing(&[("dns", DENY_DNS)]);
-    node.machine.step(Event::Desired { rules: rules(&[("ntp", DENY_NTP)]), retry: None });
+    node.machine.step(Event::Desired(Wanted { merged: Some(rules(&[("ntp", DENY_NTP)])), ..Wanted::default() }));
     node.feed(Event::Installed(Installed::OverLimit));
-    assert_eq!(node.machine.state().target().unwrap().rules, rules(&[("dns", DENY_DNS)]));
+    assert_eq!(node.machine.state().target().unwrap().rules.merged, rules(&[("dns", DENY_DNS)]));
 }
 
 #[test]
@@ -451,7 +460,7 @@ proptest! {
         prop_assert_eq!(&node.saved, &node.pinned);
         match node.machine.state() {
             State::Enforcing(_) => prop_assert_eq!(node.kernel(), desired),
-            State::RolledBack(_, rollback) => {
+            State::RolledBack(_, HeldBack { merged: Some(rollback), .. }) => {
                 prop_assert_eq!(&rollback.digest, &desired.digest());
                 let held = rollback.policies().unwrap();
                 for name in (&desired.policies() | &node.kernel().policies()).iter().filter(|it| !held.contains(&it.to_string())) {
@@ -478,7 +487,7 @@ proptest! {
     fn with_the_guard_off_nothing_is_rolled_back(history in history()) {
         let mut node = Node::new(Guard::Off);
         play(&mut node, history);
-        prop_assert_eq!(node.machine.state().target().and_then(|target| target.rollback), None);
+        prop_assert_eq!(node.machine.state().target().and_then(|target| target.held.merged), None);
     }
 
     #[test]
