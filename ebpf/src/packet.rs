@@ -400,7 +400,13 @@ fn past_extensions<F: Frame + ?Sized>(frame: &F, protocol: &mut u8, at: &mut usi
 }
 
 #[inline(always)]
-fn service<F: Frame + ?Sized>(frame: &F, transport: Transport, protocol: u8, at: usize, end: usize) -> Service {
+fn service<F: Frame + ?Sized>(
+    frame: &F,
+    transport: Transport,
+    protocol: u8,
+    at: usize,
+    end: usize,
+) -> Service {
     let (size, field) = if transport == Transport::Tcp {
         (20, 2)
     } else if transport == Transport::Udp {
@@ -413,7 +419,9 @@ fn service<F: Frame + ?Sized>(frame: &F, transport: Transport, protocol: u8, at:
         (8, 0)
     };
     match frame.read(at + field) {
-        Some(_) if at + size <= end && transport == Transport::MisplacedIcmp => Service::new(transport, protocol.into()),
+        Some(_) if at + size <= end && transport == Transport::MisplacedIcmp => {
+            Service::new(transport, protocol.into())
+        }
         Some(port) if at + size <= end => Service::new(transport, u16::from_be_bytes(port)),
         _ => Service::defective(Defect::ShortTransportHeader),
     }

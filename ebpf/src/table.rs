@@ -365,7 +365,9 @@ impl<'a> Table<'a> {
         let at = match direction {
             _ if opaque(source.family) == Family::Unknown => entry.unknown,
             Direction::Ingress => self.rule_set(entry, source, destination),
-            Direction::Egress => self.rule_set(entry, Source { bits: destination(), ..source }, || source.bits),
+            Direction::Egress => {
+                self.rule_set(entry, Source { bits: destination(), ..source }, || source.bits)
+            }
         };
         Rules { table: self.0, at: opaque(at) }
     }

@@ -63,7 +63,9 @@ pub fn classify<F: Frame + ?Sized>(frame: &F, packet: &Packet, direction: Direct
     let [hop_limit] = frame.read(usize::from(network) + 7)?;
     let is_from_the_link = match kind {
         133..=136 => hop_limit == 255,
-        130..=132 | 143 => hop_limit == 1 && (source.bits.high >> 54 == 0x3fa || source.bits.high | source.bits.low == 0),
+        130..=132 | 143 => {
+            hop_limit == 1 && (source.bits.high >> 54 == 0x3fa || source.bits.high | source.bits.low == 0)
+        }
         _ => false,
     };
     is_from_the_link.then_some(Service::upkeep(kind))

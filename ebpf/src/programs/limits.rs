@@ -40,8 +40,16 @@ pub fn apply<H: Hook>(
 }
 
 #[inline(always)]
-fn is_over<H: Hook>(frame: &AllBuffers<H>, table: Table<'_>, limit: &Limit, headers: Headers) -> Option<bool> {
-    if !matches!(opaque(Signal::read(frame, headers.protocol(), headers.transport()?)?), Signal::Syn | Signal::Datagram) {
+fn is_over<H: Hook>(
+    frame: &AllBuffers<H>,
+    table: Table<'_>,
+    limit: &Limit,
+    headers: Headers,
+) -> Option<bool> {
+    if !matches!(
+        opaque(Signal::read(frame, headers.protocol(), headers.transport()?)?),
+        Signal::Syn | Signal::Datagram
+    ) {
         return None;
     }
     // SAFETY: the helper takes no arguments.

@@ -86,7 +86,8 @@ fn drops<H: Hook>(hook: H) -> Option<bool> {
 fn drops_outgoing(hook: Tc) -> Option<bool> {
     let table = table()?;
     let binding = table.binding(hook.ifindex())?;
-    let drops = binding.role != Role::StandIn as u8 && filter(hook, table, binding, Direction::Egress) == Some(true);
+    let drops =
+        binding.role != Role::StandIn as u8 && filter(hook, table, binding, Direction::Egress) == Some(true);
     // What is forwarded back to where it came from is still inbound traffic.
     if !opaque(drops) && !opaque(hook.is_hairpin(binding)) {
         flows::record(hook, table, binding, Direction::Egress);

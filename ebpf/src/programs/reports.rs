@@ -9,8 +9,8 @@ use super::headers::Headers;
 use super::hooks::Hook;
 use crate::packet::Frame;
 use crate::report::{
-    Attention, Counter, EVENT_RING, Event, Follower, MAX_FOLLOWERS, MAX_WATCHED, RULE_COUNTERS, Totals, WatchKey,
-    WatchedDrops,
+    Attention, Counter, EVENT_RING, Event, Follower, MAX_FOLLOWERS, MAX_WATCHED, RULE_COUNTERS, Totals,
+    WatchKey, WatchedDrops,
 };
 use crate::table::{Binding, Cause, Direction, Judgement, Outcome, Table};
 use crate::verifier::opaque;
@@ -94,7 +94,10 @@ pub fn report<H: Hook>(
     if !opaque(is_due) && opaque(attention.watched | attention.followers) == 0 {
         return;
     }
-    let event = Event { is_extra: (!opaque(is_due)).into(), ..event(hook, binding, direction, judgement.opaque(), headers) };
+    let event = Event {
+        is_extra: (!opaque(is_due)).into(),
+        ..event(hook, binding, direction, judgement.opaque(), headers)
+    };
     if opaque(is_due) || is_due_for_a_follower(table, &event, attention.followers) {
         totals.events_overflowed += u64::from(EVENTS.output(event, 0).is_err());
     }

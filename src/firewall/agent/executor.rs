@@ -183,11 +183,17 @@ impl Executor {
         let wanted = self.planner.plan(&current, fits).context("cannot list the interfaces")?;
         let has_no_state = match self.planner.merged {
             Merged::Absent => true,
-            Merged::Unknown => self.has_policies() && current.rules.merged.interfaces.is_empty() && current.held.merged.is_none(),
+            Merged::Unknown => {
+                self.has_policies()
+                    && current.rules.merged.interfaces.is_empty()
+                    && current.held.merged.is_none()
+            }
             Merged::Rules { .. } => false,
         };
         let event = match wanted.policies.is_empty() {
-            true if has_no_state && (cause == Cause::Removal || *self.state() != State::Open) => Event::TearDown,
+            true if has_no_state && (cause == Cause::Removal || *self.state() != State::Open) => {
+                Event::TearDown
+            }
             true if has_no_state || (wanted.merged.is_none() && !self.has_policies()) => Event::Drifted,
             _ => Event::Desired(wanted),
         };
@@ -196,7 +202,10 @@ impl Executor {
 
     /// Whether any ordered policy is in force or held back.
     fn has_policies(&self) -> bool {
-        self.machine.state().target().is_some_and(|it| !it.rules.ordered().is_empty() || !it.held.ordered.is_empty())
+        self.machine
+            .state()
+            .target()
+            .is_some_and(|it| !it.rules.ordered().is_empty() || !it.held.ordered.is_empty())
     }
 
     pub fn watch(&mut self, watchlist: Watchlist) {
@@ -268,7 +277,8 @@ impl Executor {
         }
         // Events are put into words with the rules in the kernel, so those that wait go first.
         self.pass_on_events();
-        self.datapath.set_rolled_back(checkpoint.rolled_back.is_some() || !checkpoint.ordered.held.is_empty());
+        self.datapath
+            .set_rolled_back(checkpoint.rolled_back.is_some() || !checkpoint.ordered.held.is_empty());
         let synced = self.synced.insert(self.datapath.sync(checkpoint, retain));
         if synced.detached {
             Installed::Detached
@@ -317,8 +327,10 @@ impl Executor {
 
     pub fn current_rules(&self) -> CurrentRules {
         match self.machine.state().target() {
-            Some(target) if self.has_policies() && target.rules.merged.interfaces.is_empty() => CurrentRules::None,
-Some(target) => CurrentRules::Known(target.rules.merged),
+            Some(target) if self.has_policies() && target.rules.merged.interfaces.is_empty() => {
+                CurrentRules::None
+            }
+            Some(target) => CurrentRules::Known(target.rules.merged),
             None if self.adopted_filters => CurrentRules::Unknown,
             None => CurrentRules::None,
         }
@@ -338,8 +350,12 @@ Some(target) => CurrentRules::Known(target.rules.merged),
         let is_of_interest = !self.has_policies() || !target.rules.merged.interfaces.is_empty();
         let refusal = self.refusal.as_ref().or(self.planner.refusal.as_ref());
         let refusal = refusal.map(|why| format!("the rules were refused, and the earlier ones stay: {why}"));
-        let enforcement = report::enforcement(self.synced.as_ref(), refusal.as_deref(), target, self.kept.as_ref());
-        if self.reported.as_ref() != Some(&enforcement) && is_of_interest && (self.synced.is_some() || refusal.is_some()) {
+        let enforcement =
+            report::enforcement(self.synced.as_ref(), refusal.as_deref(), target, self.kept.as_ref());
+        if self.reported.as_ref() != Some(&enforcement)
+            && is_of_interest
+            && (self.synced.is_some() || refusal.is_some())
+        {
             let Enforcement { digest, summary, .. } = &enforcement;
             tracing::info!(digest, "{}", summary.as_deref().unwrap_or_default());
             match enforcement.trouble() {
@@ -354,7 +370,12 @@ Some(target) => CurrentRules::Known(target.rules.merged),
     /// The same for the ordered policies.
     pub fn policy_enforcement(&mut self) -> Option<ReportSpec> {
         let target = self.machine.state().target().unwrap_or_default();
-        let spec = report::policies(self.synced.as_ref(), self.datapath.is_in_force(), &target, &self.planner.problems);
+        let spec = report::policies(
+            self.synced.as_ref(),
+            self.datapath.is_in_force(),
+            &target,
+            &self.planner.problems,
+        );
         let spec = Some(spec).filter(|_| self.machine.state().probing() != Probing::FirstProbe)?;
         if self.reported_policies != spec && self.has_policies() {
             tracing::info!("enforcing {}", spec.summary);

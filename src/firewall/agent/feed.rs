@@ -81,7 +81,12 @@ impl Publisher {
     /// Prints from a thread of its own, which a full pipe can block for good without delaying shutdown.
     pub fn new(format: EventFormat) -> Self {
         let (printer, to_print) = (format != EventFormat::Off).then(|| mpsc::channel(QUEUE)).unzip();
-        let publisher = Self { followers: broadcast::Sender::new(QUEUE), printer, unprinted: Arc::default(), filters: watch::Sender::default() };
+        let publisher = Self {
+            followers: broadcast::Sender::new(QUEUE),
+            printer,
+            unprinted: Arc::default(),
+            filters: watch::Sender::default(),
+        };
         if let Some(mut events) = to_print {
             let unprinted = publisher.unprinted.clone();
             std::thread::spawn(move || {
@@ -113,7 +118,12 @@ impl Publisher {
     /// Never waits.
     pub fn publish(&self, event: DropEvent) {
         let event = Arc::new(event);
-        if self.printer.as_ref().filter(|_| !event.is_extra).is_some_and(|printer| printer.try_send(event.clone()).is_err()) {
+        if self
+            .printer
+            .as_ref()
+            .filter(|_| !event.is_extra)
+            .is_some_and(|printer| printer.try_send(event.clone()).is_err())
+        {
             self.unprinted.fetch_add(1, Ordering::Relaxed);
         }
         // This fails only when nobody follows.
@@ -153,7 +163,8 @@ async fn serve_follower(
     all: watch::Sender<Vec<EventFilter>>,
 ) -> io::Result<()> {
     let (reader, mut writer) = stream.split();
-    let (mut requests, mut following) = (BufReader::new(reader.take(MAX_FILTER_BYTES)).lines(), None::<Following>);
+    let (mut requests, mut following) =
+        (BufReader::new(reader.take(MAX_FILTER_BYTES)).lines(), None::<Following>);
     let mut line = Some(Line::Following);
     loop {
         if let Some(line) = line {

@@ -175,16 +175,24 @@ pub fn assemble(
     };
     let owner = Handle::new("map-owner", owner);
 
-    let (reports, (has_begun, has_policies)): ([heartbeat::ReportOwed; 2], _) = (Default::default(), watch::channel(false));
-    let policies = Policies { namespace: namespace.into(), node: node.into(), owner: owner.clone(), report: reports[1].clone(), has_begun };
-    let controller = Controller::new("firewall-agent", Enforcer::new(owner.clone(), reports[0].clone(), has_policies))
-        .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
-        .expects([Key::namespaced(namespace, node)])
-        .triggered_by(&status_changed)
-        // Asked only when the NodeState goes.
-        .permits::<Firewall>([Verb::List])
-        .permits::<Config>([Verb::Get])
-        .permits::<Node>([Verb::Get]);
+    let (reports, (has_begun, has_policies)): ([heartbeat::ReportOwed; 2], _) =
+        (Default::default(), watch::channel(false));
+    let policies = Policies {
+        namespace: namespace.into(),
+        node: node.into(),
+        owner: owner.clone(),
+        report: reports[1].clone(),
+        has_begun,
+    };
+    let controller =
+        Controller::new("firewall-agent", Enforcer::new(owner.clone(), reports[0].clone(), has_policies))
+            .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
+            .expects([Key::namespaced(namespace, node)])
+            .triggered_by(&status_changed)
+            // Asked only when the NodeState goes.
+            .permits::<Firewall>([Verb::List])
+            .permits::<Config>([Verb::Get])
+            .permits::<Node>([Verb::Get]);
     let (feed, readiness) = (events.clone(), health.clone());
     let manager = cluster
         .map_or_else(Manager::new, |config| Manager::new().config(config))

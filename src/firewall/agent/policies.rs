@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::{Resource, ResourceExt};
-use kubecast_actors::{Cache, Context, Controller, Handle, Index, Next, Result, Single, Singleton, Trigger, Unknown, Verb};
+use kubecast_actors::{
+    Cache, Context, Controller, Handle, Index, Next, Result, Single, Singleton, Trigger, Unknown, Verb,
+};
 use tokio::sync::watch;
 
 use super::{
@@ -44,15 +46,23 @@ impl Policies {
         let (namespace, node) = (self.namespace.clone(), self.node.clone());
         let matters = |old: &StoredPolicy, new: &StoredPolicy| {
             Version::of(&old.metadata) != Version::of(&new.metadata)
-                || (!new.spec["rollout"].is_null() && (&old.status.rollout, &old.status.stable) != (&new.status.rollout, &new.status.stable))
+                || (!new.spec["rollout"].is_null()
+                    && (&old.status.rollout, &old.status.stable) != (&new.status.rollout, &new.status.stable))
         };
         Controller::singleton("firewall-agent-policies", self)
             .cache(Cache::<StoredPolicy>::new().keep_decoded().optional().filter(matters))
             .cache(Cache::<StoredSet>::new().keep_decoded().optional())
             .cache(Cache::<AddressSlice>::new().namespaces([&namespace]).index(&BY_SELECTOR).optional())
             .cache(Cache::<NodeView>::new().field("metadata.name", &node).trim(NodeView::trim).optional())
-            .cache(Cache::<Config>::new().namespaces([&namespace]).field("metadata.name", CONFIG_NAME).optional())
-            .cache(Cache::<NodeState>::new().namespaces([&namespace]).field("metadata.name", &node).optional())
+            .cache(
+                Cache::<Config>::new()
+                    .namespaces([&namespace])
+                    .field("metadata.name", CONFIG_NAME)
+                    .optional(),
+            )
+            .cache(
+                Cache::<NodeState>::new().namespaces([&namespace]).field("metadata.name", &node).optional(),
+            )
             .cache(Cache::<Report>::new().namespaces([&namespace]).field("metadata.name", &node).optional())
             .permits::<Report>([Verb::Apply, Verb::Delete])
             .triggered_by(status_changed)
@@ -69,8 +79,10 @@ impl Policies {
         };
         // Either part alone could cut the node off, so the first rules go in together.
         let is_first = !*self.has_begun.borrow() && !offer.policies.is_empty();
-        let state = is_first.then(|| cx.get_in::<NodeState>(&self.namespace, &self.node).ok()).flatten().flatten();
-        let desired = state.filter(|it| it.metadata.deletion_timestamp.is_none()).map(|it| Desired::read(&it).0);
+        let state =
+            is_first.then(|| cx.get_in::<NodeState>(&self.namespace, &self.node).ok()).flatten().flatten();
+        let desired =
+            state.filter(|it| it.metadata.deletion_timestamp.is_none()).map(|it| Desired::read(&it).0);
         Ok(Some((cx.call(&self.owner, |reply| Request::Offer(offer, desired, reply)).await??, node)))
     }
 
@@ -79,7 +91,12 @@ impl Policies {
         let mut offer = Offer::default();
         for gap in gaps {
             let name = gap.key().ok_or_else(|| gap.clone())?.name().into();
-            offer.policies.push(Offered { name, generation: None, version: Some(Err(gap.to_string())), is_withheld: false });
+            offer.policies.push(Offered {
+                name,
+                generation: None,
+                version: Some(Err(gap.to_string())),
+                is_withheld: false,
+            });
         }
         if stored.is_empty() && offer.policies.is_empty() {
             return Ok((offer, None));
@@ -92,23 +109,38 @@ impl Policies {
         let place = node.as_ref().map(|node| node.place());
         for stored in stored.iter().filter(|it| !it.is_deleted()) {
             // With no Node there is no place in a rollout, so the stable generation holds.
-            let is_withheld = place.as_ref().map_or(!stored.spec["rollout"].is_null() && stored.stable().is_some(), |it| stored.is_withheld_from(it));
+            let is_withheld =
+                place.as_ref().map_or(!stored.spec["rollout"].is_null() && stored.stable().is_some(), |it| {
+                    stored.is_withheld_from(it)
+                });
             let version = if is_withheld { stored.stable() } else { Some(stored.current()) };
-            let version = version.map(|read| read.clone().map_err(|errors| FieldError::summarize(&errors).unwrap_or_default()));
-            offer.policies.push(Offered { name: stored.name_any().into(), generation: stored.metadata.generation, version, is_withheld });
+            let version = version.map(|read| {
+                read.clone().map_err(|errors| FieldError::summarize(&errors).unwrap_or_default())
+            });
+            offer.policies.push(Offered {
+                name: stored.name_any().into(),
+                generation: stored.metadata.generation,
+                version,
+                is_withheld,
+            });
         }
         let readable = offer.policies.iter().flat_map(|it| &it.version).flatten();
-        let here = readable.filter(|policy| node.as_ref().is_none_or(|node| policy.selector.matches(node.labels())));
+        let here =
+            readable.filter(|policy| node.as_ref().is_none_or(|node| policy.selector.matches(node.labels())));
         for name in here.flat_map(|policy| &policy.lists) {
             offer.lists.entry(name.clone()).or_insert_with(|| read_list(name, cx));
         }
-        offer.node = node.as_ref().map(|node| OwnNode { labels: node.labels().clone(), addresses: node.addresses().collect() });
+        offer.node = node
+            .as_ref()
+            .map(|node| OwnNode { labels: node.labels().clone(), addresses: node.addresses().collect() });
         Ok((offer, node))
     }
 
     fn announce(&self, report: &Report, notices: &[Notice], cx: &mut Context) {
         let known = std::mem::replace(&mut cx.state::<Announced>().0, report.spec.problems.clone());
-        for ReportedProblem { policy, reason, message, .. } in report.spec.problems.iter().filter(|it| !known.contains(it)) {
+        for ReportedProblem { policy, reason, message, .. } in
+            report.spec.problems.iter().filter(|it| !known.contains(it))
+        {
             if reason != ReportedProblem::PENDING {
                 tracing::warn!("policy {policy}: {message}");
                 cx.warn_on(report, reason, format!("policy {policy}: {message}"));
@@ -148,12 +180,19 @@ fn read_list(name: &ListName, cx: &Context) -> Result<Listed, Gap> {
         ListName::Set(set) => {
             let stored = cx.get::<StoredSet>(set).map_err(unknown)?;
             let stored = stored.ok_or_else(|| Gap::Missing(format!("there is no AddressSet {set}")))?;
-            let invalid = |errors: Vec<_>| format!("AddressSet {set} cannot be read: {}", FieldError::summarize(&errors).unwrap_or_default());
+            let invalid = |errors: Vec<_>| {
+                format!(
+                    "AddressSet {set} cannot be read: {}",
+                    FieldError::summarize(&errors).unwrap_or_default()
+                )
+            };
             stored.listed.clone().map_err(|errors| Gap::Missing(invalid(errors)))
         }
         ListName::Nodes(selector) => {
             let slices = cx.lookup(&BY_SELECTOR, selector).complete().map_err(unknown)?;
-            let addresses = assemble(&slices).ok_or_else(|| Gap::Unknown(format!("the operator has yet to publish the addresses of {name}")))?;
+            let addresses = assemble(&slices).ok_or_else(|| {
+                Gap::Unknown(format!("the operator has yet to publish the addresses of {name}"))
+            })?;
             Ok(Listed { addresses: addresses.into(), version: String::new() })
         }
     }
@@ -162,7 +201,11 @@ fn read_list(name: &ListName, cx: &Context) -> Result<Listed, Gap> {
 /// One selector's addresses, unless a slice is missing.
 fn assemble(slices: &[Arc<AddressSlice>]) -> Option<Addresses> {
     let by_index: BTreeMap<_, _> = slices.iter().map(|slice| (slice.spec.index, &slice.spec)).collect();
-    let whole = (0..by_index.get(&0)?.count?).map(|index| by_index.get(&index)).collect::<Option<Vec<_>>>()?;
-    let addresses = whole.into_iter().flat_map(|slice| &slice.addresses).filter_map(|text| text.parse::<std::net::IpAddr>().ok());
+    let whole =
+        (0..by_index.get(&0)?.count?).map(|index| by_index.get(&index)).collect::<Option<Vec<_>>>()?;
+    let addresses = whole
+        .into_iter()
+        .flat_map(|slice| &slice.addresses)
+        .filter_map(|text| text.parse::<std::net::IpAddr>().ok());
     Some(addresses.map(Into::into).collect())
 }

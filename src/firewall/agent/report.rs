@@ -62,7 +62,8 @@ pub fn enforcement(
     kept: Option<&Kept>,
 ) -> Enforcement {
     let mut interfaces = synced.map(|synced| synced.interfaces.clone()).unwrap_or_default();
-    interfaces.retain(|it| rules.merged_on(&it.name).is_some() || rules.ordered_on(&it.name).next().is_none());
+    interfaces
+        .retain(|it| rules.merged_on(&it.name).is_some() || rules.ordered_on(&it.name).next().is_none());
     let enforced = interfaces.iter().filter(|interface| interface.enforced).count();
     let summary = format!("enforcing on {enforced}/{} interfaces", interfaces.len());
     let digest = synced.and_then(|synced| synced.digest.clone());
@@ -96,7 +97,12 @@ pub fn enforcement(
 }
 
 /// The report on the ordered policies. `is_in_force` says whether the last install put the target into the kernel.
-pub fn policies(synced: Option<&Synced>, is_in_force: bool, target: &Target, planned: &[ReportedProblem]) -> ReportSpec {
+pub fn policies(
+    synced: Option<&Synced>,
+    is_in_force: bool,
+    target: &Target,
+    planned: &[ReportedProblem],
+) -> ReportSpec {
     let statuses = synced.map_or(&[][..], |synced| &synced.interfaces);
     let status = |name: &String| statuses.iter().find(|it| it.name == *name);
     let is_open = |name: &&String| !status(name).is_some_and(|it: &InterfaceStatus| it.enforced);
@@ -123,7 +129,9 @@ pub fn policies(synced: Option<&Synced>, is_in_force: bool, target: &Target, pla
         let generation = Some(policy.policy.version.generation);
         match failure(policy) {
             Some(why) => problems.push(problem(policy.name(), generation, ReportedProblem::NODE_FAILED, why)),
-            None if problems.iter().any(|it| *it.policy == **policy.name() && it.generation == generation) => {}
+            None if problems
+                .iter()
+                .any(|it| *it.policy == **policy.name() && it.generation == generation) => {}
             None => revisions.push(policy.revision()),
         }
     }
@@ -131,10 +139,16 @@ pub fn policies(synced: Option<&Synced>, is_in_force: bool, target: &Target, pla
     for ReportedProblem { message, .. } in &mut problems {
         *message = printable(&message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
     }
-    let interfaces = std::collections::BTreeSet::from_iter(target.rules.ordered().iter().flat_map(|it| &it.interfaces));
+    let interfaces =
+        std::collections::BTreeSet::from_iter(target.rules.ordered().iter().flat_map(|it| &it.interfaces));
     let (open, count) = (interfaces.iter().copied().filter(is_open).count(), revisions.len());
     ReportSpec {
-        summary: format!("{count} {} on {}/{} interfaces", if count == 1 { "policy" } else { "policies" }, interfaces.len() - open, interfaces.len()),
+        summary: format!(
+            "{count} {} on {}/{} interfaces",
+            if count == 1 { "policy" } else { "policies" },
+            interfaces.len() - open,
+            interfaces.len()
+        ),
         boot_id: None,
         revisions,
         main_interfaces: main_interfaces(&target.rules).into_iter().collect(),

@@ -58,7 +58,10 @@ impl From<Tiers> for Target {
 impl Target {
     /// These rules, with the ordered policies as they are wanted.
     pub fn wanted(&self) -> Tiers {
-        self.held.ordered.iter().fold(self.rules.clone(), |rules, it| rules.with_policy(&it.name, it.wanted.as_ref()))
+        self.held
+            .ordered
+            .iter()
+            .fold(self.rules.clone(), |rules, it| rules.with_policy(&it.name, it.wanted.as_ref()))
     }
 
     /// What follows if nothing is held back.
@@ -75,10 +78,12 @@ impl Target {
         };
         let before = self.wanted();
         let still_applies = |held: &&HeldPolicy| {
-            let [then, now] = [held.wanted.as_ref(), plainly.policy(&held.name)].map(|it| it.map(|it| &it.policy));
+            let [then, now] =
+                [held.wanted.as_ref(), plainly.policy(&held.name)].map(|it| it.map(|it| &it.policy));
             then == now && (drops(&plainly, &held.packet) || !drops(&before, &held.packet))
         };
-        let renewed = |held: &HeldPolicy| HeldPolicy { wanted: plainly.policy(&held.name).cloned(), ..held.clone() };
+        let renewed =
+            |held: &HeldPolicy| HeldPolicy { wanted: plainly.policy(&held.name).cloned(), ..held.clone() };
         let ordered: Vec<_> = self.held.ordered.iter().filter(still_applies).map(renewed).collect();
 
         let mut rules = plainly.with_merged(merged);
@@ -86,9 +91,12 @@ impl Target {
             rules = rules.with_policy(&held.name, self.rules.policy(&held.name));
         }
         // So that a node that joins is admitted, and a rule expires, under a held policy too.
-        for stand_in in wanted.stand_ins.iter().filter(|it| ordered.iter().any(|held| held.name == *it.name())) {
+        for stand_in in
+            wanted.stand_ins.iter().filter(|it| ordered.iter().any(|held| held.name == *it.name()))
+        {
             let fresher = rules.with_policy(stand_in.name(), Some(stand_in));
-            let is_harmless = |held: &HeldPolicy| !drops(&fresher, &held.packet) && drops(&before, &held.packet);
+            let is_harmless =
+                |held: &HeldPolicy| !drops(&fresher, &held.packet) && drops(&before, &held.packet);
             if ordered.iter().all(is_harmless) {
                 rules = fresher;
             }
@@ -101,7 +109,9 @@ impl Target {
         let rollback = self.held.merged.as_ref().filter(|it| retry.is_none() || retry == it.retry.as_ref());
         let Some(rollback) = rollback else { return released };
         let digest = desired.digest();
-        let is_cured = |hold: &Hold| drops(&self.wanted().with_merged(desired.clone()), &hold.packet) && !drops(wanted, &hold.packet);
+        let is_cured = |hold: &Hold| {
+            drops(&self.wanted().with_merged(desired.clone()), &hold.packet) && !drops(wanted, &hold.packet)
+        };
         if digest == rollback.digest && !rollback.holds.iter().any(is_cured) {
             return (self.rules.merged.clone(), Some(rollback.clone()));
         }
@@ -110,7 +120,8 @@ impl Target {
                 && drops(wanted, &hold.packet)
         };
         let holds: Vec<_> = rollback.holds.iter().filter(still_applies).cloned().collect();
-        let held: BTreeSet<_> = holds.iter().filter_map(|hold| Some(hold.policy.as_ref()?.name.clone())).collect();
+        let held: BTreeSet<_> =
+            holds.iter().filter_map(|hold| Some(hold.policy.as_ref()?.name.clone())).collect();
         match desired.reverting(&held, &self.rules.merged) {
             Ok(rules) if !held.is_empty() && rules != **desired => {
                 (rules.into(), Some(Rollback { digest, holds, retry: rollback.retry.clone() }))
@@ -123,13 +134,17 @@ impl Target {
     pub fn roll_back(&self, confirmed: &Tiers, evidence: &Evidence, retry: Option<&String>) -> Self {
         let Evidence { packet, rule } = evidence;
         let hold = |policy| Hold { policy, packet: packet.clone(), rule: rule.to_string() };
-        let traced = Culprits::of(&self.rules, confirmed, packet).and_then(|it| {
-            Some((self.rules.merged.reverting(&it.merged, &confirmed.merged).ok()?, it))
-        });
+        let traced = Culprits::of(&self.rules, confirmed, packet)
+            .and_then(|it| Some((self.rules.merged.reverting(&it.merged, &confirmed.merged).ok()?, it)));
         let (merged, holds, names) = match traced {
-            Some((_, Culprits { merged, ordered })) if merged.is_empty() => (self.rules.merged.clone(), Vec::new(), ordered),
+            Some((_, Culprits { merged, ordered })) if merged.is_empty() => {
+                (self.rules.merged.clone(), Vec::new(), ordered)
+            }
             Some((rules, Culprits { merged, ordered })) => {
-                let version = |name: Arc<str>| PolicyVersion { digest: self.rules.merged.of_policy(&name).digest(), name };
+                let version = |name: Arc<str>| PolicyVersion {
+                    digest: self.rules.merged.of_policy(&name).digest(),
+                    name,
+                };
                 (rules.into(), merged.into_iter().map(|name| hold(Some(version(name)))).collect(), ordered)
             }
             None => {
@@ -146,10 +161,12 @@ impl Target {
 
         let (mut held, wanted) = (self.held.clone(), self.wanted());
         for hold in holds {
-            let fresh = || Rollback { digest: self.rules.merged.digest(), holds: Vec::new(), retry: retry.cloned() };
+            let fresh =
+                || Rollback { digest: self.rules.merged.digest(), holds: Vec::new(), retry: retry.cloned() };
             let holds = &mut held.merged.get_or_insert_with(fresh).holds;
             // For one that is held already, these rules have the earlier version and not the NodeState's.
-            let is_held = |new: &PolicyVersion| holds.iter().flat_map(|it| &it.policy).any(|it| it.name == new.name);
+            let is_held =
+                |new: &PolicyVersion| holds.iter().flat_map(|it| &it.policy).any(|it| it.name == new.name);
             if !hold.policy.as_ref().is_some_and(is_held) {
                 holds.push(hold);
             }
@@ -174,12 +191,15 @@ struct Culprits {
 
 impl Culprits {
     fn of(rules: &Tiers, confirmed: &Tiers, packet: &DroppedPacket) -> Option<Self> {
-        let slice = |it: &Tiers| it.with_merged(it.merged.for_source(&packet.interface, packet.source.ip()).into());
+        let slice =
+            |it: &Tiers| it.with_merged(it.merged.for_source(&packet.interface, packet.source.ip()).into());
         let (mut now, then, mut culprits) = (slice(rules), slice(confirmed), Self::default());
         dropping_rule(&now, packet)?;
         while let Some(rule) = dropping_rule(&now, packet) {
             let mut changed = &now.merged.policies() | &then.merged.policies();
-            changed.retain(|name| !culprits.merged.contains(name) && now.merged.of_policy(name) != then.merged.of_policy(name));
+            changed.retain(|name| {
+                !culprits.merged.contains(name) && now.merged.of_policy(name) != then.merged.of_policy(name)
+            });
             let merged = changed.into_iter().filter_map(|name| {
                 let reverted = now.merged.reverting(&[name.clone()].into(), &then.merged).ok()?;
                 Some((now.with_merged(reverted.into()), name, false))
@@ -187,9 +207,13 @@ impl Culprits {
             let ordered = changed_policies(&now, &then, &packet.interface).into_iter();
             let ordered = ordered.map(|name| (now.with_policy(&name, then.policy(&name)), name, true));
             // Best is a policy that is a cure by itself, and then the one whose rule it is.
-            let (reverted, name, is_ordered) = merged.chain(ordered).min_by_key(|(rules, name, is_ordered)| {
-                (drops(rules, packet), (rule.policy(), rule.named().is_some()) != (Some(name), *is_ordered))
-            })?;
+            let (reverted, name, is_ordered) =
+                merged.chain(ordered).min_by_key(|(rules, name, is_ordered)| {
+                    (
+                        drops(rules, packet),
+                        (rule.policy(), rule.named().is_some()) != (Some(name), *is_ordered),
+                    )
+                })?;
             if is_ordered { &mut culprits.ordered } else { &mut culprits.merged }.insert(name);
             now = reverted;
         }
@@ -218,7 +242,9 @@ fn describe(rule: &str, packet: &DroppedPacket) -> String {
     let packets = match *protocol {
         DroppedPacket::ICMPV6 if direction.is_ingress() => format!("ICMPv6 type {port} from {}", source.ip()),
         DroppedPacket::ICMPV6 => format!("ICMPv6 type {port} to {}", source.ip()),
-        _ if !direction.is_ingress() && source.port() == 0 => format!("{name} answers from port {port} to {}", source.ip()),
+        _ if !direction.is_ingress() && source.port() == 0 => {
+            format!("{name} answers from port {port} to {}", source.ip())
+        }
         _ if !direction.is_ingress() => format!("{name} to {source}"),
         _ if *reply || source.port() != 0 => format!("{name} replies from {source}"),
         _ => format!("{name} from {} to port {port}", source.ip()),
@@ -232,7 +258,9 @@ pub fn describe_held(HeldPolicy { name, wanted, packet, rule }: &HeldPolicy) -> 
         Some(_) => format!(
             "the change to policy {name} is held back: {dropped}; allow those packets, or retry by annotating the policy with {RETRY_ANNOTATION}"
         ),
-        None => format!("the removal of policy {name} is held back: {dropped}; allow those packets in another policy"),
+        None => format!(
+            "the removal of policy {name} is held back: {dropped}; allow those packets in another policy"
+        ),
     }
 }
 

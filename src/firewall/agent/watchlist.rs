@@ -74,8 +74,14 @@ impl Watchlist {
             })
         });
         // A rate limit lets a later attempt through, so it cuts nobody off.
-        let local = |watched| self.0.iter().find(|entry| entry.packets == watched).map(|entry| entry.connection.local.ip());
-        drops.into_iter().filter(|it| !it.rule.is_excess()).map(|it| evidence_of(local(it.watched), it)).collect()
+        let local = |watched| {
+            self.0.iter().find(|entry| entry.packets == watched).map(|entry| entry.connection.local.ip())
+        };
+        drops
+            .into_iter()
+            .filter(|it| !it.rule.is_excess())
+            .map(|it| evidence_of(local(it.watched), it))
+            .collect()
     }
 }
 

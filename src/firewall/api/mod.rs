@@ -21,12 +21,12 @@ pub use node_state::{
     RETRY_ANNOTATION,
 };
 pub use ordered::NodePolicy;
-pub use report::{Report, ReportSpec, ReportedProblem};
-pub use rollout::{Place, RolloutSpec, RolloutState, RolloutStatus, StableVersion};
 pub use policy::{
     Action, Entry, Firewall, FirewallSpec, FirewallStatus, IcmpConfig, MODE_ANNOTATION, Ports, PortsConfig,
     Protocol, ProtocolConfig, RuleSpec,
 };
+pub use report::{Report, ReportSpec, ReportedProblem};
+pub use rollout::{Place, RolloutSpec, RolloutState, RolloutStatus, StableVersion};
 
 /// Upstream's API group.
 pub const GROUP: &str = "ingressnodefirewall.openshift.io";
@@ -46,5 +46,14 @@ pub const TEARING_DOWN: &str = "TearingDown";
 
 /// The definitions of the kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Firewall::crd(), NodeState::crd(), Config::crd(), Heartbeat::crd(), NodePolicy::crd(), AddressSet::crd(), AddressSlice::crd(), Report::crd()]
+    vec![
+        Firewall::crd(),
+        NodeState::crd(),
+        Config::crd(),
+        Heartbeat::crd(),
+        NodePolicy::crd(),
+        AddressSet::crd(),
+        AddressSlice::crd(),
+        Report::crd(),
+    ]
 }

@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct RolloutSpec {
     /// How many nodes have the new generation at each step, such as "1" or "10%". After the last, all get it.
-    #[schemars(length(min = 1, max = 16), inner(length(max = 7), pattern(r"^([1-9][0-9]*|([1-9][0-9]?|100)%)$")))]
+    #[schemars(
+        length(min = 1, max = 16),
+        inner(length(max = 7), pattern(r"^([1-9][0-9]*|([1-9][0-9]?|100)%)$"))
+    )]
     pub steps: Vec<String>,
     /// How long to wait after each step's nodes enforce it.
     #[serde(default)]

@@ -152,16 +152,19 @@ impl Explain {
             Some((name, here)) => {
                 let compiled = Compiled::new(&rules.clone().into(), filter_other_protocols)?;
                 let packet = model::Packet::arriving(self.src, traffic);
-let unsolicited = compiled.explain(name, packet);
-                let verdict =
-                    compiled.explain(name, model::Packet { is_reply: self.reply, ..packet });
-                let skipped_by_replies =
-                    unsolicited.audited.or(unsolicited.rule).and_then(AnyRule::merged).filter(|rule| rule.allow_replies);
+                let unsolicited = compiled.explain(name, packet);
+                let verdict = compiled.explain(name, model::Packet { is_reply: self.reply, ..packet });
+                let skipped_by_replies = unsolicited
+                    .audited
+                    .or(unsolicited.rule)
+                    .and_then(AnyRule::merged)
+                    .filter(|rule| rule.allow_replies);
                 explanation.notes.extend(skipped_by_replies.map(Cited::from).map(|rule| match self.reply {
                     true => format!("if it were no reply, {rule} would apply"),
                     false => "that rule lets replies pass; for the verdict on one, add --reply".to_owned(),
                 }));
-                explanation.verdict = verdict.rule.and_then(AnyRule::merged).map_or(Action::Allow, |rule| rule.action);
+                explanation.verdict =
+                    verdict.rule.and_then(AnyRule::merged).map_or(Action::Allow, |rule| rule.action);
                 explanation.rule = verdict.rule.and_then(AnyRule::merged).map(Cited::from);
                 explanation.would_drop = verdict.audited.and_then(AnyRule::merged).map(Cited::from);
                 if matches!(traffic, Traffic::Other(_)) && !filter_other_protocols {

@@ -50,7 +50,8 @@ impl Atoms {
     /// The atoms that start among these keys.
     pub fn span(&self, keys: &Keys) -> Range<usize> {
         let starts = &self.0[..self.len()];
-        starts.partition_point(|start| start < keys.start())..starts.partition_point(|start| start <= keys.end())
+        starts.partition_point(|start| start < keys.start())
+            ..starts.partition_point(|start| start <= keys.end())
     }
 }
 
@@ -102,8 +103,12 @@ impl<'a> Chain<'a> {
         [remote, local]: [&Partition; 2],
         work: &mut Work,
     ) -> Result<Self, TableFull> {
-        let spans = |step: &Step| [&step.keys, &step.reply_keys].map(|all| all.iter().map(|keys| atoms.span(keys)).collect());
-        let locals = |step: &Step| step.local.as_ref().map(|lists| lists.iter().map(|list| local.number(list)).collect());
+        let spans = |step: &Step| {
+            [&step.keys, &step.reply_keys].map(|all| all.iter().map(|keys| atoms.span(keys)).collect())
+        };
+        let locals = |step: &Step| {
+            step.local.as_ref().map(|lists| lists.iter().map(|list| local.number(list)).collect())
+        };
         let mut chain = Self {
             steps,
             spans: steps.iter().map(spans).collect(),
@@ -116,14 +121,21 @@ impl<'a> Chain<'a> {
         let mut unconditional = Vec::new();
         for (index, step) in (0..).zip(steps) {
             match (&step.remote, &step.local) {
-                (Some(lists), _) => lists.iter().for_each(|list| chain.by_remote.entry(remote.number(list)).or_default().push(index)),
+                (Some(lists), _) => lists
+                    .iter()
+                    .for_each(|list| chain.by_remote.entry(remote.number(list)).or_default().push(index)),
                 (None, Some(_)) => chain.any_remote.push(index),
                 (None, None) => unconditional.push(index),
             }
         }
         let admin_passes = steps.iter().any(|step| step.is_admin && step.action == RuleAction::Pass);
-        let blank = Matches { first: vec![NO_STEP; atoms.len()], past_admin: vec![NO_STEP; if admin_passes { atoms.len() } else { 0 }] };
-        for view in [false, true].into_iter().flat_map(|audited| [false, true].map(|reply| View { audited, reply })) {
+        let blank = Matches {
+            first: vec![NO_STEP; atoms.len()],
+            past_admin: vec![NO_STEP; if admin_passes { atoms.len() } else { 0 }],
+        };
+        for view in
+            [false, true].into_iter().flat_map(|audited| [false, true].map(|reply| View { audited, reply }))
+        {
             chain.base[view.index()] = chain.add(blank.clone(), &unconditional, view, work)?;
         }
         Ok(chain)
@@ -152,12 +164,18 @@ impl<'a> Chain<'a> {
 
     /// For each atom, the Accept or Deny that decides it, among these steps and those that look at no address.
     pub fn deciders(&self, steps: &[u32], view: View, work: &mut Work) -> Result<Vec<u32>, TableFull> {
-        let Matches { mut first, past_admin } = self.add(self.base[view.index()].clone(), steps, view, work)?;
+        let Matches { mut first, past_admin } =
+            self.add(self.base[view.index()].clone(), steps, view, work)?;
         work.spend(2 * first.len())?;
-        let passing = |index: u32| self.steps.get(index as usize).filter(|step| step.action == RuleAction::Pass);
+        let passing =
+            |index: u32| self.steps.get(index as usize).filter(|step| step.action == RuleAction::Pass);
         for (atom, index) in first.iter_mut().enumerate().take_while(|_| self.has_pass) {
             if let Some(pass) = passing(*index) {
-                *index = if pass.is_admin && passing(past_admin[atom]).is_none() { past_admin[atom] } else { NO_STEP };
+                *index = if pass.is_admin && passing(past_admin[atom]).is_none() {
+                    past_admin[atom]
+                } else {
+                    NO_STEP
+                };
             }
         }
         Ok(first)
@@ -167,11 +185,18 @@ impl<'a> Chain<'a> {
         self.steps.get(step as usize).is_some_and(|step| step.action == RuleAction::Deny)
     }
 
-    fn add(&self, mut matches: Matches, steps: &[u32], view: View, work: &mut Work) -> Result<Matches, TableFull> {
+    fn add(
+        &self,
+        mut matches: Matches,
+        steps: &[u32],
+        view: View,
+        work: &mut Work,
+    ) -> Result<Matches, TableFull> {
         for &index in steps.iter().filter(|index| view.has(&self.steps[**index as usize])) {
             for span in &self.spans[index as usize][usize::from(view.reply)] {
                 work.spend(1 + span.len())?;
-                let past_admin = matches.past_admin.get_mut(span.clone()).filter(|_| !self.steps[index as usize].is_admin);
+                let past_admin =
+                    matches.past_admin.get_mut(span.clone()).filter(|_| !self.steps[index as usize].is_admin);
                 for firsts in [&mut matches.first[span.clone()]].into_iter().chain(past_admin) {
                     firsts.iter_mut().for_each(|first| *first = index.min(*first));
                 }

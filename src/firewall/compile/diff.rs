@@ -82,8 +82,10 @@ type Cause<Rule> = (Effect, Scope, [Rule; 2]);
 
 fn between(versions: [&Steps; 2], work: &mut Work) -> Result<Vec<Change>, TableFull> {
     let steps = || versions.iter().flat_map(|steps| &steps.list);
-    let (remote, remote_bounds) = Partition::new(&distinct(steps().flat_map(|step| &step.remote).flatten()), work)?;
-    let (local, local_bounds) = Partition::new(&distinct(steps().flat_map(|step| &step.local).flatten()), work)?;
+    let (remote, remote_bounds) =
+        Partition::new(&distinct(steps().flat_map(|step| &step.remote).flatten()), work)?;
+    let (local, local_bounds) =
+        Partition::new(&distinct(steps().flat_map(|step| &step.local).flatten()), work)?;
     let atoms = Atoms::new(steps());
     let [before, after] = versions.map(|steps| Chain::new(&steps.list, &atoms, [&remote, &local], work));
     let (before, after) = (before?, after?);
@@ -93,7 +95,8 @@ fn between(versions: [&Steps; 2], work: &mut Work) -> Result<Vec<Change>, TableF
     let mut found = HashMap::<(Rc<Shape>, Option<Vec<usize>>), Vec<usize>>::new();
     for (number, class) in remote.classes.iter().enumerate() {
         let (old, new) = (before.for_remote(class, work)?, after.for_remote(class, work)?);
-        let mut locals = Vec::from_iter(local.classes.iter().enumerate().filter(|(_, it)| it.family == class.family));
+        let mut locals =
+            Vec::from_iter(local.classes.iter().enumerate().filter(|(_, it)| it.family == class.family));
         if !before.looks_at_local(&old) && !after.looks_at_local(&new) {
             locals.truncate(1);
         }
@@ -116,24 +119,48 @@ fn between(versions: [&Steps; 2], work: &mut Work) -> Result<Vec<Change>, TableF
     for ((shape, places), numbers) in found {
         let mut gather = |ranges: &[Vec<_>], classes: &[usize]| {
             work.spend(40 * classes.iter().map(|class| ranges[*class].len()).sum::<usize>())?;
-            Ok::<_, TableFull>(Addresses::from_ranges(classes.iter().flat_map(|class| ranges[*class].iter().copied())))
+            Ok::<_, TableFull>(Addresses::from_ranges(
+                classes.iter().flat_map(|class| ranges[*class].iter().copied()),
+            ))
         };
         let (remote, local) = (gather(&remote, &numbers)?, places.map(|it| gather(&local, &it)).transpose()?);
         let services = shape.services.for_families(|family| !remote.ranges(family).is_empty());
         let (effect, scope, [before, after]) = shape.cause.clone();
         let direction = versions[0].direction;
-        changes.extend((!services.is_empty()).then_some(Change { direction, effect, scope, remote, local, services, before, after }));
+        changes.extend((!services.is_empty()).then_some(Change {
+            direction,
+            effect,
+            scope,
+            remote,
+            local,
+            services,
+            before,
+            after,
+        }));
     }
     changes.sort_by_cached_key(|it| {
         let first = |addresses: &Addresses| addresses.all_ranges().next();
-        (it.effect, first(&it.remote), it.local.as_ref().map(first), it.scope, it.after.clone(), it.before.clone())
+        (
+            it.effect,
+            first(&it.remote),
+            it.local.as_ref().map(first),
+            it.scope,
+            it.after.clone(),
+            it.before.clone(),
+        )
     });
     Ok(changes)
 }
 
-fn compare(chains: [&Chain<'_>; 2], steps: &[Vec<u32>; 2], atoms: &Atoms, work: &mut Work) -> Result<Vec<Rc<Shape>>, TableFull> {
+fn compare(
+    chains: [&Chain<'_>; 2],
+    steps: &[Vec<u32>; 2],
+    atoms: &Atoms,
+    work: &mut Work,
+) -> Result<Vec<Rc<Shape>>, TableFull> {
     let mut deciders = |reply| {
-        let mut of = |version: usize| chains[version].deciders(&steps[version], View { audited: false, reply }, work);
+        let mut of =
+            |version: usize| chains[version].deciders(&steps[version], View { audited: false, reply }, work);
         Ok::<_, TableFull>([of(0)?, of(1)?])
     };
     let (firsts, replies) = (deciders(false)?, deciders(true)?);
@@ -147,12 +174,17 @@ fn compare(chains: [&Chain<'_>; 2], steps: &[Vec<u32>; 2], atoms: &Atoms, work: 
         };
         let (first, reply) = (judge(&firsts), judge(&replies));
         let is_alike = first.map(|it| it.0) == reply.map(|it| it.0);
-        let mut add = |(effect, steps), scope| causes.entry((effect, scope, steps)).or_default().push(atoms.keys(atom));
+        let mut add =
+            |(effect, steps), scope| causes.entry((effect, scope, steps)).or_default().push(atoms.keys(atom));
         first.into_iter().for_each(|first| add(first, if is_alike { Scope::All } else { Scope::NotReplies }));
-        reply.filter(|_| !is_alike && can_answer(*atoms.keys(atom).start())).into_iter().for_each(|reply| add(reply, Scope::Replies));
+        reply
+            .filter(|_| !is_alike && can_answer(*atoms.keys(atom).start()))
+            .into_iter()
+            .for_each(|reply| add(reply, Scope::Replies));
     }
     let shape = |((effect, scope, steps), services): (Cause<u32>, _)| {
-        let rules = [0, 1].map(|version| chains[version].steps.get(steps[version] as usize).map(|step| step.rule.clone()));
+        let rules = [0, 1]
+            .map(|version| chains[version].steps.get(steps[version] as usize).map(|step| step.rule.clone()));
         Rc::new(Shape { cause: (effect, scope, rules), services })
     };
     Ok(causes.into_iter().map(shape).collect())
@@ -161,6 +193,8 @@ fn compare(chains: [&Chain<'_>; 2], steps: &[Vec<u32>; 2], atoms: &Atoms, work: 
 /// Of ICMP, only echo replies and errors can.
 fn can_answer(key: u32) -> bool {
     let mut answers = services::errors().chain(Family::BOTH.map(|family| (family, family.echo_reply())));
-    let is_icmp = [Transport::Icmp, Transport::Icmp6].iter().any(|icmp| services::all_of(*icmp).contains(&key));
-    !(is_icmp || services::is_discovery(key)) || answers.any(|(family, kind)| services::icmp_type(family, kind).contains(&key))
+    let is_icmp =
+        [Transport::Icmp, Transport::Icmp6].iter().any(|icmp| services::all_of(*icmp).contains(&key));
+    !(is_icmp || services::is_discovery(key))
+        || answers.any(|(family, kind)| services::icmp_type(family, kind).contains(&key))
 }

@@ -195,7 +195,11 @@ mod tests {
         let steps = Vec::from_iter((0..=MAX_STEPS as u32).map(|start| Step { start, value: start }));
         let mut writer = Writer::new(vec![0]);
         let ranges = writer.map_on(Ranges::default(), &steps[..MAX_STEPS]).unwrap();
-        assert!((0..MAX_STEPS as u32).step_by(7).all(|key| ranges.find(&writer.bytes, key) == key.try_into().ok()));
+        assert!(
+            (0..MAX_STEPS as u32)
+                .step_by(7)
+                .all(|key| ranges.find(&writer.bytes, key) == key.try_into().ok())
+        );
         assert!(Writer::new(vec![0]).map_on(Ranges::default(), &steps).is_err());
     }
 }

@@ -29,14 +29,16 @@ impl Compiled {
     /// The verdict on a packet that is within any rate limit.
     pub fn explain(&self, interface: &str, packet: Packet) -> Verdict<'_> {
         let (table, direction) = (Table(&self.bytes), services::kernel_direction(packet.direction));
-        let Some(entry) = self.interfaces.get(interface).and_then(|binding| table.entry(binding, direction)) else {
+        let Some(entry) = self.interfaces.get(interface).and_then(|binding| table.entry(binding, direction))
+        else {
             return Verdict::default();
         };
         let (source, destination) = match direction {
             Direction::Ingress => (packet.remote, packet.local),
             Direction::Egress => (packet.local, packet.remote),
         };
-        let service = services::upkeep(packet).filter(|_| entry.column != 0).unwrap_or(services::parsed(packet));
+        let service =
+            services::upkeep(packet).filter(|_| entry.column != 0).unwrap_or(services::parsed(packet));
         let rules = table.rules(entry, direction, source.into(), || Source::from(destination).bits);
         let mut judgement = rules.judge(service);
         if packet.answers() && judgement.flow_table(direction).is_some() {
@@ -54,7 +56,9 @@ impl Compiled {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firewall::model::{self, Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Traffic};
+    use crate::firewall::model::{
+        self, Action, InterfaceRules, Match, NodeRules, PortRange, Rule, RuleSet, SourceGroup, Traffic,
+    };
 
     #[test]
     fn only_echo_replies_and_errors_are_replies_in_icmp() {
@@ -98,7 +102,10 @@ mod tests {
         let compiled =
             Compiled::new(&NodeRules { interfaces: [("eth0".into(), eth0)].into() }.into(), false).unwrap();
         let order = |interface, source: &str, traffic| {
-            compiled.explain(interface, Packet::arriving(source.parse().unwrap(), traffic)).rule.map(AnyRule::order)
+            compiled
+                .explain(interface, Packet::arriving(source.parse().unwrap(), traffic))
+                .rule
+                .map(AnyRule::order)
         };
         let tcp = |port| Traffic::Port(model::Transport::Tcp, port);
 

@@ -55,6 +55,9 @@ impl IntervalMap {
 
     /// Those that have a 32-bit key.
     pub fn narrow_steps(&self) -> Vec<Step<u32>> {
-        self.steps().into_iter().map_while(|(start, value)| Some(Step { start: start.try_into().ok()?, value })).collect()
+        self.steps()
+            .into_iter()
+            .map_while(|(start, value)| Some(Step { start: start.try_into().ok()?, value }))
+            .collect()
     }
 }

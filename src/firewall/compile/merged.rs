@@ -23,7 +23,8 @@ use crate::firewall::model::{Action, AnyRule, Family, InterfaceRules, Rule, Rule
 /// For each family, where the longest CIDR changes, and the value of its group from there on.
 pub fn longest_prefixes(rules: &InterfaceRules, values: &[u32]) -> [Vec<(u128, u32)>; 2] {
     let groups = rules.groups().iter().zip(values);
-    let mut sources: Vec<_> = groups.flat_map(|(group, value)| group.cidrs.iter().map(|cidr| (*cidr, *value))).collect();
+    let mut sources: Vec<_> =
+        groups.flat_map(|(group, value)| group.cidrs.iter().map(|cidr| (*cidr, *value))).collect();
     // Setting the narrowest last leaves each address with its longest prefix alone.
     sources.sort_by_key(|(cidr, _)| cidr.prefix_len());
     let mut maps = [IntervalMap::new(), IntervalMap::new()];
@@ -52,7 +53,8 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn entry(&mut self, rules: &InterfaceRules) -> Result<Entry, TableFull> {
-        let sets = rules.groups().iter().map(|group| self.rule_set(&group.rules)).collect::<Result<Vec<_>, _>>()?;
+        let sets =
+            rules.groups().iter().map(|group| self.rule_set(&group.rules)).collect::<Result<Vec<_>, _>>()?;
         let [ipv4, ipv6] = longest_prefixes(rules, &sets);
 
         // A frame that hides its source could come from any of them.

@@ -30,16 +30,20 @@ impl RuleNumbers {
         // The old table counts into its slots until the swap, so those are taken last.
         let used: BTreeSet<_> = earlier.values().copied().collect();
         let vacated = used.clone();
-        let free = Box::new((0..COUNTED).filter(move |number| !used.contains(number)).chain(vacated).chain(COUNTED..));
+        let free = Box::new(
+            (0..COUNTED).filter(move |number| !used.contains(number)).chain(vacated).chain(COUNTED..),
+        );
 
         let merged = BTreeSet::from_iter(tiers.merged.all()).into_iter().cloned().map(AnyRule::Merged);
         let named = tiers.ordered().iter().flat_map(|bound| {
             bound.all_rules().filter(|rule| rule.named.action != RuleAction::Pass).flat_map(|rule| {
-                let excess = rule.limit.filter(|_| bound.policy.mode == Mode::Enforce).map(|_| rule.named.excess());
+                let excess =
+                    rule.limit.filter(|_| bound.policy.mode == Mode::Enforce).map(|_| rule.named.excess());
                 [rule.named.clone()].into_iter().chain(excess).map(AnyRule::Named)
             })
         });
-        let (kept, new): (Vec<_>, Vec<_>) = merged.chain(named).partition(|rule| earlier.contains_key(&rule.identity()));
+        let (kept, new): (Vec<_>, Vec<_>) =
+            merged.chain(named).partition(|rule| earlier.contains_key(&rule.identity()));
         let mut numbering = Numbering { rules: BTreeMap::new(), given: HashMap::new(), earlier, free };
         for rule in kept.iter().chain(&new) {
             numbering.of(rule);
@@ -58,7 +62,9 @@ impl RuleNumbers {
 
     /// The counters that stood for other rules, or for none, under `earlier`.
     pub fn new_since(&self, earlier: &Self) -> impl Iterator<Item = u32> {
-        let is_new = |(number, rule): &(u32, &AnyRule)| earlier.get(*number).is_none_or(|old| old.identity() != rule.identity());
+        let is_new = |(number, rule): &(u32, &AnyRule)| {
+            earlier.get(*number).is_none_or(|old| old.identity() != rule.identity())
+        };
         self.counted().filter(is_new).map(|(number, _)| number)
     }
 }
@@ -68,7 +74,8 @@ impl Numbering {
     pub fn of(&mut self, rule: &AnyRule) -> u32 {
         *self.given.entry(rule.identity()).or_insert_with_key(|identity| {
             let mut candidates = self.earlier.get(identity).copied().into_iter().chain(&mut self.free);
-            let number = candidates.find(|number| !self.rules.contains_key(number)).expect("numbers do not run out");
+            let number =
+                candidates.find(|number| !self.rules.contains_key(number)).expect("numbers do not run out");
             self.rules.insert(number, rule.clone());
             number
         })
@@ -97,7 +104,11 @@ mod tests {
         };
         let rules = RuleSet { enforced: orders.into_iter().map(rule).collect(), ..RuleSet::default() };
         let group = SourceGroup { cidrs: vec!["10.0.0.0/8".parse().unwrap()], rules };
-        earlier.succeeded_by(&NodeRules { interfaces: [("eth0".into(), InterfaceRules::new([group]))].into() }.into()).into()
+        earlier
+            .succeeded_by(
+                &NodeRules { interfaces: [("eth0".into(), InterfaceRules::new([group]))].into() }.into(),
+            )
+            .into()
     }
 
     fn orders(numbers: &RuleNumbers) -> Vec<(u32, u32)> {

@@ -48,7 +48,9 @@ impl AddressMaps {
         let steps = || all.iter().flat_map(|steps| &steps.list);
         let remote = distinct(steps().flat_map(|step| &step.remote).flatten());
         let local = distinct(steps().flat_map(|step| &step.local).flatten());
-        if let Some(same) = earlier.filter(|it| it.remote.partition.is_of(&remote) && it.local.partition.is_of(&local)) {
+        if let Some(same) =
+            earlier.filter(|it| it.remote.partition.is_of(&remote) && it.local.partition.is_of(&local))
+        {
             return Ok(same.clone());
         }
         let mut writer = Writer::new(vec![0; size_of::<Header>()]);
@@ -67,10 +69,15 @@ pub fn entry(
     numbers: &mut Numbering,
     work: &mut Work,
 ) -> Result<Entry, TableFull> {
-    let (atoms, [remote, local]) = (Atoms::new(steps.list.iter()), [&addresses.remote.partition, &addresses.local.partition]);
+    let (atoms, [remote, local]) =
+        (Atoms::new(steps.list.iter()), [&addresses.remote.partition, &addresses.local.partition]);
     let chain = Chain::new(&steps.list, &atoms, [remote, local], work)?;
     let mut compiler = Compiler::new(steps, &chain, &atoms, writer, numbers, work)?;
-    let column = remote.classes.iter().map(|class| compiler.element(class, &local.classes)).collect::<Result<Vec<_>, _>>()?;
+    let column = remote
+        .classes
+        .iter()
+        .map(|class| compiler.element(class, &local.classes))
+        .collect::<Result<Vec<_>, _>>()?;
     // A frame that hides its addresses could be for any step.
     let mut unknown = Outcomes::blank(atoms.len());
     compiler.refuse_defects(&mut unknown, Denies::among(steps.list.iter()));
@@ -97,7 +104,9 @@ struct Denies([bool; 2]);
 impl Denies {
     fn among<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Self {
         let denials = steps.filter(|step| step.action == RuleAction::Deny);
-        Self([false, true].map(|audited| denials.clone().any(|step| View { audited, reply: false }.has(step))))
+        Self(
+            [false, true].map(|audited| denials.clone().any(|step| View { audited, reply: false }.has(step))),
+        )
     }
 }
 
@@ -133,16 +142,31 @@ impl<'a> Compiler<'a> {
         numbers: &'a mut Numbering,
         work: &'a mut Work,
     ) -> Result<Self, TableFull> {
-        let outcomes = steps.list.iter().map(|step| outcomes_of(step, writer, numbers)).collect::<Result<_, _>>()?;
+        let outcomes =
+            steps.list.iter().map(|step| outcomes_of(step, writer, numbers)).collect::<Result<_, _>>()?;
         let grids = std::array::from_fn(|class| {
             // A few stray ports must not widen the buckets of all others.
             let span = atoms.span(&Service::keys_of(class));
-            let [first, last] = [span.start + span.len() / 32, span.end - 1 - span.len() / 32].map(|atom| *atoms.keys(atom).start());
+            let [first, last] = [span.start + span.len() / 32, span.end - 1 - span.len() / 32]
+                .map(|atom| *atoms.keys(atom).start());
             encode::grid(first, last, SHARED_BUCKETS)
         });
         let has_audit = steps.list.iter().any(|step| step.standing != Standing::Stays);
-        let always = Denies::among(steps.list.iter().filter(|step| step.remote.is_none() && step.local.is_none()));
-        Ok(Self { steps, chain, atoms, writer, numbers, work, has_audit, always, outcomes, grids, written: HashMap::new() })
+        let always =
+            Denies::among(steps.list.iter().filter(|step| step.remote.is_none() && step.local.is_none()));
+        Ok(Self {
+            steps,
+            chain,
+            atoms,
+            writer,
+            numbers,
+            work,
+            has_audit,
+            always,
+            outcomes,
+            grids,
+            written: HashMap::new(),
+        })
     }
 
     /// What a column has for one class of remote addresses.
@@ -179,9 +203,11 @@ impl<'a> Compiler<'a> {
             let mut spares = step != for_reply;
             first.enforced[atom] = self.outcome(step, spares);
             if let Some(then) = &then {
-                first.audited[atom] = self.audited(step, then.first[atom], then.first[atom] != then.reply[atom]);
+                first.audited[atom] =
+                    self.audited(step, then.first[atom], then.first[atom] != then.reply[atom]);
                 spares |= !self.chain.denies(step) && then.first[atom] != then.reply[atom];
-                replies.audited[atom] = if spares { self.audited(for_reply, then.reply[atom], false) } else { 0 };
+                replies.audited[atom] =
+                    if spares { self.audited(for_reply, then.reply[atom], false) } else { 0 };
             }
             replies.enforced[atom] = if spares { self.outcome(for_reply, false) } else { 0 };
         }
@@ -209,7 +235,11 @@ impl<'a> Compiler<'a> {
     /// A later fragment has no ports, so it passes if its first one might have. That one is judged in full, and without
     /// it nothing is delivered.
     fn for_later_fragments(&self, transport: Transport, first: &[u32], reply: &[u32]) -> u32 {
-        let keys = if transport == Transport::Hidden { services::up_to(Transport::Other) } else { services::all_of(transport) };
+        let keys = if transport == Transport::Hidden {
+            services::up_to(Transport::Other)
+        } else {
+            services::all_of(transport)
+        };
         let span = self.atoms.span(&keys);
         // No ICMP error needs fragments, and IngressNodeFirewalls drop hidden ones though they pass other protocols.
         let is_no_reason = |atom: usize| {
@@ -222,7 +252,11 @@ impl<'a> Compiler<'a> {
             return reply[span].iter().copied().filter(|step| *step != NO_STEP).max().unwrap_or(NO_STEP);
         }
         let step = first[span.start];
-        let is_plain_accept = self.steps.list.get(step as usize).is_some_and(|it| it.action == RuleAction::Accept && it.limit.is_none());
+        let is_plain_accept = self
+            .steps
+            .list
+            .get(step as usize)
+            .is_some_and(|it| it.action == RuleAction::Accept && it.limit.is_none());
         if is_plain_accept && first[span].iter().all(|other| *other == step) { step } else { NO_STEP }
     }
 
@@ -271,9 +305,16 @@ impl<'a> Compiler<'a> {
         let mut set = RuleSet { audited, replies, ..RuleSet::default() };
         for (class, map) in set.services.iter_mut().enumerate() {
             let span = self.atoms.span(&Service::keys_of(class));
-            let changes = span.clone().filter(|atom| *atom == span.start || outcomes[*atom] != outcomes[atom - 1]);
-            let steps: Vec<_> = changes.map(|atom| ranges::Step { start: *self.atoms.keys(atom).start(), value: outcomes[atom] }).collect();
-            *map = if steps.len() > MAX_UNSHARED_STEPS { self.writer.map_on(self.grids[class], &steps)? } else { self.writer.map(&steps)? };
+            let changes =
+                span.clone().filter(|atom| *atom == span.start || outcomes[*atom] != outcomes[atom - 1]);
+            let steps: Vec<_> = changes
+                .map(|atom| ranges::Step { start: *self.atoms.keys(atom).start(), value: outcomes[atom] })
+                .collect();
+            *map = if steps.len() > MAX_UNSHARED_STEPS {
+                self.writer.map_on(self.grids[class], &steps)?
+            } else {
+                self.writer.map(&steps)?
+            };
         }
         self.writer.intern(set.as_bytes())
     }
@@ -285,7 +326,9 @@ fn outcomes_of(step: &Step, writer: &mut Writer, numbers: &mut Numbering) -> Res
     }
     let number = numbers.of(&step.rule);
     let outcomes = match step.limit.zip(step.rule.named()) {
-        _ if step.action == RuleAction::Deny => [Outcome::deny(number), Outcome::deny_all_but_replies(number)],
+        _ if step.action == RuleAction::Deny => {
+            [Outcome::deny(number), Outcome::deny_all_but_replies(number)]
+        }
         None => [Outcome::allow(number); 2],
         Some((RateLimit { per_minute, burst, by }, rule)) => {
             let interval = 60_000_000_000 / u64::from(per_minute);

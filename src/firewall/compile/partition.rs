@@ -40,7 +40,9 @@ impl Partition {
         for family in Family::BOTH {
             let (memberships, mut steps) = sweep(lists, family, work)?;
             let mut gaps = vec![0; memberships.len()];
-            steps.array_windows().for_each(|[(start, class), (end, _)]| gaps[*class as usize] += usize::from(!is_cidr(*start, *end)));
+            steps.array_windows().for_each(|[(start, class), (end, _)]| {
+                gaps[*class as usize] += usize::from(!is_cidr(*start, *end))
+            });
             let background = (0..gaps.len()).rev().max_by_key(|class| gaps[*class]).unwrap_or_default();
 
             let number = |(class, lists)| {
@@ -97,7 +99,8 @@ fn sweep(lists: &Distinct<'_>, family: Family, work: &mut Work) -> Result<Swept,
 
     // A combination is known by the XOR of its lists' random tags, so that a step costs the same however many are open.
     let random = RandomState::new();
-    let tag = |list: usize| u128::from(random.hash_one((list, 0))) << 64 | u128::from(random.hash_one((list, 1)));
+    let tag =
+        |list: usize| u128::from(random.hash_one((list, 0))) << 64 | u128::from(random.hash_one((list, 1)));
     let tags = Vec::from_iter((0..lists.len()).map(tag));
     let (mut open, mut sum, mut known) = (BTreeSet::new(), 0, HashMap::new());
     let (mut memberships, mut steps) = (Vec::new(), Vec::new());

@@ -68,7 +68,9 @@ pub fn named(matcher: Match) -> Option<(Transport, RangeInclusive<u16>)> {
 
 pub fn of_protocol(protocol: Protocol) -> Vec<Keys> {
     match protocol {
-        Protocol::Ports(transport, ports) => vec![keys(kernel_transport(transport), ports.first..=ports.last)],
+        Protocol::Ports(transport, ports) => {
+            vec![keys(kernel_transport(transport), ports.first..=ports.last)]
+        }
         Protocol::Icmp { family, kind: None, code: None } => vec![all_of(icmp(family))],
         Protocol::Icmp { family, kind: Some(kind), code: None } => vec![icmp_type(family, kind)],
         Protocol::Icmp { family, kind, code: Some(code) } => {
@@ -76,7 +78,9 @@ pub fn of_protocol(protocol: Protocol) -> Vec<Keys> {
             kinds.map(|kind| one(Service::new(icmp(family), u16::from_be_bytes([kind, code])))).collect()
         }
         Protocol::Ip(number) => Vec::from([false, true].map(|ipv6| match Transport::new(number, ipv6) {
-            by_number @ (Transport::Other | Transport::MisplacedIcmp) => one(Service::new(by_number, number.into())),
+            by_number @ (Transport::Other | Transport::MisplacedIcmp) => {
+                one(Service::new(by_number, number.into()))
+            }
             transport => all_of(transport),
         })),
     }
@@ -85,12 +89,16 @@ pub fn of_protocol(protocol: Protocol) -> Vec<Keys> {
 /// The keys of the upkeep that the parser would put among these.
 pub fn upkeep_among(parsed: &[Keys], direction: Direction) -> Vec<Keys> {
     let kinds = upkeep::all(kernel_direction(direction));
-    kinds.filter(|it| parsed.iter().any(|keys| keys.contains(&it.parsed.key()))).map(|it| one(it.service)).collect()
+    kinds
+        .filter(|it| parsed.iter().any(|keys| keys.contains(&it.parsed.key())))
+        .map(|it| one(it.service))
+        .collect()
 }
 
 /// Whether a key is that of upkeep in ICMPv6.
 pub fn is_discovery(key: u32) -> bool {
-    upkeep::all(table::Direction::Ingress).any(|it| it.service.key() == key && it.parsed.class() == Transport::Icmp6 as usize)
+    upkeep::all(table::Direction::Ingress)
+        .any(|it| it.service.key() == key && it.parsed.class() == Transport::Icmp6 as usize)
 }
 
 /// What the parser makes of a packet.
@@ -145,13 +153,16 @@ impl Services {
     /// What of it packets of these families can carry.
     pub(super) fn for_families(&self, has: impl Fn(Family) -> bool) -> Self {
         let transports = model::Transport::ALL.map(kernel_transport).into_iter();
-        let transports = transports.chain(Family::BOTH.into_iter().filter(|it| has(*it)).map(icmp)).chain([Transport::Other]);
+        let transports = transports
+            .chain(Family::BOTH.into_iter().filter(|it| has(*it)).map(icmp))
+            .chain([Transport::Other]);
         let upkeep = upkeep::all(table::Direction::Ingress)
             .filter(|it| has(if it.family == packet::Family::V4 { Family::V4 } else { Family::V6 }));
         let mut kept = Self::default();
         for bounds in transports.map(all_of).chain(upkeep.map(|it| one(it.service))) {
             let high = bounds.start() & !0xffff;
-            self.within(bounds).for_each(|part| kept.push(high | u32::from(part.first)..=high | u32::from(part.last)));
+            self.within(bounds)
+                .for_each(|part| kept.push(high | u32::from(part.first)..=high | u32::from(part.last)));
         }
         kept
     }
@@ -163,7 +174,9 @@ impl Services {
             let (all, has) = (all_of(transport), Vec::from_iter(self.within(all_of(transport))));
             let starts = [0].into_iter().chain(has.iter().map(|part| u32::from(part.last) + 1));
             let ends = has.iter().map(|part| u32::from(part.first)).chain([all.end() - all.start() + 1]);
-            let gap = |(start, end): (u32, u32)| (start < end).then(|| PortRange { first: start as u16, last: (end - 1) as u16 });
+            let gap = |(start, end): (u32, u32)| {
+                (start < end).then(|| PortRange { first: start as u16, last: (end - 1) as u16 })
+            };
             let lacks: Vec<_> = starts.zip(ends).filter_map(gap).collect();
             let list = |parts: &[PortRange]| Vec::from_iter(parts.iter().copied().map(item)).join(", ");
             phrases.extend(match lacks.len() {
@@ -173,15 +186,22 @@ impl Services {
                 _ => Some(format!("{name} {}", list(&has))),
             });
         };
-        model::Transport::ALL.iter().for_each(|it| add(&it.to_string(), kernel_transport(*it), PortRange::covered));
+        model::Transport::ALL
+            .iter()
+            .for_each(|it| add(&it.to_string(), kernel_transport(*it), PortRange::covered));
         add("ICMP", Transport::Icmp, icmp_types);
         add("ICMPv6", Transport::Icmp6, icmp_types);
         add("other IP protocols", Transport::Other, PortRange::covered);
 
-        let kinds = upkeep::all(table::Direction::Ingress).filter(|it| self.within(one(it.service)).next().is_some());
-        let (dhcp, messages): (Vec<_>, Vec<_>) = kinds.partition(|it| it.parsed.class() == Transport::Udp as usize);
-        phrases.extend(dhcp.iter().map(|it| if it.family == packet::Family::V4 { "DHCP" } else { "DHCPv6" }.to_owned()));
-        let types = Vec::from_iter(messages.iter().map(|it| (it.parsed.key() as u16 >> 8).to_string())).join(", ");
+        let kinds =
+            upkeep::all(table::Direction::Ingress).filter(|it| self.within(one(it.service)).next().is_some());
+        let (dhcp, messages): (Vec<_>, Vec<_>) =
+            kinds.partition(|it| it.parsed.class() == Transport::Udp as usize);
+        phrases.extend(
+            dhcp.iter().map(|it| if it.family == packet::Family::V4 { "DHCP" } else { "DHCPv6" }.to_owned()),
+        );
+        let types =
+            Vec::from_iter(messages.iter().map(|it| (it.parsed.key() as u16 >> 8).to_string())).join(", ");
         phrases.extend((!types.is_empty()).then(|| format!("the link's own ICMPv6 {types}")));
         phrases
     }

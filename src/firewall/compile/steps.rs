@@ -9,8 +9,8 @@ use super::{
     services::{self, Keys},
 };
 use crate::firewall::model::{
-    Action, Addresses, AnyRule, BoundPolicy, Direction, Family, InterfaceRules, Mode, OrderedRule, Peer, RateLimit,
-    Rule, RuleAction, Tier, Tiers,
+    Action, Addresses, AnyRule, BoundPolicy, Direction, Family, InterfaceRules, Mode, OrderedRule, Peer,
+    RateLimit, Rule, RuleAction, Tier, Tiers,
 };
 
 pub type Lists = Vec<Arc<Addresses>>;
@@ -48,7 +48,8 @@ pub struct Steps {
 
 impl Steps {
     pub fn new(tiers: &Tiers, interface: &str, direction: Direction, filter_other_protocols: bool) -> Self {
-        let replacing = |name: &str| tiers.ordered().iter().find(|it| it.policy.replaces.as_deref() == Some(name));
+        let replacing =
+            |name: &str| tiers.ordered().iter().find(|it| it.policy.replaces.as_deref() == Some(name));
         let of_tier = |tier: Tier| {
             tiers.ordered_on(interface).filter(move |it| it.policy.tier == tier).flat_map(move |bound| {
                 let standing = match (bound.policy.mode, replacing(bound.name())) {
@@ -78,14 +79,19 @@ fn ordered(bound: &BoundPolicy, rule: &OrderedRule, standing: Standing) -> Step 
     if action != RuleAction::Deny || rule.protocols.is_some() {
         keys.extend(services::upkeep_among(&keys, direction));
     }
-    let (spared, unspared): (Vec<_>, Vec<_>) = services::errors().partition(|(family, kind)| rule.spares_error(*family, *kind));
-    let as_keys = |errors: Vec<(Family, u8)>| errors.into_iter().map(|(family, kind)| services::icmp_type(family, kind));
+    let (spared, unspared): (Vec<_>, Vec<_>) =
+        services::errors().partition(|(family, kind)| rule.spares_error(*family, *kind));
+    let as_keys = |errors: Vec<(Family, u8)>| {
+        errors.into_iter().map(|(family, kind)| services::icmp_type(family, kind))
+    };
     let reply_keys = if rule.named.allow_replies {
         as_keys(unspared).flat_map(|error| keys.iter().map(move |keys| intersection(keys, &error))).collect()
     } else {
-        as_keys(spared).fold(keys.clone(), |keys, error| keys.iter().flat_map(|keys| difference(keys, &error)).collect())
+        as_keys(spared)
+            .fold(keys.clone(), |keys, error| keys.iter().flat_map(|keys| difference(keys, &error)).collect())
     };
-    let lists = |peers: &Option<Vec<Peer>>| peers.as_ref().map(|peers| bound.addresses(peers).cloned().collect());
+    let lists =
+        |peers: &Option<Vec<Peer>>| peers.as_ref().map(|peers| bound.addresses(peers).cloned().collect());
     Step {
         rule: AnyRule::Named(rule.named.clone()),
         action,
@@ -115,16 +121,21 @@ fn merged(rules: &InterfaceRules, filter_other_protocols: bool) -> Vec<Step> {
     let mut ranges = vec![Vec::new(); numbers.len() + 1];
     for (family, steps) in Family::BOTH.into_iter().zip(longest_prefixes(rules, &numbers)) {
         let ends = steps.iter().skip(1).map(|(start, _)| start - 1).chain([family.last()]);
-        steps.iter().zip(ends).for_each(|(&(start, number), end)| ranges[number as usize].push((family, start, end)));
+        steps
+            .iter()
+            .zip(ends)
+            .for_each(|(&(start, number), end)| ranges[number as usize].push((family, start, end)));
     }
-    let any = services::up_to(if filter_other_protocols { Transport::Other } else { Transport::MisplacedIcmp });
+    let any =
+        services::up_to(if filter_other_protocols { Transport::Other } else { Transport::MisplacedIcmp });
     let mut steps = Vec::new();
     for (group, ranges) in rules.groups().iter().zip(ranges.into_iter().skip(1)) {
         let addresses = Arc::new(Addresses::from_ranges(ranges));
         let mut listed: Vec<&Rule> = group.rules.enforced.iter().chain(&group.rules.audit).collect();
         listed.sort_by_key(|rule| rule.order);
         steps.extend(listed.into_iter().map(|rule| {
-            let named = services::named(rule.matcher).map(|(transport, ports)| services::keys(transport, ports));
+            let named =
+                services::named(rule.matcher).map(|(transport, ports)| services::keys(transport, ports));
             let mut keys = vec![named.unwrap_or(any.clone())];
             keys.extend(services::upkeep_among(&keys, Direction::Ingress));
             Step {

@@ -109,7 +109,9 @@ impl Compiled {
             }
             binding.ingress = match (ingress, rules.merged_on(names[0])) {
                 (Some(steps), _) => entry(steps)?,
-                (None, Some(rules)) => merged::Compiler::new(&mut writer, &mut numbers, filter_other_protocols).entry(rules)?,
+                (None, Some(rules)) => {
+                    merged::Compiler::new(&mut writer, &mut numbers, filter_other_protocols).entry(rules)?
+                }
                 (None, None) => Entry::default(),
             };
             interfaces.extend(names.iter().map(|name| ((*name).clone(), binding)));
@@ -129,7 +131,13 @@ impl Compiled {
 
     /// Completes the table for these devices, with at most `event_rate` drop events a second, on a kernel whose tick
     /// lasts `jiffy`. Rate limits know a source again only under the same `seed`.
-    pub fn bind(&self, devices: &[Bound], event_rate: u32, jiffy: Duration, seed: u64) -> Result<Vec<u8>, TableFull> {
+    pub fn bind(
+        &self,
+        devices: &[Bound],
+        event_rate: u32,
+        jiffy: Duration,
+        seed: u64,
+    ) -> Result<Vec<u8>, TableFull> {
         let mut bytes = self.bytes.clone();
         let (header, _) = Header::mut_from_prefix(&mut bytes).expect("a table starts with its header");
         for &Bound { ifindex, ref interface, framing, tracking, role } in devices {
@@ -142,7 +150,7 @@ impl Compiled {
                 BridgeRole::Port { bridge, destination, judges_for_bridge, stands_in } => {
                     let mark = if judges_for_bridge { Port::mark_of(slot) } else { 0 };
                     let role = if stands_in { Role::StandIn } else { Role::Port };
-(role, Port { bridge, destination: destination.unwrap_or_default(), mark })
+                    (role, Port { bridge, destination: destination.unwrap_or_default(), mark })
                 }
             };
             let (framing, tracking, role) = (framing as u8, tracking as u8, role as u8);
@@ -164,7 +172,9 @@ mod tests {
     use ipnet::IpNet;
 
     use super::*;
-    use crate::firewall::model::{self, Action, InterfaceRules, MAX_CIDRS, Match, PortRange, Rule, RuleSet, SourceGroup};
+    use crate::firewall::model::{
+        self, Action, InterfaceRules, MAX_CIDRS, Match, PortRange, Rule, RuleSet, SourceGroup,
+    };
 
     /// Scattered IPv6 hosts in `groups` groups, each with `ports` rules of its own.
     fn hosts(count: usize, groups: usize, ports: u16) -> NodeRules {

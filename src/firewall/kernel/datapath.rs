@@ -160,7 +160,12 @@ impl Datapath {
         self.detached = pins.is_detached();
         let is_filtering = !Attached::all(pins).is_ok_and(|attached| attached.is_empty());
         let Manifest { digest, revisions, .. } = &self.manifest;
-Adopted { is_filtering, detached: self.detached, digest: digest.clone(), revisions: revisions.clone() }
+        Adopted {
+            is_filtering,
+            detached: self.detached,
+            digest: digest.clone(),
+            revisions: revisions.clone(),
+        }
     }
 
     /// What was last given to [`Self::sync`], by this agent or an earlier one.
@@ -193,9 +198,11 @@ Adopted { is_filtering, detached: self.detached, digest: digest.clone(), revisio
             Some(wanted) => wanted.digest.clone(),
             None => rules.merged.check_limits().map(|()| rules.merged.digest())?,
         };
-        let (earlier, filter) = (earlier.map(|wanted| &wanted.compiled), self.settings.filter_other_protocols);
+        let (earlier, filter) =
+            (earlier.map(|wanted| &wanted.compiled), self.settings.filter_other_protocols);
         let compiled = Compiled::after(&self.manifest.rules, earlier, rules, filter)?;
-        self.wanted = Some(Wanted { rules: rules.clone(), digest, compiled, flow_tables: install::flow_tables(rules) });
+        self.wanted =
+            Some(Wanted { rules: rules.clone(), digest, compiled, flow_tables: install::flow_tables(rules) });
         Ok(())
     }
 
@@ -300,7 +307,9 @@ Adopted { is_filtering, detached: self.detached, digest: digest.clone(), revisio
         let Settings { pins, hook, event_rate, .. } = &self.settings;
         json::write(pins, Pinned::Intent, state, &mut loaded.state)?;
         let placements = placement::place(&wanted.rules, &self.devices, *hook, TcHook::probe());
-        let mut interfaces: Vec<_> = placements.into_iter().map(|(name, placement)| Interface::new(name, &wanted.rules, placement))
+        let mut interfaces: Vec<_> = placements
+            .into_iter()
+            .map(|(name, placement)| Interface::new(name, &wanted.rules, placement))
             .collect();
         let sites: BTreeSet<_> =
             interfaces.iter().flat_map(Interface::sites).map(|site| site.device.ifindex).collect();
@@ -342,8 +351,10 @@ Adopted { is_filtering, detached: self.detached, digest: digest.clone(), revisio
             interfaces.iter().flat_map(Interface::sites).map(|site| site.bound.clone()).collect();
         let table = (wanted.rules.clone(), bound);
         if loaded.table.as_ref() != Some(&table) {
-            let (bytes, numbers) =
-                (wanted.compiled.bind(&table.1, *event_rate, sys::jiffy(), loaded.seed)?, &wanted.compiled.numbers);
+            let (bytes, numbers) = (
+                wanted.compiled.bind(&table.1, *event_rate, sys::jiffy(), loaded.seed)?,
+                &wanted.compiled.numbers,
+            );
             RuleCounters::open(pins)?.reset(numbers.new_since(&self.manifest.rules))?;
             let without_guests = |(rules, bound): &(Tiers, Vec<Bound>)| {
                 (rules.clone(), bound.iter().filter(|it| !it.is_guest_port()).cloned().collect::<Vec<_>>())

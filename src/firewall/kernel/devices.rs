@@ -97,7 +97,10 @@ impl Device {
     /// Every device but loopback, without members. Those `known` by name are there for certain, if they exist.
     pub fn all<'a>(known: impl IntoIterator<Item = &'a String>) -> io::Result<Vec<Self>> {
         let mut all = get(&Socket::new(NETLINK_ROUTE)?, 0, None, NLM_F_DUMP)?;
-        let skipped: Vec<_> = known.into_iter().filter(|name| !all.iter().flat_map(Self::names).any(|it| it == *name)).collect();
+        let skipped: Vec<_> = known
+            .into_iter()
+            .filter(|name| !all.iter().flat_map(Self::names).any(|it| it == *name))
+            .collect();
         all.extend(Self::look_up(skipped)?.into_values());
         all.retain(|device| device.medium != Medium::Loopback);
         Ok(all)

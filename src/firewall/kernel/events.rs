@@ -120,7 +120,10 @@ impl DropEvent {
             direction: if event.egress == 0 { Direction::Ingress } else { Direction::Egress },
             would_pass: event.would_pass != 0,
             is_extra: event.is_extra != 0,
-            reason: defect.map(|it| it.name()).or(rule.filter(|it| it.is_excess()).and(Some("rate_limit"))).map(Into::into),
+            reason: defect
+                .map(|it| it.name())
+                .or(rule.filter(|it| it.is_excess()).and(Some("rate_limit")))
+                .map(Into::into),
             length: event.length,
             source: address(event.source),
             destination: address(event.destination),

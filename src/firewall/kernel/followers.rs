@@ -52,7 +52,9 @@ impl EventFilter {
             [bits as u64, (bits >> 64) as u64]
         };
         let mut rules = [0; RULE_COUNTERS / 8];
-        for (number, _) in numbers.counted().filter(|(_, rule)| rule.policy().map(|it| &**it) == self.policy.as_deref()) {
+        for (number, _) in
+            numbers.counted().filter(|(_, rule)| rule.policy().map(|it| &**it) == self.policy.as_deref())
+        {
             rules[number as usize / 8] |= 1 << (number % 8);
         }
         Follower {

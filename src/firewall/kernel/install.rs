@@ -53,7 +53,8 @@ pub enum Retain {
 /// The flow tables that rules need.
 pub fn flow_tables(rules: &Tiers) -> Vec<FlowTable> {
     let merged = rules.merged.all().filter(|rule| rule.allow_replies).cloned().map(AnyRule::Merged);
-    let named = rules.ordered().iter().flat_map(|it| it.all_rules()).map(|rule| AnyRule::Named(rule.named.clone()));
+    let named =
+        rules.ordered().iter().flat_map(|it| it.all_rules()).map(|rule| AnyRule::Named(rule.named.clone()));
     // An audited policy can also bring an enforced Deny into play, by replacing or skipping an Accept.
     let audits_others = rules.ordered().iter().any(|it| it.policy.mode == model::Mode::Audit);
     let mut needed = BTreeSet::new();
@@ -101,7 +102,8 @@ impl<'a> Interface<'a> {
         programs: &mut Programs,
         recording: &Recording,
     ) {
-        let is_needed = self.rules.rules_on(&self.name).any(|it| it.allows_replies() || !it.direction().is_ingress());
+        let is_needed =
+            self.rules.rules_on(&self.name).any(|it| it.allows_replies() || !it.direction().is_ingress());
         let Some(placement) = self.placement.as_mut().ok().filter(|_| is_needed) else {
             return;
         };
@@ -160,7 +162,8 @@ impl<'a> Interface<'a> {
     fn cidr_count(&self) -> usize {
         let lists = self.rules.ordered_on(&self.name).flat_map(|policy| policy.all_addresses());
         let distinct: BTreeMap<_, _> = lists.map(|list| (list.digest(), list.len())).collect();
-        self.rules.merged_on(&self.name).map_or(0, InterfaceRules::cidr_count) + distinct.values().sum::<usize>()
+        self.rules.merged_on(&self.name).map_or(0, InterfaceRules::cidr_count)
+            + distinct.values().sum::<usize>()
     }
 
     /// What it costs that flows cannot be recorded. An audit loses only some of its events.
@@ -241,14 +244,17 @@ impl OlderConnections<'_> {
                 table::Direction::Egress => (Flow::new(protocol, remote, local), Direction::Inbound),
             };
             for &ifindex in &self.tracked {
-                let entry = self.table.binding(ifindex).and_then(|binding| self.table.entry(binding, replies));
-                let home = entry.and_then(|entry| self.table.judge_replies_to(entry, replies, &flow).flow_table(replies));
+                let entry =
+                    self.table.binding(ifindex).and_then(|binding| self.table.entry(binding, replies));
+                let home = entry
+                    .and_then(|entry| self.table.judge_replies_to(entry, replies, &flow).flow_table(replies));
                 let Some(flows) = home.and_then(|home| self.flows.get(&home)) else { continue };
                 if self.seen.contains(&(flows.which, flow)) || !routes.leaves_through(&connection, ifindex) {
                     continue;
                 }
                 self.seen.insert((flows.which, flow));
-                if direction == opening || self.first.contains(&ifindex) || flows.which == FlowTable::Audited {
+                if direction == opening || self.first.contains(&ifindex) || flows.which == FlowTable::Audited
+                {
                     flows.admit(&flow, signal, now);
                 } else if moment == Moment::AfterSwap || flows.expiry(&flow.key()).until() <= now {
                     // An entry from before the swap is that of a spared session. A later one is the other end's answer.

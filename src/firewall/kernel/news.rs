@@ -64,9 +64,16 @@ impl NewsSocket {
         let mut socket = Socket::new(NETLINK_ROUTE)?;
         socket.bind_auto()?;
         socket.set_non_blocking(true)?;
-        [libc::RTNLGRP_LINK, libc::RTNLGRP_TC, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR, libc::RTNLGRP_IPV4_ROUTE, libc::RTNLGRP_IPV6_ROUTE]
-            .into_iter()
-            .try_for_each(|group| socket.add_membership(group))?;
+        [
+            libc::RTNLGRP_LINK,
+            libc::RTNLGRP_TC,
+            libc::RTNLGRP_IPV4_IFADDR,
+            libc::RTNLGRP_IPV6_IFADDR,
+            libc::RTNLGRP_IPV4_ROUTE,
+            libc::RTNLGRP_IPV6_ROUTE,
+        ]
+        .into_iter()
+        .try_for_each(|group| socket.add_membership(group))?;
         Ok(Self(socket))
     }
 
@@ -81,8 +88,12 @@ impl NewsSocket {
             // A bridge tells of its ports in messages of its own family.
             let ([family], ifindex) = (Field(&message.body).bytes(), Field(&message.body).skip(4).number());
             match message.kind {
-                libc::RTM_NEWADDR | libc::RTM_DELADDR => survey::address(&message).and(Some(LinkNews::Addressing)),
-                libc::RTM_NEWROUTE | libc::RTM_DELROUTE => survey::is_default_route(&message).then_some(LinkNews::Addressing),
+                libc::RTM_NEWADDR | libc::RTM_DELADDR => {
+                    survey::address(&message).and(Some(LinkNews::Addressing))
+                }
+                libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
+                    survey::is_default_route(&message).then_some(LinkNews::Addressing)
+                }
                 _ if i32::from(family) != libc::AF_UNSPEC => None,
                 libc::RTM_NEWLINK => Some(LinkNews::Present(Device::read(&message).into())),
                 libc::RTM_DELLINK => Some(LinkNews::Gone(ifindex)),

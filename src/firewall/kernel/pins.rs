@@ -41,8 +41,13 @@ impl Pinned {
     /// Those that the programs use.
     pub const SHARED: [Self; 4] = [Self::Table, Self::RuleCounters, Self::Totals, Self::Events];
     /// Those that the agent makes.
-    pub const OWN: [Self; 5] =
-        [Self::Flows(FlowTable::Enforced), Self::Flows(FlowTable::Inbound), Self::Flows(FlowTable::Audited), Self::Manifest, Self::Intent];
+    pub const OWN: [Self; 5] = [
+        Self::Flows(FlowTable::Enforced),
+        Self::Flows(FlowTable::Inbound),
+        Self::Flows(FlowTable::Audited),
+        Self::Manifest,
+        Self::Intent,
+    ];
 
     /// The name in the object file.
     pub fn name(self) -> &'static str {

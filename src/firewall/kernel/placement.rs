@@ -111,7 +111,12 @@ impl<'a> Placer<'a, '_> {
             } else if !self.names.contains_key(&port.ifindex) {
                 // What guests send to each other is not for the node.
                 let destination = (port.kind == Kind::Guest).then_some(bridge.address);
-                let role = BridgeRole::Port { bridge: bridge.ifindex, destination, judges_for_bridge: true, stands_in: true };
+                let role = BridgeRole::Port {
+                    bridge: bridge.ifindex,
+                    destination,
+                    judges_for_bridge: true,
+                    stands_in: true,
+                };
                 sites.push(self.site(port, name, Framing::Ethernet).in_role(role));
             }
         }
@@ -139,8 +144,7 @@ impl<'a> Placer<'a, '_> {
 
     /// The name under which a device has rules that differ from those of the interface `name`.
     fn other_rules(&self, device: &Device, name: &str) -> Option<&'a str> {
-        let differs =
-            |own: &&str| *own != name && !self.rules.agree_on(own, name);
+        let differs = |own: &&str| *own != name && !self.rules.agree_on(own, name);
         self.names.get(&device.ifindex).copied().filter(differs)
     }
 }

@@ -25,7 +25,9 @@ impl Addressing {
         let addresses = RouteNetlinkMessage::GetAddress(Default::default());
         ask(&netlink, addresses, NLM_F_DUMP, |message| found.addresses.extend(address(&message)))?;
         ask(&netlink, RouteNetlinkMessage::GetRoute(Default::default()), NLM_F_DUMP, |message| {
-            found.default_routes.extend(Some(&message).filter(|it| is_default_route(it)).into_iter().flat_map(devices));
+            found
+                .default_routes
+                .extend(Some(&message).filter(|it| is_default_route(it)).into_iter().flat_map(devices));
         })?;
         Ok(found)
     }
@@ -36,8 +38,13 @@ pub(super) fn address(Message { body, .. }: &Message) -> Option<(IpAddr, u32)> {
     let ([_, _, _, scope], attributes) = (Field(body).bytes(), Field(body).skip(8));
     // On a point-to-point link, the second attribute is the peer's.
     let Field(bytes) = attributes.all(libc::IFA_LOCAL).chain(attributes.all(libc::IFA_ADDRESS)).next()?;
-    let address = <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
-    address.ok().filter(|_| scope < libc::RT_SCOPE_LINK).map(|address| (address, Field(body).skip(4).number()))
+    let address = <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
+    address
+        .ok()
+        .filter(|_| scope < libc::RT_SCOPE_LINK)
+        .map(|address| (address, Field(body).skip(4).number()))
 }
 
 pub(super) fn is_default_route(Message { body, .. }: &Message) -> bool {
@@ -51,7 +58,9 @@ fn devices(Message { body, .. }: &Message) -> impl Iterator<Item = u32> {
     let attributes = Field(body).skip(12);
     // Each of several hops starts with its length, two bytes of flags and its device.
     let next = |hop: &Field<'_>| usize::from(u16::from_ne_bytes(hop.bytes())).next_multiple_of(4).max(8);
-    let hops = std::iter::successors(Some(attributes.get(libc::RTA_MULTIPATH)), move |hop| Some(hop.skip(next(hop))));
+    let hops = std::iter::successors(Some(attributes.get(libc::RTA_MULTIPATH)), move |hop| {
+        Some(hop.skip(next(hop)))
+    });
     let hops = hops.take_while(|hop| !hop.0.is_empty()).map(|hop| hop.skip(4));
     attributes.all(libc::RTA_OIF).chain(hops).map(Field::number)
 }

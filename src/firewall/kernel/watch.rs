@@ -36,13 +36,7 @@ impl Watched {
     fn key(self) -> WatchKey {
         let (ip_version, source) = as_in_events(self.remote.ip());
         let ports = (u32::from(self.remote.port()) << 16 | u32::from(self.local_port)).to_be_bytes();
-        WatchKey {
-            source,
-            ports,
-            ip_version,
-            protocol: self.protocol,
-            reserved: [0; 2],
-        }
+        WatchKey { source, ports, ip_version, protocol: self.protocol, reserved: [0; 2] }
     }
 
     /// Has the programs watch for `new` in place of `old`, counting from zero.

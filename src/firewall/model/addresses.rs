@@ -86,7 +86,11 @@ impl Addresses {
     pub fn parse(texts: &[String]) -> Result<Self, Vec<FieldError>> {
         let mut errors = Vec::new();
         let networks = texts.iter().enumerate().filter_map(|(i, text)| {
-            let refuse = |reason| errors.extend((errors.len() < MAX_ERRORS).then(|| FieldError::new(format!("[{i}]"), text, reason)));
+            let refuse = |reason| {
+                errors.extend(
+                    (errors.len() < MAX_ERRORS).then(|| FieldError::new(format!("[{i}]"), text, reason)),
+                )
+            };
             parse_network(text).map_err(refuse).ok()
         });
         let set = networks.collect();
@@ -96,10 +100,12 @@ impl Addresses {
     pub fn of_set(spec: &AddressSetSpec) -> Result<Self, Vec<FieldError>> {
         let read = |name: &str, texts: &[String]| {
             if texts.len() > MAX_NETWORKS {
-                let reason = format!("{} entries exceed the limit of {MAX_NETWORKS}; use several sets", texts.len());
+                let reason =
+                    format!("{} entries exceed the limit of {MAX_NETWORKS}; use several sets", texts.len());
                 return Err(vec![FieldError::new(format!("spec.{name}"), (), reason)]);
             }
-            let place = |error: FieldError| FieldError { field: format!("spec.{name}{}", error.field), ..error };
+            let place =
+                |error: FieldError| FieldError { field: format!("spec.{name}{}", error.field), ..error };
             Self::parse(texts).map_err(|errors| errors.into_iter().map(place).collect())
         };
         match (read("networks", &spec.networks), read("except", &spec.except)) {
@@ -128,7 +134,9 @@ impl Addresses {
 
     /// How many addresses it has of one family, or nearly if that is all of IPv6.
     pub fn count(&self, family: Family) -> u128 {
-        self.ranges(family).iter().fold(0, |sum, (first, last)| (last - first).saturating_add(1).saturating_add(sum))
+        self.ranges(family)
+            .iter()
+            .fold(0, |sum, (first, last)| (last - first).saturating_add(1).saturating_add(sum))
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
@@ -154,9 +162,17 @@ impl Addresses {
     #[must_use]
     pub fn complement(&self) -> Self {
         let gaps = |family: Family| {
-            let starts = [Some(0)].into_iter().chain(self.ranges(family).iter().map(|(_, last)| last.checked_add(1)));
-            let ends = self.ranges(family).iter().map(|(first, _)| first.checked_sub(1)).chain([Some(family.last())]);
-            starts.zip(ends).filter_map(move |(first, last)| Some((family, first?, last?))).filter(|gap| gap.1 <= gap.2)
+            let starts =
+                [Some(0)].into_iter().chain(self.ranges(family).iter().map(|(_, last)| last.checked_add(1)));
+            let ends = self
+                .ranges(family)
+                .iter()
+                .map(|(first, _)| first.checked_sub(1))
+                .chain([Some(family.last())]);
+            starts
+                .zip(ends)
+                .filter_map(move |(first, last)| Some((family, first?, last?)))
+                .filter(|gap| gap.1 <= gap.2)
         };
         Self::from_ranges(Family::BOTH.into_iter().flat_map(gaps))
     }
@@ -231,7 +247,9 @@ impl fmt::Display for Addresses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const NAMED: usize = 4;
         let some = |set: &Self| {
-            let host = |it: IpNet| if it.prefix_len() == it.max_prefix_len() { it.addr().to_string() } else { it.to_string() };
+            let host = |it: IpNet| {
+                if it.prefix_len() == it.max_prefix_len() { it.addr().to_string() } else { it.to_string() }
+            };
             let named = Vec::from_iter(set.networks().take(NAMED).map(host)).join(", ");
             match set.networks().count().saturating_sub(NAMED) {
                 0 => named,
@@ -243,8 +261,12 @@ impl fmt::Display for Addresses {
         let (whole, rest) = match Family::BOTH.map(has) {
             [false, false] => return f.write_str("no address"),
             [true, true] => ("anywhere", rest),
-            [true, false] => ("any IPv4 address", Self::from_ranges(rest.all_ranges().filter(|it| it.0 == Family::V4))),
-            [false, true] => ("any IPv6 address", Self::from_ranges(rest.all_ranges().filter(|it| it.0 == Family::V6))),
+            [true, false] => {
+                ("any IPv4 address", Self::from_ranges(rest.all_ranges().filter(|it| it.0 == Family::V4)))
+            }
+            [false, true] => {
+                ("any IPv6 address", Self::from_ranges(rest.all_ranges().filter(|it| it.0 == Family::V6)))
+            }
         };
         if rest.is_empty() {
             f.write_str(whole)
@@ -273,9 +295,12 @@ mod tests {
     }
 
     fn networks() -> impl Strategy<Value = Vec<IpNet>> {
-        let network = (address(), prop_oneof![9 => 0..5u8, 1 => Just(128)]).prop_map(|(address, host_bits)| {
-            IpNet::new(address, IpNet::from(address).prefix_len().saturating_sub(host_bits)).unwrap().trunc()
-        });
+        let network =
+            (address(), prop_oneof![9 => 0..5u8, 1 => Just(128)]).prop_map(|(address, host_bits)| {
+                IpNet::new(address, IpNet::from(address).prefix_len().saturating_sub(host_bits))
+                    .unwrap()
+                    .trunc()
+            });
         prop::collection::vec(network, 0..8)
     }
 

@@ -66,13 +66,21 @@ impl BoundPolicy {
     #[must_use]
     pub fn as_of(self, now: Timestamp) -> Self {
         let rules = self.policy.rules.iter().enumerate();
-        let absent = rules.filter(|(_, rule)| rule.expires.is_some_and(|at| at <= now)).map(|(index, _)| index).collect();
+        let absent = rules
+            .filter(|(_, rule)| rule.expires.is_some_and(|at| at <= now))
+            .map(|(index, _)| index)
+            .collect();
         Self { absent, ..self }
     }
 
     /// The rules that count, of both directions.
     pub fn all_rules(&self) -> impl Iterator<Item = &OrderedRule> {
-        self.policy.rules.iter().enumerate().filter(|(index, _)| !self.absent.contains(index)).map(|(_, rule)| rule)
+        self.policy
+            .rules
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !self.absent.contains(index))
+            .map(|(_, rule)| rule)
     }
 
     pub fn rules(&self, direction: Direction) -> impl Iterator<Item = &OrderedRule> {
@@ -88,7 +96,9 @@ impl BoundPolicy {
 
     /// The address lists of its rules, some of them repeatedly.
     pub fn all_addresses(&self) -> impl Iterator<Item = &Arc<Addresses>> {
-        self.all_rules().flat_map(|rule| rule.remote.iter().chain(&rule.local)).flat_map(|peers| self.addresses(peers))
+        self.all_rules()
+            .flat_map(|rule| rule.remote.iter().chain(&rule.local))
+            .flat_map(|peers| self.addresses(peers))
     }
 
     pub fn matches(&self, rule: &OrderedRule, packet: Packet) -> bool {
@@ -99,7 +109,11 @@ impl BoundPolicy {
             Some(listed) => listed.iter().any(|it| it.matches(packet.family(), packet.traffic)),
             None => !(rule.named.action == RuleAction::Deny && packet.is_upkeep()),
         };
-        let spares = || packet.error_type().map_or(rule.named.allow_replies, |kind| rule.spares_error(packet.family(), kind));
+        let spares = || {
+            packet
+                .error_type()
+                .map_or(rule.named.allow_replies, |kind| rule.spares_error(packet.family(), kind))
+        };
         rule.direction() == packet.direction
             && is_named
             && !(packet.answers() && spares())

@@ -20,10 +20,12 @@ pub use bound::{BoundPolicy, Listed, revision};
 pub use matcher::{FieldError, Match, PortRange, Transport, parse_cidr};
 pub use merge::{Budget, Conflict, merge_interface};
 pub use named::{AnyRule, Direction, NamedRule};
-pub use ordered::{InterfacePatterns, ListName, OrderedPolicy, OrderedRule, Peer, RateLimit, Rollout, Version};
+pub use ordered::{
+    InterfacePatterns, ListName, OrderedPolicy, OrderedRule, Peer, RateLimit, Rollout, Version,
+};
 pub use packet::{Packet, Traffic};
-pub use protocol::Protocol;
 pub use policy::{MAX_ERRORS, Policy, PolicyEntry};
+pub use protocol::Protocol;
 pub use rules::{
     InterfaceRules, LimitError, MAX_CIDRS, MAX_MERGE_ITEMS, MAX_NODE_STATE_BYTES, MAX_PROVENANCE_BYTES,
     MAX_RULES_PER_CIDR, NodeRules, Rule, RuleSet, SourceGroup, enclosing, partition,

@@ -58,7 +58,16 @@ impl NamedRule {
     /// What stands for packets that would pass because no rule would match them any more.
     pub fn no_rule(policy: Arc<str>, direction: Direction) -> Self {
         let (name, packets) = ("(none)".into(), "what no rule would match".into());
-        Self { policy, direction, place: 0, name, action: RuleAction::Accept, audit: true, allow_replies: false, packets }
+        Self {
+            policy,
+            direction,
+            place: 0,
+            name,
+            action: RuleAction::Accept,
+            audit: true,
+            allow_replies: false,
+            packets,
+        }
     }
 }
 
@@ -152,7 +161,9 @@ impl AnyRule {
     #[must_use]
     pub fn identity(&self) -> Self {
         match self.clone() {
-            Self::Named(rule) => Self::Named(NamedRule { place: 0, allow_replies: false, packets: Arc::default(), ..rule }),
+            Self::Named(rule) => {
+                Self::Named(NamedRule { place: 0, allow_replies: false, packets: Arc::default(), ..rule })
+            }
             merged => merged,
         }
     }

@@ -110,7 +110,10 @@ impl fmt::Display for Packet {
             Direction::Ingress => [Some(self.remote), local],
             Direction::Egress => [local, Some(self.remote)],
         };
-        ["from", "to"].iter().zip(ends).try_for_each(|(word, end)| end.iter().try_for_each(|end| write!(f, " {word} {end}")))?;
+        ["from", "to"]
+            .iter()
+            .zip(ends)
+            .try_for_each(|(word, end)| end.iter().try_for_each(|end| write!(f, " {word} {end}")))?;
         f.write_str(if self.is_reply { " as a reply" } else { "" })
     }
 }

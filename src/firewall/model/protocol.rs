@@ -9,7 +9,11 @@ use crate::firewall::api::ordered::{IcmpSpec, PortSpec, ProtocolSpec, RangeSpec,
 pub enum Protocol {
     Ports(Transport, PortRange),
     /// An absent type or code is any.
-    Icmp { family: Family, kind: Option<u8>, code: Option<u8> },
+    Icmp {
+        family: Family,
+        kind: Option<u8>,
+        code: Option<u8>,
+    },
     Ip(u8),
 }
 
@@ -36,7 +40,9 @@ impl Family {
 impl Protocol {
     pub fn matches(self, family: Family, traffic: Traffic) -> bool {
         match (self, traffic) {
-            (Self::Ports(ours, ports), Traffic::Port(transport, port)) => ours == transport && ports.contains(port),
+            (Self::Ports(ours, ports), Traffic::Port(transport, port)) => {
+                ours == transport && ports.contains(port)
+            }
             (Self::Icmp { family: ours, kind: our_kind, code: our_code }, Traffic::Icmp { kind, code }) => {
                 ours == family && our_kind.is_none_or(|it| it == kind) && our_code.is_none_or(|it| it == code)
             }
@@ -48,7 +54,9 @@ impl Protocol {
     /// Whether some packet could match both. It may err towards yes.
     pub fn may_overlap(self, other: Self) -> bool {
         match (self, other) {
-            (Self::Ports(ours, a), Self::Ports(theirs, b)) => ours == theirs && a.first <= b.last && b.first <= a.last,
+            (Self::Ports(ours, a), Self::Ports(theirs, b)) => {
+                ours == theirs && a.first <= b.last && b.first <= a.last
+            }
             _ => self.number() == other.number(),
         }
     }
@@ -66,7 +74,9 @@ impl Protocol {
         let ProtocolSpec { tcp, udp, sctp, icmp, icmpv6, ip } = spec;
         let ports = Transport::ALL.into_iter().zip([tcp, udp, sctp]).filter_map(|(transport, spec)| {
             let field = format!(".{}.destinationPort", transport.to_string().to_lowercase());
-            let ports = ports(spec.as_ref()?).map_err(|reason| FieldError::new(field, spec.as_ref().map(|it| &it.destination_port), reason));
+            let ports = ports(spec.as_ref()?).map_err(|reason| {
+                FieldError::new(field, spec.as_ref().map(|it| &it.destination_port), reason)
+            });
             Some(ports.map(|ports| Self::Ports(transport, ports)))
         });
         let messages = Family::BOTH.into_iter().zip([icmp, icmpv6]).filter_map(|(family, spec)| {
@@ -75,7 +85,11 @@ impl Protocol {
         let given: Vec<_> = ports.chain(messages).chain(ip.map(|ip| Ok(Self::Ip(ip.number)))).collect();
         match <[_; 1]>::try_from(given) {
             Ok([only]) => only,
-            Err(_) => Err(FieldError::new("", (), "needs exactly one of tcp, udp, sctp, icmp, icmpv6 and ip; for every port, write tcp: {}")),
+            Err(_) => Err(FieldError::new(
+                "",
+                (),
+                "needs exactly one of tcp, udp, sctp, icmp, icmpv6 and ip; for every port, write tcp: {}",
+            )),
         }
     }
 }
@@ -84,7 +98,9 @@ fn ports(spec: &TransportSpec) -> Result<PortRange, &'static str> {
     match spec.destination_port {
         None => Ok(PortRange::ALL),
         Some(PortSpec { number: Some(port @ 1..), range: None }) => Ok(PortRange { first: port, last: port }),
-        Some(PortSpec { number: None, range: Some(RangeSpec { start: first @ 1.., end: last }) }) if first <= last => {
+        Some(PortSpec { number: None, range: Some(RangeSpec { start: first @ 1.., end: last }) })
+            if first <= last =>
+        {
             Ok(PortRange { first, last })
         }
         Some(_) => Err("needs a number from 1 to 65535, or else a range with 1 <= start <= end <= 65535"),

@@ -48,7 +48,9 @@ impl Allowed {
     fn meets(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::AllBut(_), Self::AllBut(_)) => true,
-            (Self::Only(values), rest) | (rest, Self::Only(values)) => values.iter().any(|it| rest.has(it.as_ref())),
+            (Self::Only(values), rest) | (rest, Self::Only(values)) => {
+                values.iter().any(|it| rest.has(it.as_ref()))
+            }
         }
     }
 
@@ -128,7 +130,9 @@ impl NodeSelector {
 
     /// Whether every node that matches this one also matches `other`.
     pub fn implies(&self, other: &Self) -> bool {
-        other.0.iter().all(|(key, theirs)| self.0.get(key).is_some_and(|ours| ours == theirs || ours.and(theirs) == *ours))
+        other.0.iter().all(|(key, theirs)| {
+            self.0.get(key).is_some_and(|ours| ours == theirs || ours.and(theirs) == *ours)
+        })
     }
 
     /// The fewest labels that match, if any can.

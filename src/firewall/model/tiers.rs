@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    AnyRule, BoundPolicy, Direction, InterfaceRules, Mode, NamedRule, NodeRules, Packet, Rule, RuleAction, Tier,
-    Traffic,
+    AnyRule, BoundPolicy, Direction, InterfaceRules, Mode, NamedRule, NodeRules, Packet, Rule, RuleAction,
+    Tier, Traffic,
 };
 
 /// Ordered policies.
@@ -88,16 +88,27 @@ impl Tiers {
 
     /// Every rule on an interface, some of them repeatedly.
     pub fn rules_on<'a>(&'a self, interface: &'a str) -> impl Iterator<Item = AnyRule> {
-        let merged = self.merged_on(interface).into_iter().flat_map(InterfaceRules::all).cloned().map(AnyRule::Merged);
-        merged.chain(self.ordered_on(interface).flat_map(|it| it.all_rules()).map(|rule| AnyRule::Named(rule.named.clone())))
+        let merged =
+            self.merged_on(interface).into_iter().flat_map(InterfaceRules::all).cloned().map(AnyRule::Merged);
+        merged.chain(
+            self.ordered_on(interface)
+                .flat_map(|it| it.all_rules())
+                .map(|rule| AnyRule::Named(rule.named.clone())),
+        )
     }
 
     /// Tries the rules one by one, as the manual describes it. Verdicts in bulk come from the compiler.
     pub fn decide(&self, interface: &str, packet: Packet, filter_other_protocols: bool) -> Decision {
         let mut decision = Decision::default();
         let mut try_tier = |tier: Tier| {
-            let policies = self.ordered_on(interface).filter(|it| (it.policy.tier, it.policy.mode) == (tier, Mode::Enforce));
-            let rule = policies.flat_map(|it| it.all_rules().find(|rule| it.matches(rule, packet))).next()?.named.clone();
+            let policies = self
+                .ordered_on(interface)
+                .filter(|it| (it.policy.tier, it.policy.mode) == (tier, Mode::Enforce));
+            let rule = policies
+                .flat_map(|it| it.all_rules().find(|rule| it.matches(rule, packet)))
+                .next()?
+                .named
+                .clone();
             if rule.action == RuleAction::Pass {
                 decision.passes.push(rule);
                 return None;
@@ -106,8 +117,11 @@ impl Tiers {
         };
         let merged = || {
             let is_seen = filter_other_protocols || !matches!(packet.traffic, Traffic::Other(_));
-            let rules = self.merged_on(interface).filter(|_| is_seen && packet.direction == Direction::Ingress)?;
-            let applies = |rule: &&Rule| rule.matcher.contains(packet.narrowest_match()) && !(rule.allow_replies && packet.answers());
+            let rules =
+                self.merged_on(interface).filter(|_| is_seen && packet.direction == Direction::Ingress)?;
+            let applies = |rule: &&Rule| {
+                rule.matcher.contains(packet.narrowest_match()) && !(rule.allow_replies && packet.answers())
+            };
             rules.for_source(packet.remote)?.enforced.iter().find(applies).cloned().map(AnyRule::Merged)
         };
         decision.rule = try_tier(Tier::Admin).or_else(merged).or_else(|| try_tier(Tier::Baseline));

@@ -8,7 +8,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::firewall::model::{BoundPolicy, Direction, NodeRules, Packet, Policies, Tiers, Traffic, Transport};
+use crate::firewall::model::{
+    BoundPolicy, Direction, NodeRules, Packet, Policies, Tiers, Traffic, Transport,
+};
 
 /// It is pinned before the kernel gets the rules, so that the next agent carries on with no API server, even from the
 /// middle of a trial.
@@ -117,6 +119,11 @@ impl DroppedPacket {
             _ => Traffic::Icmp { kind: self.port as u8, code: 0 },
         };
         let plain = Packet::arriving(self.source.ip(), traffic);
-        Packet { direction: self.direction, local: self.local.unwrap_or(plain.local), is_reply: self.reply, ..plain }
+        Packet {
+            direction: self.direction,
+            local: self.local.unwrap_or(plain.local),
+            is_reply: self.reply,
+            ..plain
+        }
     }
 }

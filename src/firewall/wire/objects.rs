@@ -44,15 +44,20 @@ impl StoredPolicy {
     }
 
     pub fn current(&self) -> &Read<Arc<OrderedPolicy>> {
-        self.current.get_or_init(|| OrderedPolicy::read(Version::of(&self.metadata), &self.spec).map(Arc::new))
+        self.current
+            .get_or_init(|| OrderedPolicy::read(Version::of(&self.metadata), &self.spec).map(Arc::new))
     }
 
     /// The last generation that went to all nodes, if that is an earlier one.
     pub fn stable(&self) -> Option<&Read<Arc<OrderedPolicy>>> {
         let read = || {
-            let stable = self.status.stable.as_ref().filter(|it| Some(it.generation) != self.metadata.generation)?;
+            let stable =
+                self.status.stable.as_ref().filter(|it| Some(it.generation) != self.metadata.generation)?;
             let version = Version { generation: stable.generation, ..Version::of(&self.metadata) };
-            Some(OrderedPolicy::read(version, &serde_json::from_str(&stable.spec).unwrap_or_default()).map(Arc::new))
+            Some(
+                OrderedPolicy::read(version, &serde_json::from_str(&stable.spec).unwrap_or_default())
+                    .map(Arc::new),
+            )
         };
         self.stable.get_or_init(read).as_ref()
     }
@@ -99,7 +104,9 @@ impl StoredSet {
         // kubectl keeps a copy of the whole set here.
         metadata.annotations = None;
         let version = Listed::version_of(&Version::of(&metadata));
-        let addresses = FieldError::decode(spec, "spec").map_err(|error| vec![error]).and_then(|spec| Addresses::of_set(&spec));
+        let addresses = FieldError::decode(spec, "spec")
+            .map_err(|error| vec![error])
+            .and_then(|spec| Addresses::of_set(&spec));
         Self { metadata, listed: addresses.map(|addresses| Listed { addresses: addresses.into(), version }) }
     }
 }

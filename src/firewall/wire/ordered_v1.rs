@@ -103,10 +103,24 @@ impl<'de> Deserialize<'de> for OrderedCheckpoint {
         let damaged = || Error::custom("a policy or its addresses do not match their digest");
         let mut lists = BTreeMap::new();
         for (digest, text) in stored.addresses {
-            let addresses: Addresses = text.split_whitespace().map(str::parse).collect::<Result<_, _>>().map_err(Error::custom)?;
-            lists.insert(digest.clone(), Arc::new(Some(addresses).filter(|it| it.digest() == digest).ok_or_else(damaged)?));
+            let addresses: Addresses =
+                text.split_whitespace().map(str::parse).collect::<Result<_, _>>().map_err(Error::custom)?;
+            lists.insert(
+                digest.clone(),
+                Arc::new(Some(addresses).filter(|it| it.digest() == digest).ok_or_else(damaged)?),
+            );
         }
-        let load = |PolicyV1 { name, uid, generation, retry, spec, digest, lists: used, interfaces, absent }: PolicyV1<Value>| {
+        let load = |PolicyV1 {
+                        name,
+                        uid,
+                        generation,
+                        retry,
+                        spec,
+                        digest,
+                        lists: used,
+                        interfaces,
+                        absent,
+                    }: PolicyV1<Value>| {
             if short_hash(spec.to_string().as_bytes(), 8) != digest {
                 return Err(damaged());
             }
@@ -115,12 +129,20 @@ impl<'de> Deserialize<'de> for OrderedCheckpoint {
             };
             let lists = used.into_iter().map(list).collect::<Result<_, _>>()?;
             // A later release may have stored a field that this one lacks. The other policies still hold.
-            let policy = OrderedPolicy::read(Version { name: name.clone(), uid, generation, retry }, &spec).inspect_err(|errors| {
-                tracing::warn!("left out the stored policy {name}: {}", FieldError::summarize(errors).unwrap_or_default());
-            });
-            Ok(policy.ok().map(|policy| Arc::new(BoundPolicy { policy: policy.into(), lists, interfaces, absent })))
+            let policy = OrderedPolicy::read(Version { name: name.clone(), uid, generation, retry }, &spec)
+                .inspect_err(|errors| {
+                    tracing::warn!(
+                        "left out the stored policy {name}: {}",
+                        FieldError::summarize(errors).unwrap_or_default()
+                    );
+                });
+            Ok(policy
+                .ok()
+                .map(|policy| Arc::new(BoundPolicy { policy: policy.into(), lists, interfaces, absent })))
         };
-        let load_all = |stored: Vec<_>| stored.into_iter().filter_map(|it| load(it).transpose()).collect::<Result<_, _>>();
+        let load_all = |stored: Vec<_>| {
+            stored.into_iter().filter_map(|it| load(it).transpose()).collect::<Result<_, _>>()
+        };
         let held = stored.held.into_iter().map(|HeldV1 { name, wanted, packet, rule }| {
             Ok(HeldPolicy { name, wanted: wanted.map(load).transpose()?.flatten(), packet, rule })
         });

@@ -108,7 +108,12 @@ impl Rig {
     }
 
     pub fn counters(&self) -> BTreeMap<Rule, Counter> {
-        Snapshot::read(&self.pins).unwrap().rules.into_iter().filter_map(|(rule, counter)| Some((rule.merged()?.clone(), counter))).collect()
+        Snapshot::read(&self.pins)
+            .unwrap()
+            .rules
+            .into_iter()
+            .filter_map(|(rule, counter)| Some((rule.merged()?.clone(), counter)))
+            .collect()
     }
 }
 

@@ -197,10 +197,12 @@ fn both_programs_agree_with_a_naive_reference_on_verdicts_counters_and_events() 
                     && !packet.cut_short
                     && packet.vlan_tags + packet.extras < 3;
                 if let Some(traffic) = traffic(&packet).filter(|_| ordinary) {
-                    let explained = compiled.explain("eth0", Packet { is_reply, ..Packet::arriving(packet.source, traffic) });
+                    let explained = compiled
+                        .explain("eth0", Packet { is_reply, ..Packet::arriving(packet.source, traffic) });
                     prop_assert_eq!(
-                        [explained.rule, explained.audited].map(|rule| rule.and_then(AnyRule::merged).map(Decider::Rule)),
-[enforced, audited]
+                        [explained.rule, explained.audited]
+                            .map(|rule| rule.and_then(AnyRule::merged).map(Decider::Rule)),
+                        [enforced, audited]
                     );
                 }
             }

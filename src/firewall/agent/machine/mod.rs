@@ -20,7 +20,11 @@ mod tests;
 use std::{collections::BTreeSet, time::Duration};
 
 use super::rollback::{self, Evidence, HeldBack, Rollback, Target, Wanted};
-use crate::firewall::{kernel::Retain, model::Tiers, wire::{Checkpoint, OrderedCheckpoint}};
+use crate::firewall::{
+    kernel::Retain,
+    model::Tiers,
+    wire::{Checkpoint, OrderedCheckpoint},
+};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 
@@ -199,7 +203,8 @@ impl Machine {
 
     fn on_desired(&self, state: State, wanted: &Wanted) -> State {
         let current = state.target().unwrap_or_default();
-        let target = if self.guard == Guard::On { current.follow(wanted) } else { current.plainly(wanted).into() };
+        let target =
+            if self.guard == Guard::On { current.follow(wanted) } else { current.plainly(wanted).into() };
         match state {
             State::Open => State::Confirming(Trial::new(target, Confirmed::default())),
             State::Detached(_) => State::Detached(target),
@@ -301,8 +306,12 @@ impl Machine {
                 }
                 _ => {
                     let Target { rules, held } = trial.target;
-                    let untried =
-                        rules.interfaces().into_iter().filter(|name| !filtered.contains(*name)).cloned().collect();
+                    let untried = rules
+                        .interfaces()
+                        .into_iter()
+                        .filter(|name| !filtered.contains(*name))
+                        .cloned()
+                        .collect();
                     install(State::confirmed(Confirmed { rules, untried }, held), self.guard)
                 }
             },
@@ -344,7 +353,11 @@ impl Confirmed {
 
 impl State {
     fn confirmed(confirmed: Confirmed, held: HeldBack) -> Self {
-        if held == HeldBack::default() { Self::Enforcing(confirmed) } else { Self::RolledBack(confirmed, held) }
+        if held == HeldBack::default() {
+            Self::Enforcing(confirmed)
+        } else {
+            Self::RolledBack(confirmed, held)
+        }
     }
 
     /// Only rules that differ from the confirmed ones need a trial.
@@ -356,9 +369,14 @@ impl State {
         }
     }
 
-    fn restore(Checkpoint { rules, fallback, rolled_back, untried, holds, retry, ordered }: Checkpoint) -> Self {
+    fn restore(
+        Checkpoint { rules, fallback, rolled_back, untried, holds, retry, ordered }: Checkpoint,
+    ) -> Self {
         let rules = Tiers::new(rules, ordered.policies);
-        let held = HeldBack { merged: rolled_back.map(|digest| Rollback { digest, holds, retry }), ordered: ordered.held };
+        let held = HeldBack {
+            merged: rolled_back.map(|digest| Rollback { digest, holds, retry }),
+            ordered: ordered.held,
+        };
         match fallback {
             Some(fallback) => Self::Confirming(Trial::new(
                 Target { rules, held },
@@ -383,7 +401,8 @@ impl State {
             held: held.ordered,
         };
         let fallback = fallback.map(|it| it.merged);
-        let checkpoint = Checkpoint { rules: rules.merged, fallback, untried, ordered, ..Checkpoint::default() };
+        let checkpoint =
+            Checkpoint { rules: rules.merged, fallback, untried, ordered, ..Checkpoint::default() };
         Some(match held.merged {
             Some(Rollback { digest, holds, retry }) => {
                 Checkpoint { rolled_back: Some(digest), holds, retry, ..checkpoint }

@@ -108,7 +108,7 @@ impl Node {
                     let may_go_back = checkpoint.fallback.is_some() && self.machine.guard == Guard::On;
                     assert_eq!(retain == Retain::All, may_go_back, "links stay for as long as the trial");
                     let tiers = checkpoint.tiers();
-let names = tiers.interfaces().into_iter();
+                    let names = tiers.interfaces().into_iter();
                     let filtered = names.filter(|name| self.has_eth0 || *name != "eth0").cloned().collect();
                     self.installed.push(checkpoint.rules.clone());
                     self.installed.dedup();
@@ -129,13 +129,18 @@ let names = tiers.interfaces().into_iter();
     }
 
     fn want(&mut self, rules: Arc<NodeRules>) {
-        self.feed(Event::Desired(Wanted { merged: Some(rules), retry: self.retry.clone(), ..Wanted::default() }));
+        self.feed(Event::Desired(Wanted {
+            merged: Some(rules),
+            retry: self.retry.clone(),
+            ..Wanted::default()
+        }));
     }
 
     fn finish_probe(&mut self) {
         let Some(id) = self.probe.take() else { return };
         let result = if self.is_cut_off() {
-            let rule = self.pinned.as_ref().unwrap().tiers().decide("eth0", reply().packet(), false).rule.unwrap();
+            let rule =
+                self.pinned.as_ref().unwrap().tiers().decide("eth0", reply().packet(), false).rule.unwrap();
             result(Reached::NoApiServer, vec![Evidence { packet: reply(), rule }])
         } else if self.is_outage {
             result(Reached::NoApiServer, Vec::new())
@@ -331,7 +336,8 @@ fn an_answer_under_earlier_rules_confirms_no_later_ones() {
 #[test]
 fn rules_that_the_kernel_refuses_give_way_to_the_confirmed_ones() {
     let mut node = Node::enforcing(&[("dns", DENY_DNS)]);
-    node.machine.step(Event::Desired(Wanted { merged: Some(rules(&[("ntp", DENY_NTP)])), ..Wanted::default() }));
+    node.machine
+        .step(Event::Desired(Wanted { merged: Some(rules(&[("ntp", DENY_NTP)])), ..Wanted::default() }));
     node.feed(Event::Installed(Installed::OverLimit));
     assert_eq!(node.machine.state().target().unwrap().rules.merged, rules(&[("dns", DENY_DNS)]));
 }

@@ -28,11 +28,15 @@ pub fn fit(current: &Tiers, wanted: &Tiers, mut fits: impl FnMut(&Tiers) -> Resu
     changes.sort_by_cached_key(|change| match change {
         Change::Merged => Some((false, 0)),
         Change::Policy(name) => wanted.policy(name).map(|it| {
-            (it.policy.mode == Mode::Audit, 100 * it.policy.rules.len() + it.all_addresses().map(|list| list.len()).sum::<usize>())
+            (
+                it.policy.mode == Mode::Audit,
+                100 * it.policy.rules.len() + it.all_addresses().map(|list| list.len()).sum::<usize>(),
+            )
         }),
     });
 
-    let (mut fitted, mut groups) = (Fitted { rules: current.clone(), refused: Vec::new() }, vec![&changes[..]]);
+    let (mut fitted, mut groups) =
+        (Fitted { rules: current.clone(), refused: Vec::new() }, vec![&changes[..]]);
     // Halving finds a few large changes among many with few tries.
     while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
         let candidate = group.iter().fold(fitted.rules.clone(), |rules, change| match change {
@@ -70,7 +74,11 @@ mod tests {
 
     fn within_ten(current: &[(&str, usize)], wanted: &[(&str, usize)]) -> Fitted {
         let size = |rules: &Tiers| rules.ordered().iter().map(|it| it.policy.rules.len()).sum::<usize>();
-        fit(&tiers(current), &tiers(wanted), |rules| if size(rules) <= 10 { Ok(()) } else { Err("full".into()) })
+        fit(
+            &tiers(current),
+            &tiers(wanted),
+            |rules| if size(rules) <= 10 { Ok(()) } else { Err("full".into()) },
+        )
     }
 
     #[test]
@@ -82,6 +90,9 @@ mod tests {
 
     #[test]
     fn a_newcomer_pushes_out_no_policy_that_is_in_force() {
-        assert_eq!(within_ten(&[("large", 10)], &[("large", 10), ("small", 1)]).rules, tiers(&[("large", 10)]));
+        assert_eq!(
+            within_ten(&[("large", 10)], &[("large", 10), ("small", 1)]).rules,
+            tiers(&[("large", 10)])
+        );
     }
 }

@@ -26,7 +26,11 @@ impl Survey {
             LinkNews::Present(device) => {
                 self.devices = None;
                 rules.ordered().iter().any(|it| {
-                    let matches = it.policy.interfaces.iter().any(|patterns| device.names().any(|name| patterns.matches(name)));
+                    let matches = it
+                        .policy
+                        .interfaces
+                        .iter()
+                        .any(|patterns| device.names().any(|name| patterns.matches(name)));
                     matches && !device.names().any(|name| it.interfaces.contains(name))
                 })
             }
@@ -60,12 +64,19 @@ impl Survey {
         // A lease that lapses or a link that flaps must not open an interface, so one stays main while it exists.
         let earlier = main_interfaces(current);
         let is_main = |device: &&Device| {
-            let has_address = |(address, ifindex): &(IpAddr, u32)| *ifindex == device.ifindex && addresses.is_some_and(|own| own.contains(address));
-            default_routes.contains(&device.ifindex) || assigned.iter().any(has_address) || device.names().any(|name| earlier.contains(name))
+            let has_address = |(address, ifindex): &(IpAddr, u32)| {
+                *ifindex == device.ifindex && addresses.is_some_and(|own| own.contains(address))
+            };
+            default_routes.contains(&device.ifindex)
+                || assigned.iter().any(has_address)
+                || device.names().any(|name| earlier.contains(name))
         };
-        let mut main: BTreeSet<_> = binder.devices.iter().filter(is_main).flat_map(|it| binder.names_of(it)).collect();
+        let mut main: BTreeSet<_> =
+            binder.devices.iter().filter(is_main).flat_map(|it| binder.names_of(it)).collect();
         // Just after a boot, it may only be late.
-        let is_late = |name: &String| addresses.is_none() && !binder.devices.iter().flat_map(Device::names).any(|it| it == name);
+        let is_late = |name: &String| {
+            addresses.is_none() && !binder.devices.iter().flat_map(Device::names).any(|it| it == name)
+        };
         main.extend(earlier.into_iter().filter(is_late));
         binder.main = main;
         Ok(binder)
@@ -93,7 +104,8 @@ impl Binder<'_> {
 
     /// A device has one set of rules, so it goes by the names that IngressNodeFirewalls give it, if they give it any.
     fn names_of(&self, device: &Device) -> Vec<String> {
-        let given: Vec<_> = device.names().filter(|name| self.merged.interfaces.contains_key(*name)).cloned().collect();
+        let given: Vec<_> =
+            device.names().filter(|name| self.merged.interfaces.contains_key(*name)).cloned().collect();
         if given.is_empty() { vec![device.name.clone()] } else { given }
     }
 }

@@ -31,7 +31,10 @@ pub enum Merged {
     Unknown,
     /// There is none, and no IngressNodeFirewall selects the node.
     Absent,
-    Rules { rules: Arc<NodeRules>, retry: Option<String> },
+    Rules {
+        rules: Arc<NodeRules>,
+        retry: Option<String>,
+    },
 }
 
 #[derive(Default)]
@@ -57,7 +60,11 @@ impl Planner {
     }
 
     /// `fits` says whether the kernel has room for some rules.
-    pub fn plan(&mut self, current: &Target, fits: impl FnMut(&Tiers) -> Result<(), String>) -> io::Result<Wanted> {
+    pub fn plan(
+        &mut self,
+        current: &Target,
+        fits: impl FnMut(&Tiers) -> Result<(), String>,
+    ) -> io::Result<Wanted> {
         let (last, mut problems) = (current.wanted(), Vec::new());
         let (merged, retry) = match self.merged.clone() {
             Merged::Unknown => (None, None),
@@ -69,13 +76,17 @@ impl Planner {
             None => last.ordered().iter().map(|it| BoundPolicy::clone(it)).collect(),
         };
         let in_force = current.held.ordered.iter().filter_map(|held| current.rules.policy(&held.name));
-        let refresh = |it: &Arc<BoundPolicy>| self.offer.iter().fold(BoundPolicy::clone(it), |it, offer| offer.refreshed(it));
+        let refresh = |it: &Arc<BoundPolicy>| {
+            self.offer.iter().fold(BoundPolicy::clone(it), |it, offer| offer.refreshed(it))
+        };
         let stand_ins = in_force.map(refresh).collect();
         let merged_now = merged.clone().unwrap_or_else(|| last.merged.clone());
         let [policies, stand_ins] = self.bind([chosen, stand_ins], &last, &merged_now)?;
 
-        let Fitted { rules, refused } = self.fit(&last, Tiers::new(merged_now, policies), fits, &mut problems)?;
-        self.refusal = refused.into_iter().find(|(change, _)| *change == Change::Merged).map(|(_, limit)| limit);
+        let Fitted { rules, refused } =
+            self.fit(&last, Tiers::new(merged_now, policies), fits, &mut problems)?;
+        self.refusal =
+            refused.into_iter().find(|(change, _)| *change == Change::Merged).map(|(_, limit)| limit);
         self.problems = problems;
         let pending = rules.ordered().iter().chain(&stand_ins).flat_map(|it| it.all_rules());
         self.next_expiry = pending.filter_map(|rule| rule.expires).min();
@@ -89,11 +100,17 @@ impl Planner {
     }
 
     /// Gives policies the interfaces and rules that they have here and now.
-    fn bind<const N: usize>(&mut self, lists: [Vec<BoundPolicy>; N], last: &Tiers, merged: &NodeRules) -> io::Result<[Policies; N]> {
+    fn bind<const N: usize>(
+        &mut self,
+        lists: [Vec<BoundPolicy>; N],
+        last: &Tiers,
+        merged: &NodeRules,
+    ) -> io::Result<[Policies; N]> {
         if lists.iter().all(Vec::is_empty) {
             return Ok(lists.map(|_| Policies::new()));
         }
-        let addresses = self.offer.as_ref().and_then(|offer| offer.node.as_ref()).map(|node| &node.addresses[..]);
+        let addresses =
+            self.offer.as_ref().and_then(|offer| offer.node.as_ref()).map(|node| &node.addresses[..]);
         let needs_main = lists.iter().flatten().any(|it| it.policy.interfaces.is_none());
         let (binder, now) = (self.survey.look(last, merged, addresses, needs_main)?, Timestamp::now());
         let bind = |it: BoundPolicy| {
@@ -111,7 +128,10 @@ impl Planner {
         mut fits: impl FnMut(&Tiers) -> Result<(), String>,
         problems: &mut Vec<ReportedProblem>,
     ) -> io::Result<Fitted> {
-        let known = self.too_large.take().filter(|(rules, fitted)| *rules == wanted && fitted.rules.ordered() == last.ordered());
+        let known = self
+            .too_large
+            .take()
+            .filter(|(rules, fitted)| *rules == wanted && fitted.rules.ordered() == last.ordered());
         let mut fitted = known.map_or_else(|| fit(last, &wanted, &mut fits), |(_, fitted)| fitted);
         if fitted.refused.is_empty() {
             return Ok(fitted);
@@ -120,14 +140,16 @@ impl Planner {
         for (change, limit) in &fitted.refused {
             let Change::Policy(name) = change else { continue };
             let generation = wanted.policy(name).map(|it| it.policy.version.generation);
-            let outcome = if last.policy(name).is_some() { "keeps its last version" } else { "is left without it" };
+            let outcome =
+                if last.policy(name).is_some() { "keeps its last version" } else { "is left without it" };
             let message = format!("with policy {name}, {limit}, so the node {outcome}");
             problems.push(problem(name, generation, ReportedProblem::OVER_LIMIT, message));
             kept.extend(last.policy(name).map(|it| BoundPolicy::clone(it)));
         }
         // A version that is kept still loses its expired rules, and follows the interfaces.
         let [kept] = self.bind([kept], last, &fitted.rules.merged)?;
-        let fresher = kept.iter().fold(fitted.rules.clone(), |rules, it| rules.with_policy(it.name(), Some(it)));
+        let fresher =
+            kept.iter().fold(fitted.rules.clone(), |rules, it| rules.with_policy(it.name(), Some(it)));
         if fresher != fitted.rules && fits(&fresher).is_ok() {
             fitted.rules = fresher;
         }

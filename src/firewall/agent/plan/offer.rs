@@ -51,7 +51,12 @@ impl Offer {
         self.policies.iter().filter_map(|it| self.version_of(it, last.policy(&it.name), problems)).collect()
     }
 
-    fn version_of(&self, offered: &Offered, last: Option<&Arc<BoundPolicy>>, problems: &mut Vec<ReportedProblem>) -> Option<BoundPolicy> {
+    fn version_of(
+        &self,
+        offered: &Offered,
+        last: Option<&Arc<BoundPolicy>>,
+        problems: &mut Vec<ReportedProblem>,
+    ) -> Option<BoundPolicy> {
         let keep = || last.map(|last| self.refreshed(BoundPolicy::clone(last)));
         // The operator may not have seen the last generation, but with no rollout that one went to all.
         let is_past = |stable: Option<i64>| {
@@ -60,13 +65,21 @@ impl Offer {
         let mut note = |generation, reason, why: &str, outcome: &str| {
             problems.push(problem(&offered.name, generation, reason, format!("{why}, so {outcome}")));
         };
-        let otherwise = if last.is_some() { "the node keeps its last version" } else { "the node is left without it" };
+        let otherwise =
+            if last.is_some() { "the node keeps its last version" } else { "the node is left without it" };
         let policy = match &offered.version {
             None => return keep().filter(|_| is_past(None)),
-            Some(Ok(stable)) if offered.is_withheld && is_past(Some(stable.version.generation)) => return keep(),
+            Some(Ok(stable)) if offered.is_withheld && is_past(Some(stable.version.generation)) => {
+                return keep();
+            }
             Some(Ok(policy)) => policy,
             Some(Err(why)) => {
-                note(offered.generation, ReportedProblem::INVALID, &format!("the agent cannot read it: {why}"), otherwise);
+                note(
+                    offered.generation,
+                    ReportedProblem::INVALID,
+                    &format!("the agent cannot read it: {why}"),
+                    otherwise,
+                );
                 return keep();
             }
         };
@@ -85,7 +98,9 @@ impl Offer {
                 note(generation, ReportedProblem::MISSING_SET, why, otherwise);
                 return keep();
             }
-            Some(Gap::Missing(why)) => note(generation, ReportedProblem::MISSING_SET, why, "it counts as empty"),
+            Some(Gap::Missing(why)) => {
+                note(generation, ReportedProblem::MISSING_SET, why, "it counts as empty")
+            }
             None => {}
         }
         Some(self.refreshed(BoundPolicy::new(policy.clone())))
@@ -107,13 +122,20 @@ mod tests {
     use crate::firewall::model::{Addresses, Version};
 
     fn version(generation: i64, set: &str) -> Arc<OrderedPolicy> {
-        let spec = json!({"subject": {"nodes": {}}, "ingress": [{"action": "Deny", "from": [{"addressSet": set}]}]});
-        OrderedPolicy::read(Version { name: "p".into(), generation, ..Version::default() }, &spec).unwrap().into()
+        let spec =
+            json!({"subject": {"nodes": {}}, "ingress": [{"action": "Deny", "from": [{"addressSet": set}]}]});
+        OrderedPolicy::read(Version { name: "p".into(), generation, ..Version::default() }, &spec)
+            .unwrap()
+            .into()
     }
 
     fn offer(version: Option<Result<Arc<OrderedPolicy>, String>>) -> Offer {
         let there = Listed { addresses: Addresses::everything().into(), version: String::new() };
-        let lists = [("there", Ok(there)), ("gone", Err(Gap::Missing("gone".into()))), ("unknown", Err(Gap::Unknown("unknown".into())))];
+        let lists = [
+            ("there", Ok(there)),
+            ("gone", Err(Gap::Missing("gone".into()))),
+            ("unknown", Err(Gap::Unknown("unknown".into()))),
+        ];
         Offer {
             node: Some(OwnNode { labels: Labels::new(), addresses: Vec::new() }),
             policies: vec![Offered { name: "p".into(), generation: Some(9), version, is_withheld: false }],
@@ -126,7 +148,10 @@ mod tests {
         let (mut last, mut problems) = (Tiers::default(), Vec::new());
         for offer in offers {
             problems.clear();
-            last = Tiers::new(Arc::default(), offer.choose(&last, &mut problems).into_iter().map(Arc::new).collect());
+            last = Tiers::new(
+                Arc::default(),
+                offer.choose(&last, &mut problems).into_iter().map(Arc::new).collect(),
+            );
         }
         (last.policy("p").map(|it| it.policy.version.generation), problems.pop().map(|it| it.reason))
     }

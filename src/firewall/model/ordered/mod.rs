@@ -111,7 +111,10 @@ impl OrderedRule {
     pub fn spares_error(&self, family: Family, kind: u8) -> bool {
         let names_it = |it: &Protocol| matches!(*it, Protocol::Icmp { family: of, kind: Some(named), .. } if (of, named) == (family, kind));
         self.named.action == RuleAction::Deny
-            && self.protocols.as_ref().is_none_or(|listed| self.named.allow_replies && !listed.iter().any(names_it))
+            && self
+                .protocols
+                .as_ref()
+                .is_none_or(|listed| self.named.allow_replies && !listed.iter().any(names_it))
     }
 }
 

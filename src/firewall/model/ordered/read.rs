@@ -8,16 +8,20 @@ use std::{
 
 use serde_json::Value;
 
-use super::{InterfacePatterns, ListName, OrderedPolicy, OrderedRule, Peer, RateLimit, Rollout, StepSize, Version};
+use super::{
+    InterfacePatterns, ListName, OrderedPolicy, OrderedRule, Peer, RateLimit, Rollout, StepSize, Version,
+};
 use crate::{
     firewall::{
         api::{
             RolloutSpec,
-            ordered::{MAX_INLINE_NETWORKS, MAX_ITEMS, MAX_RULES, PeerSpec, PolicySpec, RateLimitSpec, RuleSpec},
+            ordered::{
+                MAX_INLINE_NETWORKS, MAX_ITEMS, MAX_RULES, PeerSpec, PolicySpec, RateLimitSpec, RuleSpec,
+            },
         },
         model::{
-            Addresses, Direction, FieldError, MAX_ERRORS, Mode, NamedRule, NodeSelector, Protocol, RuleAction,
-            matcher::decimal,
+            Addresses, Direction, FieldError, MAX_ERRORS, Mode, NamedRule, NodeSelector, Protocol,
+            RuleAction, matcher::decimal,
         },
     },
     support::names::{is_label_value, is_object_name},
@@ -31,7 +35,10 @@ impl OrderedPolicy {
     pub fn read(version: Version, spec: &Value) -> Result<Self, Vec<FieldError>> {
         let text = serde_json::value::to_raw_value(spec).expect("a value is JSON");
         if text.get().len() > MAX_SPEC_BYTES {
-            let reason = format!("{} bytes exceed the limit of 256 KiB; put long lists in an AddressSet", text.get().len());
+            let reason = format!(
+                "{} bytes exceed the limit of 256 KiB; put long lists in an AddressSet",
+                text.get().len()
+            );
             return Err(vec![FieldError::new("spec", (), reason)]);
         }
         let spec: PolicySpec = FieldError::decode(spec, "spec").map_err(|error| vec![error])?;
@@ -40,7 +47,12 @@ impl OrderedPolicy {
         if let Some(replaced) = &spec.replaces {
             reader.require(spec.mode == Mode::Audit, "spec.replaces", replaced, "needs mode Audit");
             let is_another = is_object_name(replaced) && **replaced != *version.name;
-            reader.require(is_another, "spec.replaces", replaced, "must be the name of another NodeFirewallPolicy");
+            reader.require(
+                is_another,
+                "spec.replaces",
+                replaced,
+                "must be the name of another NodeFirewallPolicy",
+            );
         }
         let selector = reader.take("spec.subject.nodes.", NodeSelector::parse(&spec.subject.nodes));
         let interfaces = spec.subject.interfaces.as_ref().and_then(|patterns| {
@@ -52,12 +64,27 @@ impl OrderedPolicy {
         for (direction, listed) in Direction::BOTH.into_iter().zip([&spec.ingress, &spec.egress]) {
             let reason = format!("{} rules exceed the limit of {MAX_RULES}", listed.len());
             reader.require(listed.len() <= MAX_RULES, &format!("spec.{direction}"), (), &reason);
-            rules.extend((1..).zip(listed).map(|(place, rule)| reader.rule(&version, &spec, (direction, place), rule)));
+            rules.extend(
+                (1..).zip(listed).map(|(place, rule)| reader.rule(&version, &spec, (direction, place), rule)),
+            );
         }
         let Reader { errors, lists, node_peers, .. } = reader;
         let Some(selector) = selector.filter(|_| errors.is_empty()) else { return Err(errors) };
         let PolicySpec { tier, priority, mode, replaces, .. } = spec;
-        Ok(Self { version, spec: text, tier, priority, mode, replaces, selector, interfaces, rollout, rules, node_peers, lists })
+        Ok(Self {
+            version,
+            spec: text,
+            tier,
+            priority,
+            mode,
+            replaces,
+            selector,
+            interfaces,
+            rollout,
+            rules,
+            node_peers,
+            lists,
+        })
     }
 }
 
@@ -83,12 +110,22 @@ impl Reader {
 
     fn count<T>(&mut self, field: &str, items: &[T], most: usize) {
         self.require(!items.is_empty(), field, (), "must not be empty");
-        self.require(items.len() <= most, field, (), &format!("{} items exceed the limit of {most}", items.len()));
+        self.require(
+            items.len() <= most,
+            field,
+            (),
+            &format!("{} items exceed the limit of {most}", items.len()),
+        );
     }
 
     fn rollout(&mut self, RolloutSpec { steps, pause_seconds }: &RolloutSpec) -> Rollout {
         self.count("spec.rollout.steps", steps, MAX_STEPS);
-        self.require(*pause_seconds <= 604_800, "spec.rollout.pauseSeconds", pause_seconds, "must be at most a week");
+        self.require(
+            *pause_seconds <= 604_800,
+            "spec.rollout.pauseSeconds",
+            pause_seconds,
+            "must be at most a week",
+        );
         let step = |(i, text): (usize, &String)| {
             let size = match text.strip_suffix('%') {
                 _ if text.starts_with('0') || text.len() > 7 => None,
@@ -99,10 +136,19 @@ impl Reader {
             self.require(size.is_some(), &format!("spec.rollout.steps[{i}]"), text, reason);
             size
         };
-        Rollout { steps: steps.iter().enumerate().filter_map(step).collect(), pause: Duration::from_secs((*pause_seconds).into()) }
+        Rollout {
+            steps: steps.iter().enumerate().filter_map(step).collect(),
+            pause: Duration::from_secs((*pause_seconds).into()),
+        }
     }
 
-    fn rule(&mut self, version: &Version, policy: &PolicySpec, (direction, place): (Direction, u32), spec: &RuleSpec) -> OrderedRule {
+    fn rule(
+        &mut self,
+        version: &Version,
+        policy: &PolicySpec,
+        (direction, place): (Direction, u32),
+        spec: &RuleSpec,
+    ) -> OrderedRule {
         let path = format!("spec.{direction}[{}]", place - 1);
         let name: Arc<str> = spec.name.as_deref().unwrap_or(&path["spec.".len()..]).into();
         let is_proper = spec.name.as_ref().is_none_or(|name| !name.is_empty() && is_label_value(name));
@@ -123,16 +169,34 @@ impl Reader {
         let allow_replies = policy.allow_replies && spec.action == RuleAction::Deny;
         let packets = describe(protocols.as_deref(), from.as_deref(), to.as_deref(), allow_replies).into();
         let (audit, policy) = (policy.mode == Mode::Audit, version.name.clone());
-        let named = NamedRule { policy, direction, place, name, action: spec.action, audit, allow_replies, packets };
+        let named =
+            NamedRule { policy, direction, place, name, action: spec.action, audit, allow_replies, packets };
         let (remote, local) = if direction.is_ingress() { (from, to) } else { (to, from) };
-        OrderedRule { named, remote, local, protocols, limit, expires: spec.expires_at.as_ref().map(|time| time.0) }
+        OrderedRule {
+            named,
+            remote,
+            local,
+            protocols,
+            limit,
+            expires: spec.expires_at.as_ref().map(|time| time.0),
+        }
     }
 
-    fn limit(&mut self, path: &str, action: RuleAction, RateLimitSpec { per_minute, burst, by }: RateLimitSpec) -> RateLimit {
+    fn limit(
+        &mut self,
+        path: &str,
+        action: RuleAction,
+        RateLimitSpec { per_minute, burst, by }: RateLimitSpec,
+    ) -> RateLimit {
         self.require(action == RuleAction::Accept, path, (), "needs action Accept");
         let burst = burst.unwrap_or((per_minute / 60).clamp(5, 10_000_000));
         for (field, value, most) in [("perMinute", per_minute, 1_000_000_000), ("burst", burst, 10_000_000)] {
-            self.require((1..=most).contains(&value), &format!("{path}.{field}"), value, &format!("must be from 1 to {most}"));
+            self.require(
+                (1..=most).contains(&value),
+                &format!("{path}.{field}"),
+                value,
+                &format!("must be from 1 to {most}"),
+            );
         }
         RateLimit { per_minute, burst, by }
     }
@@ -147,11 +211,18 @@ impl Reader {
             PeerSpec { networks: Some(networks), address_set: None, nodes: None } => {
                 let path = format!("{path}.networks");
                 self.count(&path, networks, MAX_INLINE_NETWORKS);
-                let refuse = |errors: Vec<_>| errors.into_iter().for_each(|error| drop(self.take::<()>(&path, Err(error))));
+                let refuse = |errors: Vec<_>| {
+                    errors.into_iter().for_each(|error| _ = self.take::<()>(&path, Err(error)))
+                };
                 return Addresses::parse(networks).map_err(refuse).ok().map(|set| Peer::Networks(set.into()));
             }
             PeerSpec { networks: None, address_set: Some(name), nodes: None } => {
-                self.require(is_object_name(name), &format!("{path}.addressSet"), name, "must be the name of an AddressSet");
+                self.require(
+                    is_object_name(name),
+                    &format!("{path}.addressSet"),
+                    name,
+                    "must be the name of an AddressSet",
+                );
                 ListName::Set(name.clone())
             }
             PeerSpec { networks: None, address_set: None, nodes: Some(selector) } => {
@@ -161,7 +232,12 @@ impl Reader {
                 ListName::Nodes(text)
             }
             _ => {
-                self.require(false, path, (), "needs exactly one of networks, addressSet and nodes; for every node, write nodes: {}");
+                self.require(
+                    false,
+                    path,
+                    (),
+                    "needs exactly one of networks, addressSet and nodes; for every node, write nodes: {}",
+                );
                 return None;
             }
         };
@@ -171,7 +247,12 @@ impl Reader {
 }
 
 /// A rule's packets, in few enough words for a line of a table.
-fn describe(protocols: Option<&[Protocol]>, from: Option<&[Peer]>, to: Option<&[Peer]>, allow_replies: bool) -> String {
+fn describe(
+    protocols: Option<&[Protocol]>,
+    from: Option<&[Peer]>,
+    to: Option<&[Peer]>,
+    allow_replies: bool,
+) -> String {
     fn some(mut items: impl ExactSizeIterator<Item = String>) -> String {
         let first = Vec::from_iter(items.by_ref().take(3)).join(", ");
         if items.len() == 0 { first } else { format!("{first} and {} more", items.len()) }
@@ -180,9 +261,17 @@ fn describe(protocols: Option<&[Protocol]>, from: Option<&[Peer]>, to: Option<&[
         Peer::Networks(networks) => networks.to_string(),
         Peer::List(name) => name.to_string(),
     };
-    let end = |word: &str, peers: Option<&[Peer]>| peers.map(|it| format!(" {word} {}", some(it.iter().map(peer)))).unwrap_or_default();
-    let what = protocols.map_or_else(|| "all".to_owned(), |listed| some(listed.iter().map(ToString::to_string)));
-    format!("{what}{}{}{}", end("from", from), end("to", to), if allow_replies { " except replies" } else { "" })
+    let end = |word: &str, peers: Option<&[Peer]>| {
+        peers.map(|it| format!(" {word} {}", some(it.iter().map(peer)))).unwrap_or_default()
+    };
+    let what =
+        protocols.map_or_else(|| "all".to_owned(), |listed| some(listed.iter().map(ToString::to_string)));
+    format!(
+        "{what}{}{}{}",
+        end("from", from),
+        end("to", to),
+        if allow_replies { " except replies" } else { "" }
+    )
 }
 
 #[cfg(test)]
@@ -206,8 +295,14 @@ mod tests {
             (deny("name", json!("a b")), ".name: \"a b\": must be 1 to 63"),
             (deny("from", json!([])), ".from: must not be empty"),
             (deny("from", json!([{}])), ".from[0]: needs exactly one of networks"),
-            (deny("to", json!([{"networks": ["10.0.0.0/33"]}])), ".to[0].networks[0]: \"10.0.0.0/33\": the prefix length"),
-            (deny("to", json!([{"nodes": {"matchLabels": {"a b": "c"}}}])), ".to[0].nodes.matchLabels: \"a b\""),
+            (
+                deny("to", json!([{"networks": ["10.0.0.0/33"]}])),
+                ".to[0].networks[0]: \"10.0.0.0/33\": the prefix length",
+            ),
+            (
+                deny("to", json!([{"nodes": {"matchLabels": {"a b": "c"}}}])),
+                ".to[0].nodes.matchLabels: \"a b\"",
+            ),
             (deny("protocols", json!([{"tcp": {}, "udp": {}}])), ".protocols[0]: needs exactly one of tcp"),
             (port(json!({"range": {"start": 9, "end": 8}})), ".protocols[0].tcp.destinationPort: {"),
             (port(json!({"number": 65_536})), ".protocols[0].tcp.destinationPort.number: invalid value"),
@@ -215,7 +310,11 @@ mod tests {
             (deny("log", json!(true)), ".log: unknown field `log`"),
             (json!({"action": "Allow"}), ".action: unknown variant `Allow`"),
         ] {
-            assert!(matches!(&errors(rule.clone())[..], [only] if only.starts_with(error)), "{:?}", errors(rule));
+            assert!(
+                matches!(&errors(rule.clone())[..], [only] if only.starts_with(error)),
+                "{:?}",
+                errors(rule)
+            );
         }
     }
 
