@@ -44,7 +44,7 @@ impl Check {
         ensure!(!policies.is_empty() || !errors.is_empty(), "the files hold no IngressNodeFirewall");
         let context = AdmissionContext {
             policies: policies.iter().map(|(_, firewall)| Policy::read(firewall)).collect(),
-            nodes: nodes.into_iter().collect(),
+            nodes: nodes.into_iter().map(|(name, node)| (name, node.labels.clone())).collect(),
             api_servers: self.api_server,
         };
         let mut report = Report { policies: policies.len(), errors, warnings: Vec::new() };

@@ -1,8 +1,10 @@
 //! Reads manifests as people save them: YAML or JSON, several to a file, in lists, among other kinds.
 
 use std::{
+    collections::BTreeMap,
     fmt, io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use k8s_openapi::Resource;
@@ -11,8 +13,10 @@ use serde_json::Value;
 
 use super::documents;
 use crate::firewall::{
-    api::{Config, Firewall, GROUP, NodeState},
-    model::{FieldError, Labels},
+    api::{AddressSet, CONFIG_NAME, Config, Firewall, GROUP, NodePolicy, NodeState},
+    merge::{Fleet, FleetNode},
+    model::{FieldError, Policy},
+    wire::{NodeView, StoredPolicy, StoredSet},
 };
 use crate::support::names::is_object_name;
 
@@ -57,13 +61,16 @@ impl Origin {
 #[derive(Debug, Default)]
 pub struct Manifests {
     pub policies: Vec<(Origin, Firewall)>,
+    pub ordered: Vec<(Origin, NodePolicy)>,
+    pub sets: Vec<(Origin, AddressSet)>,
     pub node_states: Vec<NodeState>,
     pub configs: Vec<Config>,
-    pub nodes: Vec<(String, Labels)>,
+    pub nodes: BTreeMap<String, Arc<FleetNode>>,
     /// What could not be read. Everything else still is.
     pub errors: Vec<Remark>,
 }
 
+#[allow(dead_code, reason = "not every command reads a whole fleet yet")]
 impl Manifests {
     /// Reads files, the manifests directly in folders, and standard input for `-`.
     pub fn read(paths: &[PathBuf]) -> Self {
@@ -81,6 +88,36 @@ impl Manifests {
             manifests.policies.clear();
         }
         manifests
+    }
+
+    /// The policies, sets and nodes. It leaves out the ordered policies and sets that [`Self::invalid`] names.
+    pub fn fleet(&self) -> Fleet {
+        let config = self.configs.iter().find(|it| it.metadata.name.as_deref() == Some(CONFIG_NAME));
+        let set = |(_, set): &(_, AddressSet)| Some((set.metadata.name.clone()?, read_set(set).listed.ok()?));
+        Fleet {
+            policies: self.policies.iter().map(|(_, firewall)| Policy::read(firewall).into()).collect(),
+            ordered: self
+                .ordered
+                .iter()
+                .filter_map(|(_, it)| read_policy(it).current().clone().ok())
+                .collect(),
+            sets: self.sets.iter().filter_map(set).collect(),
+            nodes: self.nodes.clone(),
+            filter_other_protocols: config.is_some_and(|it| it.spec.filter_other_protocols == Some(true)),
+        }
+    }
+
+    /// Everything that could not be read, or that no node could enforce.
+    pub fn invalid(&self) -> Vec<Remark> {
+        let policies = self.policies.iter().map(|(origin, it)| (origin, Policy::read(it).errors));
+        let ordered = self
+            .ordered
+            .iter()
+            .filter_map(|(origin, it)| Some((origin, read_policy(it).current().clone().err()?)));
+        let sets = self.sets.iter().filter_map(|(origin, it)| Some((origin, read_set(it).listed.err()?)));
+        let remarks = (policies.chain(ordered).chain(sets))
+            .flat_map(|(origin, errors)| errors.into_iter().map(|error| origin.remark(&error)));
+        self.errors.iter().cloned().chain(remarks).collect()
     }
 
     fn fail(&mut self, file: &str, message: String) {
@@ -125,15 +162,14 @@ impl Manifests {
         let origin =
             Origin { file: file.to_owned(), object: if named { format!("{kind}/{name}") } else { position } };
         let added = match kind.as_str() {
-            Firewall::KIND => decode(object, &SCHEMAS.0).and_then(|policy| self.add_policy(&origin, policy)),
-            NodeState::KIND => decode(object, &SCHEMAS.1).map(|state| self.node_states.push(state)),
-            Config::KIND => decode(object, &SCHEMAS.2).map(|config| self.configs.push(config)),
-            "Node" if api_version == "v1" => {
-                let labels = object.pointer_mut("/metadata/labels").map(Value::take).unwrap_or_default();
-                serde_json::from_value::<Option<Labels>>(labels)
-                    .map(|labels| self.nodes.push((name, labels.unwrap_or_default())))
-                    .map_err(|error| vec![FieldError::new("metadata.labels", (), error.to_string())])
-            }
+            Firewall::KIND => decode(object).and_then(|it| add_once(&mut self.policies, &origin, it)),
+            NodePolicy::KIND => decode(object).and_then(|it| add_once(&mut self.ordered, &origin, it)),
+            AddressSet::KIND => decode(object).and_then(|it| add_once(&mut self.sets, &origin, it)),
+            NodeState::KIND => decode(object).map(|state| self.node_states.push(state)),
+            Config::KIND => decode(object).map(|config| self.configs.push(config)),
+            "Node" if api_version == "v1" => FieldError::decode::<NodeView>(&object, "")
+                .map(|node| drop(self.nodes.insert(name, FleetNode::from(&node).into())))
+                .map_err(|error| vec![error]),
             // Skipping a policy with a slip in its first lines would pass it unchecked.
             _ if api_version.starts_with(GROUP)
                 || kind.eq_ignore_ascii_case(Firewall::KIND)
@@ -149,28 +185,37 @@ impl Manifests {
         };
         self.errors.extend(added.err().iter().flatten().map(|error| origin.remark(error)));
     }
+}
 
-    fn add_policy(&mut self, origin: &Origin, policy: Firewall) -> Result<(), Vec<FieldError>> {
-        let name = &policy.metadata.name;
-        let refuse = |reason| Err(vec![FieldError::new("metadata.name", name, reason)]);
-        if name.is_none() {
-            return refuse("is required".to_owned());
-        }
-        if !name.as_deref().is_some_and(is_object_name) {
-            return refuse("must be a name of lower-case letters, digits, '-' and '.'".to_owned());
-        }
-        if self.policies.len() > MAX_POLICIES {
-            return Ok(());
-        }
-        match self.policies.iter().find(|(_, earlier)| earlier.metadata.name == *name) {
-            None => self.policies.push((origin.clone(), policy)),
-            Some((_, earlier)) if *earlier == policy => {}
-            Some((earlier, _)) => {
-                return refuse(format!("also names a different policy in {}", earlier.file));
-            }
-        }
-        Ok(())
+fn read_policy(policy: &NodePolicy) -> StoredPolicy {
+    StoredPolicy::new(policy.metadata.clone(), serde_json::json!(policy.spec))
+}
+
+fn read_set(set: &AddressSet) -> StoredSet {
+    StoredSet::new(set.metadata.clone(), &serde_json::json!(set.spec))
+}
+
+fn add_once<K>(list: &mut Vec<(Origin, K)>, origin: &Origin, object: K) -> Result<(), Vec<FieldError>>
+where
+    K: k8s_openapi::Metadata<Ty = kube::core::ObjectMeta> + PartialEq,
+{
+    let name = &object.metadata().name;
+    let refuse = |reason| Err(vec![FieldError::new("metadata.name", name, reason)]);
+    if name.is_none() {
+        return refuse("is required".to_owned());
     }
+    if !name.as_deref().is_some_and(is_object_name) {
+        return refuse("must be a name of lower-case letters, digits, '-' and '.'".to_owned());
+    }
+    if list.len() > MAX_POLICIES {
+        return Ok(());
+    }
+    match list.iter().find(|(_, earlier)| earlier.metadata().name == *name) {
+        None => list.push((origin.clone(), object)),
+        Some((_, earlier)) if *earlier == object => {}
+        Some((earlier, _)) => return refuse(format!("also names a different policy in {}", earlier.file)),
+    }
+    Ok(())
 }
 
 fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
@@ -188,16 +233,17 @@ fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The schemas of the specs of a policy, a NodeState and a Config.
-static SCHEMAS: std::sync::LazyLock<(Value, Value, Value)> = std::sync::LazyLock::new(|| {
-    let spec = |crd| {
+/// The schema of each kind's spec.
+static SCHEMAS: std::sync::LazyLock<BTreeMap<String, Value>> = std::sync::LazyLock::new(|| {
+    let spec = |crd: &_| {
         serde_json::json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
             .take()
     };
-    (spec(Firewall::crd()), spec(NodeState::crd()), spec(Config::crd()))
+    crate::firewall::api::crds().iter().map(|crd| (crd.spec.names.kind.clone(), spec(crd))).collect()
 });
 
-fn decode<K: Resource + DeserializeOwned>(mut object: Value, spec: &Value) -> Result<K, Vec<FieldError>> {
+fn decode<K: Resource + DeserializeOwned>(mut object: Value) -> Result<K, Vec<FieldError>> {
+    let spec = &SCHEMAS[K::KIND];
     let mut errors = Vec::new();
     if object["apiVersion"] != K::API_VERSION {
         errors.push(FieldError::new(

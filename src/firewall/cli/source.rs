@@ -107,13 +107,13 @@ impl Source {
     fn merge(&self, policies: &[Policy], manifests: &Manifests) -> anyhow::Result<Loaded> {
         let labels: Option<Labels> = match &self.node {
             Some(node) => {
-                let found = manifests.nodes.iter().find(|(name, _)| name == node);
+                let found = manifests.nodes.get(node);
                 Some(
                     found
                         .with_context(|| {
                             format!("the files hold no Node {node}: add it, or use --node-label")
                         })?
-                        .1
+                        .labels
                         .clone(),
                 )
             }

@@ -3,6 +3,7 @@
 //! A bad policy never opens a node. In a conflict only the contested slot is lost. A policy that is invalid,
 //! or too large, is refused, and holds its interfaces at the rules they have.
 
+mod fleet;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+pub use self::fleet::{Fleet, FleetNode, Interfaces, MAIN_INTERFACE, NodeGroup, STAND_IN_NETWORK};
 use super::{
     api::NodeState,
     compile::check_fit,
