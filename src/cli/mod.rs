@@ -6,6 +6,7 @@ mod daemon;
 mod inspect;
 mod install;
 mod logging;
+mod plugin;
 
 use std::{
     io::{ErrorKind, Write},
@@ -64,7 +65,7 @@ enum Command {
         after_help = "Example:\n  kubectl -n kubecast exec POD -- kubecast why ingressnodefirewall/block-web"
     )]
     Why(inspect::Why),
-    /// Check and explain policies, inspect this node's firewall, and install or remove it
+    /// Check and explain policies, inspect nodes' firewalls, and install or remove it
     #[command(subcommand)]
     Firewall(Firewall),
     /// Find a rack's BGP peers
@@ -91,7 +92,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(plugin::arguments(std::env::args_os())).command;
     // The work is I/O, so a large node's worth of threads would only cost memory.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();

@@ -7,6 +7,7 @@ mod connection;
 mod datapath;
 mod faults;
 mod input;
+mod laptop;
 mod layers;
 mod operator;
 mod ovn;

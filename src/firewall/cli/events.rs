@@ -1,82 +1,102 @@
-//! `kubecast firewall events`: follows the running agent's drop events.
+//! `kubecast firewall events`: follows the drop events of running agents.
 
-use std::io::ErrorKind;
-
-use anyhow::{Context, Result, bail, ensure};
-use ipnet::IpNet;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    net::UnixStream,
+use std::{
+    collections::HashSet,
+    io::{self, Write},
 };
 
-use super::Output;
-use crate::firewall::{
-    agent::feed::{self, EventFormat, Line},
-    kernel::{DropEvent, TransportHeader},
-    model::parse_cidr,
+use anyhow::{Result, bail};
+
+use super::{
+    Output,
+    follower::{Filter, Follower},
+    remote::{self, Agents, Remote, relay},
+};
+use crate::{
+    firewall::{
+        agent::feed::{EventFormat, Line},
+        kernel::DropEvent,
+    },
+    support::quote::printable,
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Events {
-    /// Only packets from this CIDR or address
-    #[arg(long, value_name = "CIDR", value_parser = parse_source)]
-    src: Option<IpNet>,
-
-    /// Only packets to this port
-    #[arg(long, value_name = "N")]
-    port: Option<u16>,
-
-    /// Only packets that this policy dropped, or would have
-    #[arg(long, value_name = "NAME")]
-    policy: Option<String>,
+    #[command(flatten)]
+    filter: Filter,
 
     /// Lines of text, or one JSON object on each line
     #[arg(short, long, value_enum, default_value_t)]
     output: Output,
-}
 
-fn parse_source(text: &str) -> Result<IpNet, &'static str> {
-    text.parse::<std::net::IpAddr>().map(IpNet::from).or_else(|_| parse_cidr(text))
+    /// Serve a client on another machine
+    #[arg(long, hide = true)]
+    relay: bool,
+
+    #[command(flatten)]
+    remote: Remote,
 }
 
 impl Events {
     pub async fn run(self) -> Result<()> {
-        let stream = UnixStream::connect(feed::SOCKET)
-            .await
-            .context("cannot reach an agent; run this on the node or in its agent's pod")?;
-        ensure!(feed::is_trusted(&stream)?, "the event socket is held by another user, not by the agent");
-        let format = match self.output {
-            Output::Text => EventFormat::Text,
-            Output::Json => EventFormat::Json,
-        };
-        let mut lines = BufReader::new(stream).lines();
-        let mut ending = "the agent refused: it serves only root, and only so many followers at once";
-        while let Some(line) = lines.next_line().await? {
-            match serde_json::from_str(&line)
-                .context("cannot understand the agent; is it another version?")?
-            {
-                Line::Following => {
-                    eprintln!("Following drops. Those over the agent's --event-rate are only counted.");
-                    ending = "the agent stopped";
-                }
-                Line::Lost(count) => eprintln!("Missed {count} events by reading too slowly."),
-                Line::Event(event) if self.selects(&event) => match format.print(&event) {
-                    Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-                    printed => printed?,
-                },
-                Line::Event(_) => {}
-            }
+        match self.remote.agents().await? {
+            Some(agents) => self.follow_nodes(agents).await,
+            None if self.relay => relay::serve(self.relay()).await,
+            None => self.follow_this_node().await,
         }
-        bail!(ending)
     }
 
-    fn selects(&self, event: &DropEvent) -> bool {
-        let port = match event.header {
-            Some(TransportHeader::Ports { destination_port, .. }) => Some(destination_port),
-            _ => None,
-        };
-        self.src.is_none_or(|cidr| event.source.is_some_and(|source| cidr.contains(&source)))
-            && self.port.is_none_or(|wanted| port == Some(wanted))
-            && self.policy.as_deref().is_none_or(|wanted| event.policy.as_deref() == Some(wanted))
+    async fn follow_this_node(&self) -> Result<()> {
+        let mut follower = Follower::connect(&self.filter).await?;
+        eprintln!("Following drops. Those over the agent's --event-rate are only counted.");
+        loop {
+            match follower.next().await? {
+                Line::Following => {}
+                Line::Lost(count) => eprintln!("Missed {count} events by reading too slowly."),
+                Line::Event(event) => self.print(&event)?,
+            }
+        }
+    }
+
+    async fn relay(&self) -> Result<()> {
+        let mut follower = Follower::connect(&self.filter).await?;
+        let mut line = Line::Following;
+        loop {
+            relay::send(&line)?;
+            line =
+                tokio::time::timeout(relay::PERIOD, follower.next()).await.unwrap_or(Ok(Line::Following))?;
+        }
+    }
+
+    async fn follow_nodes(&self, agents: Agents) -> Result<()> {
+        let count = agents.count();
+        let mut answers = agents.follow(&self.filter.command("events"));
+        let (mut heard_of, mut followed) = (HashSet::new(), 0);
+        while let Some((node, line)) = answers.recv().await {
+            match &line {
+                Ok(Line::Following) => {}
+                Ok(Line::Lost(count)) => eprintln!("Missed {count} events of {node} by reading too slowly."),
+                Ok(Line::Event(event)) => self.print(event)?,
+                Err(error) => eprintln!("{}", remote::failure(&node, error)),
+            }
+            if heard_of.insert(node) {
+                followed += usize::from(line.is_ok());
+                if heard_of.len() == count && followed > 0 {
+                    eprintln!("Following drops on {followed} of {count} nodes.");
+                }
+            }
+        }
+        bail!("no agent is left to follow")
+    }
+
+    fn print(&self, event: &DropEvent) -> io::Result<()> {
+        match self.output {
+            Output::Json => EventFormat::Json.print(event),
+            Output::Text => {
+                // A node's words must not command the terminal of whoever looks at it.
+                let safe = |line: &str| Vec::from_iter(line.split('\t').map(printable)).join("\t") + "\n";
+                io::stdout().write_all(String::from_iter(event.to_string().lines().map(safe)).as_bytes())
+            }
+        }
     }
 }

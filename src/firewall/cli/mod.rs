@@ -6,8 +6,12 @@ mod documents;
 mod events;
 mod explain;
 mod files;
+mod follower;
+mod remote;
 mod source;
 mod status;
+mod table;
+mod top;
 
 use std::{
     fmt::Display,
@@ -30,11 +34,15 @@ pub enum Command {
                             kubecast firewall explain --node worker-1 --src 2001:db8::7 --protocol icmp --icmp-type 128"
     )]
     Explain(explain::Explain),
-    /// Show what this node enforces: interfaces, hooks and counters
+    /// Show what a node enforces: interfaces, hooks and counters
+    #[command(after_help = "Example:\n  kubecast firewall status --node worker-1")]
     Status(status::Status),
-    /// Follow this node's drops as they happen
-    #[command(after_help = "Example:\n  kubecast firewall events --src 192.0.2.0/24 --port 22")]
+    /// Follow drops as they happen
+    #[command(after_help = "Example:\n  kubecast firewall events --all-nodes --src 192.0.2.0/24 --port 22")]
     Events(events::Events),
+    /// Show the sources, ports and rules with the most drops, live
+    #[command(after_help = "Example:\n  kubecast firewall top --all-nodes")]
+    Top(top::Top),
     /// Remove the firewall from this node, and keep the agent from putting it back
     Detach(detach::Detach),
 }
@@ -44,8 +52,9 @@ impl Command {
         match self {
             Self::Check(check) => check.run(),
             Self::Explain(explain) => explain.run().await,
-            Self::Status(status) => status.run(),
+            Self::Status(status) => status.run().await,
             Self::Events(events) => events.run().await,
+            Self::Top(top) => top.run().await,
             Self::Detach(detach) => detach.run(),
         }
     }

@@ -33,7 +33,7 @@ pub struct Snapshot {
     pub rolled_back: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct FlowCount {
     pub live: u64,
     pub limit: u64,

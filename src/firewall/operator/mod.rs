@@ -9,7 +9,7 @@
 //! | `firewall-certificate` | the webhook's configuration | its CA bundle, and the Secret |
 
 mod config;
-mod daemon_set;
+pub(super) mod daemon_set;
 mod heartbeats;
 mod liveness;
 mod node_states;

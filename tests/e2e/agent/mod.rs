@@ -1,7 +1,7 @@
 //! The node side of the firewall, on a real kernel.
 
 pub mod bpf;
-mod cluster;
+pub mod cluster;
 mod failures;
 mod flows;
 mod frames;
