@@ -8,7 +8,7 @@
 set -euo pipefail
 
 readonly NODE_IP=192.0.2.1 CLIENT_IP=192.0.2.2 PORT=8080 NAMESPACE=kubecast
-readonly SAMPLE=deploy/samples/firewall.yaml POLICY=ingressnodefirewall/block-web
+readonly SAMPLE=deploy/samples/policy.yaml POLICY=nodefirewallpolicy/block-web
 
 die() {
     echo "demo: $*" >&2
@@ -119,6 +119,9 @@ start_kubecast() {
     await "the CRDs" kubectl wait --for=condition=Established crd --all
     kubectl create namespace "$NAMESPACE" >/dev/null
     kubectl create -f - >/dev/null <<<'{"apiVersion":"v1","kind":"Node","metadata":{"name":"node1","labels":{"firewall":"on"}}}'
+    # As a kubelet would. A policy that names no interface goes on the one with this address.
+    kubectl patch node node1 --subresource status --type merge \
+        -p "{\"status\":{\"addresses\":[{\"type\":\"InternalIP\",\"address\":\"$NODE_IP\"}]}}" >/dev/null
     # The operator's health endpoint doubles as the service that the client connects to.
     start operator "$KUBECAST_BIN" operator --namespace "$NAMESPACE" \
         --health-probe-bind-address "$NODE_IP:$PORT" --metrics-bind-address 127.0.0.1:9001
@@ -175,9 +178,10 @@ Up, with one node, node1. Its eth0 is $NODE_IP, and a client is at $CLIENT_IP. I
 
   export PATH=$dir/bin:\$PATH
   kubectl apply -f $SAMPLE
-  kubectl get ingressnodefirewalls
+  kubectl get nodefirewallpolicies
   client curl -m 1 http://$NODE_IP:$PORT/healthz
   kubecast firewall status
+  kubecast firewall top
 
 Logs are in $dir. Ctrl-C removes everything.
 EOF

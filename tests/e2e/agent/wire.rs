@@ -28,6 +28,8 @@ pub enum Probe {
     /// One datagram of 8,000 bytes: a jumbo frame or several fragments.
     BigUdp(u16),
     Ping,
+    /// A packet of an IP protocol that has no ports.
+    Ip(u8),
 }
 
 /// Subnet `n` has the node at `10.n.0.1` and `fd00:n::1`, and the peer at `.2` and `::2`.
@@ -124,6 +126,7 @@ impl Wire {
             Probe::Udp(port) => (Type::DGRAM, 17, port, &[0; 1000][..]),
             Probe::BigUdp(port) => (Type::DGRAM, 17, port, &[0; 8000][..]),
             Probe::Ping => (Type::RAW, icmp, 0, &echo[..]),
+            Probe::Ip(number) => (Type::RAW, number.into(), 0, &[0; 40][..]),
         };
         let open = |address: IpAddr, port| {
             let socket = |kind, protocol: i32, port| {

@@ -6,17 +6,20 @@
 
 use std::net::IpAddr;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     cluster,
     traffic::{Request, connect, transfer},
-    wire::Probe::{Ping, Tcp, Udp},
+    wire::Probe::{Ip, Ping, Tcp, Udp},
     world::{Node, World},
 };
 use crate::support::{self, netns::Netns};
 
 const SAMPLE: &str = include_str!("../../../deploy/samples/firewall-zero-trust.yaml");
+const AS_INGRESS_NODE_FIREWALL: &str = include_str!("zero_trust.yaml");
+/// IPIP, IPv6 in IP, GRE, ESP and VRRP.
+const OTHER_PROTOCOLS: [u8; 5] = [4, 41, 47, 50, 112];
 const FAMILIES: [bool; 2] = [false, true];
 
 /// Host `host` of subnet `subnet`, as [`Wire`](super::wire::Wire) numbers them.
@@ -66,39 +69,54 @@ impl Site {
         support::run(nft, &format!("table inet nat {{\n chain out {{\n {chain}\n }}\n}}\n")).await.ok();
     }
 
-    async fn enforce_the_sample(&self, world: &World) {
-        let mut policy: Value = serde_saphyr::from_str(SAMPLE).unwrap();
-        policy["metadata"]["name"] = self.node.name.as_str().into();
-        policy["spec"]["nodeSelector"]["matchLabels"]["firewall"] = self.node.name.as_str().into();
-        world.kubectl(&format!("label node {0} firewall={0}", self.node.name)).await;
-        world.enforce(&policy).await;
+    async fn enforce(&self, world: &World, yaml: &str) {
+        let name = self.node.name.as_str();
+        let yaml = yaml.replace(": zero-trust", &format!(": {name}"));
+        let mut policy: Value = serde_saphyr::from_str(&yaml).unwrap();
+        if policy["kind"] == "NodeFirewallPolicy" {
+            // The marker that follows each probe.
+            let marker = json!({"action": "Accept", "protocols": [{"ip": {"number": 253}}]});
+            policy["spec"]["ingress"].as_array_mut().unwrap().insert(0, marker);
+        }
+        world.kubectl(&format!("label node {name} firewall={name}")).await;
+        world.apply(&policy).await;
+        let kind = policy["kind"].as_str().unwrap();
+        world.kubectl(&format!("wait --for=condition=Enforced --timeout=90s {kind}/{name}")).await;
     }
 }
 
 #[tokio::test]
 async fn the_sample_lets_in_replies_and_one_port_and_nothing_else_on_tcx() {
-    what_the_node_and_its_pods_start_works("tcx").await;
+    what_the_node_and_its_pods_start_works("tcx", "tcx", SAMPLE).await;
 }
 
 #[tokio::test]
 async fn the_sample_lets_in_replies_and_one_port_and_nothing_else_on_xdp() {
-    what_the_node_and_its_pods_start_works("xdp").await;
+    what_the_node_and_its_pods_start_works("xdp", "xdp", SAMPLE).await;
 }
 
-async fn what_the_node_and_its_pods_start_works(hook: &str) {
+#[tokio::test]
+async fn an_ingress_node_firewall_does_the_same_but_for_other_ip_protocols() {
+    what_the_node_and_its_pods_start_works("merged", "tcx", AS_INGRESS_NODE_FIREWALL).await;
+}
+
+async fn what_the_node_and_its_pods_start_works(name: &str, hook: &str, policy: &str) {
     let Some(world) = &cluster::operated().await else { return };
-    let site = Site::new(world, hook).await;
+    let site = Site::new(world, name).await;
     let Site { node: Node { namespace: node, eth0, .. }, pod, far } = &site;
     site.masquerade().await;
     let agent = site.node.agent(&["--hook", hook]);
     let older = FAMILIES.map(|ipv6| connect(pod, None, far, (address(9, 2, ipv6), 0)));
-    site.enforce_the_sample(world).await;
+    site.enforce(world, policy).await;
     let flows = || site.node.snapshot().flows.unwrap().live;
     assert_eq!(flows(), 2, "the pod's two connections");
 
     // Nothing unsolicited gets in, and nothing that does get in makes a flow.
     for probe in [Tcp(22), Tcp(40_000), Udp(40_000), Udp(65_535), Ping] {
         assert!(!eth0.passes(probe), "{probe:?}");
+    }
+    for number in OTHER_PROTOCOLS {
+        assert_eq!(eth0.passes(Ip(number)), policy != SAMPLE, "IP protocol {number}");
     }
     assert!(eth0.passes(Tcp(443)));
     for ipv6 in FAMILIES {
@@ -156,7 +174,7 @@ async fn flows_outlast_a_policy_change_and_the_agent() {
     let (node, far) = (&site.node.namespace, &site.far);
     let agent = site.node.agent(&[]);
     let older = FAMILIES.map(|ipv6| connect(node, None, far, (address(9, 2, ipv6), 0)));
-    site.enforce_the_sample(world).await;
+    site.enforce(world, AS_INGRESS_NODE_FIREWALL).await;
     for [near, at_far] in &older {
         transfer(at_far, near, 100);
     }
@@ -188,7 +206,7 @@ async fn older_connections_are_found_behind_a_bridge() {
     site.node.eth0.peer.ip("neighbour flush dev peer nud all");
     let _agent = site.node.agent(&[]);
     let [near, at_far] = connect(node, None, far, (address(9, 2, false), 0));
-    site.enforce_the_sample(world).await;
+    site.enforce(world, AS_INGRESS_NODE_FIREWALL).await;
     assert_eq!(site.node.snapshot().flows.unwrap().live, 1);
     transfer(&at_far, &near, 100);
 }
