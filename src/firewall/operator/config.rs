@@ -1,10 +1,15 @@
 //! Keeps the agents' DaemonSet for the Config, and takes it down in order.
 //!
 //! A stopped agent leaves its rules in force. So before an agent is removed, the node controller deletes its
-//! NodeState, and this controller waits for that to finish. For the same reason the DaemonSet has no owner
-//! reference: when an owner is deleted in the foreground, the garbage collector stops its pods at once.
+//! NodeState, the agent drops its ordered policies and deletes its report, and this controller waits for both.
+//! For the same reason the DaemonSet has no owner reference: when an owner is deleted in the foreground, the garbage
+//! collector stops its pods at once.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Event};
 use kube::ResourceExt;
@@ -12,11 +17,12 @@ use kubecast_actors::{Cache, Cleanup, Context, Controller, Next, Reconciler, Res
 
 use super::{
     daemon_set::{self, Overrides, Rollout},
-    views::{self, AgentPod, Node, StateSummary},
+    views::{self, AgentPod, StateSummary},
 };
 use crate::firewall::{
     admission::name_some,
-    api::{Config, ConfigStatus, MustReach, TEARDOWN_FINALIZER, TEARING_DOWN},
+    api::{Config, ConfigStatus, MustReach, Report, TEARDOWN_FINALIZER, TEARING_DOWN},
+    wire::NodeView,
 };
 use crate::support::quote::printable;
 
@@ -27,7 +33,7 @@ pub fn is_tearing_down(config: &Config) -> bool {
 }
 
 /// Whether the Config wants an agent on `node`.
-pub fn selects(config: &Config, node: &Node) -> bool {
+pub fn selects(config: &Config, node: &NodeView) -> bool {
     config.spec.node_selector.iter().all(|(key, value)| node.labels().get(key) == Some(value))
 }
 
@@ -56,20 +62,80 @@ impl Agents {
             .cache(views::nodes())
             .cache(views::agent_pods(&namespace))
             .cache(views::node_states(&namespace))
+            .cache(views::reports(&namespace))
+            .permits::<Report>([Verb::Delete])
     }
 
-    /// The nodes that are to lose their agent and still have their rules.
-    fn departing(&self, config: &Config, cx: &Context) -> Result<Vec<String>> {
-        let mut departing = Vec::new();
-        for name in cx.list::<AgentPod>().complete()?.iter().filter_map(|pod| pod.spec.node_name.as_ref()) {
-            if cx.get::<Node>(name)?.is_some_and(|node| !selects(config, &node))
-                && cx.get::<StateSummary>(name)?.is_some_and(|state| state.awaits_teardown())
-            {
-                departing.push(name.clone());
+    /// Says what to do next while some of these rules are still in force.
+    async fn await_removal(&self, rules: &Departing, cx: &mut Context) -> Result<Option<Next>> {
+        let mut waiting: BTreeSet<_> = rules.states.iter().map(|state| state.name_any()).collect();
+        let WaitingSince(earlier) = std::mem::take(cx.state());
+        let (mut waits, mut overdue) = (Vec::new(), Vec::new());
+        for report in &rules.reports {
+            let node = report.name_any();
+            let since = earlier.get(&node).copied().unwrap_or_else(Instant::now);
+            cx.state::<WaitingSince>().0.insert(node.clone(), since);
+            match self.teardown_timeout.checked_sub(since.elapsed()) {
+                Some(left) => {
+                    waits.push(left);
+                    waiting.insert(node);
+                }
+                None => overdue.push(report),
             }
         }
-        Ok(departing)
+        for report in overdue {
+            cx.delete(&**report).await?;
+            let note = unconfirmed_teardown(&report.name_any(), self.teardown_timeout);
+            tracing::warn!("{note}");
+            cx.warn("TeardownTimedOut", note);
+        }
+        if waiting.is_empty() {
+            return Ok(None);
+        }
+        let nodes = name_some(waiting.iter().map(String::as_str));
+        report(
+            cx,
+            State::Progressing,
+            TEARING_DOWN,
+            &format!("waiting for the rules to be removed from {nodes}"),
+        )
+        .await?;
+        Ok(Some(waits.into_iter().min().map_or(Next::Idle, Next::After)))
     }
+}
+
+/// What stands for the rules on nodes that are to lose their agent.
+#[derive(Default)]
+struct Departing {
+    /// The node controller times these out.
+    states: Vec<Arc<StateSummary>>,
+    reports: Vec<Arc<Report>>,
+}
+
+/// Since when each node's report has been waited for.
+#[derive(Default)]
+struct WaitingSince(HashMap<String, Instant>);
+
+/// For the nodes that have an agent and that the Config no longer selects.
+fn departing(config: &Config, cx: &Context) -> Result<Departing> {
+    let pods = cx.list::<AgentPod>().complete()?;
+    let mut departing = Departing::default();
+    for name in pods.iter().filter_map(|pod| pod.spec.node_name.as_ref()).collect::<BTreeSet<_>>() {
+        if cx.get::<NodeView>(name)?.is_some_and(|node| !selects(config, &node)) {
+            departing.states.extend(cx.get::<StateSummary>(name)?.filter(|state| state.awaits_teardown()));
+            // Roles that lack reports also keep the agents from reading ordered policies.
+            departing.reports.extend(cx.get::<Report>(name).unwrap_or_default());
+        }
+    }
+    Ok(departing)
+}
+
+pub fn unconfirmed_teardown(node: &str, timeout: Duration) -> String {
+    format!(
+        "no agent on {node} confirmed its teardown within {} s, so its rules may still be in force; if no agent \
+         returns, run `kubecast firewall detach` on that node",
+        timeout.as_secs()
+    )
 }
 
 impl Reconciler for Agents {
@@ -82,9 +148,9 @@ impl Reconciler for Agents {
             let message = "the operator needs --agent-image or DAEMONSET_IMAGE to run agents";
             return report(cx, State::Degraded, "NoImage", message).await;
         };
-        let departing = self.departing(config, cx)?;
-        if !departing.is_empty() {
-            return report_teardown(cx, &departing).await;
+        let departing = departing(config, cx)?;
+        if let Some(next) = self.await_removal(&departing, cx).await? {
+            return Ok(next);
         }
         if let Err(why) = config.spec.must_reach.join(",").parse::<MustReach>() {
             return report(cx, State::Degraded, "InvalidAddress", &format!("mustReach: {why}")).await;
@@ -113,11 +179,11 @@ impl Reconciler for Agents {
     }
 
     async fn finalize(&self, _: &Config, cx: &mut Context) -> Result<Cleanup> {
-        let states = cx.list::<StateSummary>().complete()?;
-        let waiting: Vec<_> =
-            states.iter().filter(|state| state.awaits_teardown()).map(|state| state.name_any()).collect();
-        if !waiting.is_empty() {
-            return report_teardown(cx, &waiting).await.map(Cleanup::Pending);
+        let mut states = cx.list::<StateSummary>().complete()?;
+        states.retain(|state| state.awaits_teardown());
+        let (reports, _) = cx.list::<Report>().partial();
+        if let Some(next) = self.await_removal(&Departing { states, reports }, cx).await? {
+            return Ok(Cleanup::Pending(next));
         }
         if let Some(daemon_set) = cx.get::<DaemonSet>(daemon_set::NAME)? {
             cx.delete(&*daemon_set).await?;
@@ -170,10 +236,4 @@ async fn report(cx: &Context, state: State, reason: &str, message: &str) -> Resu
         .map(|kind| cx.condition(&format!("{kind:?}"), kind == state, reason, printable(message)));
     cx.set_status(&ConfigStatus { conditions: conditions.into() }).await?;
     Ok(Next::Idle)
-}
-
-async fn report_teardown(cx: &Context, nodes: &[String]) -> Result<Next> {
-    let message =
-        format!("waiting for the rules to be removed from {}", name_some(nodes.iter().map(String::as_str)));
-    report(cx, State::Progressing, TEARING_DOWN, &message).await
 }

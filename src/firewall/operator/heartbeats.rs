@@ -11,8 +11,11 @@ use std::{
 use kube::ResourceExt;
 use kubecast_actors::{Context, Controller, Key, Next, Reconciler, Result, Verb};
 
-use super::views::{self, Node, PODS_BY_NODE};
-use crate::firewall::api::{HEARTBEAT_TIMEOUT_SECONDS, Heartbeat, HeartbeatStatus};
+use super::views::{self, PODS_BY_NODE};
+use crate::firewall::{
+    api::{HEARTBEAT_TIMEOUT_SECONDS, Heartbeat, HeartbeatStatus},
+    wire::NodeView,
+};
 
 pub struct Heartbeats {
     pub namespace: String,
@@ -61,9 +64,9 @@ enum Expiry {
 }
 
 impl Reconciler for Heartbeats {
-    type Resource = Node;
+    type Resource = NodeView;
 
-    async fn reconcile(&self, _: &Node, cx: &mut Context) -> Result<Next> {
+    async fn reconcile(&self, _: &NodeView, cx: &mut Context) -> Result<Next> {
         let heartbeat = match self.expiry(cx)? {
             Expiry::NotYet(next) => return Ok(next),
             Expiry::Expired(heartbeat) => heartbeat,
@@ -84,8 +87,8 @@ impl Reconciler for Heartbeats {
     }
 
     /// An agent can outlive its Node, and would only make its Heartbeat again. So that goes once it has timed out.
-    async fn gone(&self, key: &Key, _: Option<&Node>, cx: &mut Context) -> Result<Next> {
-        if cx.get::<Node>(key.name())?.is_some() {
+    async fn gone(&self, key: &Key, _: Option<&NodeView>, cx: &mut Context) -> Result<Next> {
+        if cx.get::<NodeView>(key.name())?.is_some() {
             return Ok(Next::Idle);
         }
         match self.expiry(cx)? {

@@ -3,18 +3,25 @@
 //! | Controller | Runs for | Writes |
 //! |---|---|---|
 //! | `firewall-nodes` | each Node | its NodeState |
-//! | `firewall-policies` | each policy | its status |
+//! | `firewall-policies` | each IngressNodeFirewall | its status |
+//! | `firewall-ordered-policies` | all NodeFirewallPolicies at once | their status, which moves rollouts on |
+//! | `firewall-peers` | all `nodes` peers at once | their NodeAddressSlices |
 //! | `firewall-heartbeats` | each Node | whether its agent is silent |
 //! | `firewall-config` | the Config | the agents' DaemonSet |
 //! | `firewall-certificate` | the webhook's configuration | its CA bundle, and the Secret |
 
 mod config;
 pub(super) mod daemon_set;
+mod fleet;
 mod heartbeats;
 mod liveness;
 mod node_states;
+mod ordered_status;
+mod peers;
 mod policy_status;
 mod progress;
+mod rollout;
+mod slices;
 mod views;
 mod webhook;
 
@@ -25,7 +32,10 @@ use clap::value_parser;
 use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::util::intstr::IntOrString};
 use kubecast_actors::{Certificate, Issuer, Manager, Webhook};
 
-use self::{config::Agents, heartbeats::Heartbeats, node_states::NodeStates, policy_status::PolicyStatus};
+use self::{
+    config::Agents, heartbeats::Heartbeats, node_states::NodeStates, ordered_status::OrderedStatus,
+    peers::Peers, policy_status::PolicyStatus,
+};
 use crate::support::bind_address::{BindAddress, bind_address};
 
 /// Upstream's Lease, so that its operator and ours never both write.
@@ -84,6 +94,8 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
     let mut manager = manager
         .controller(nodes.controller().lease(LEASE))
         .controller(PolicyStatus::controller(namespace).lease(LEASE))
+        .controller(OrderedStatus { namespace: namespace.to_owned() }.controller().lease(LEASE))
+        .controller(Peers { namespace: namespace.to_owned() }.controller().lease(LEASE))
         .controller(Heartbeats { namespace: namespace.to_owned() }.controller().lease(LEASE))
         .controller(agents.controller().lease(LEASE));
     if !options.enable_webhook {

@@ -10,13 +10,13 @@ use serde_json::json;
 
 use super::{
     config,
-    views::{self, CachedPolicy, Node, PODS_BY_NODE, StateSummary},
+    views::{self, CachedPolicy, PODS_BY_NODE, StateSummary},
 };
 use crate::firewall::{
     api::{AGENT_FINALIZER, CONFIG_NAME, Config, MODE_ANNOTATION, NodeState, SYNC_ERROR, SYNCHRONIZED},
     merge::merge,
     wire::{
-        Stored,
+        NodeView, Stored,
         provenance::{self, PolicyRecord},
     },
 };
@@ -54,9 +54,9 @@ impl NodeStates {
 }
 
 impl Reconciler for NodeStates {
-    type Resource = Node;
+    type Resource = NodeView;
 
-    async fn reconcile(&self, node: &Node, cx: &mut Context) -> Result<Next> {
+    async fn reconcile(&self, node: &NodeView, cx: &mut Context) -> Result<Next> {
         let state = cx.get_in::<StateSummary>(&self.namespace, cx.key().name())?;
         if let Some(state) = state.as_deref().filter(|state| state.metadata.deletion_timestamp.is_some()) {
             return self.await_teardown(state, cx).await;
@@ -71,9 +71,9 @@ impl Reconciler for NodeStates {
         Ok(Next::Again)
     }
 
-    async fn gone(&self, key: &Key, _: Option<&Node>, cx: &mut Context) -> Result<Next> {
+    async fn gone(&self, key: &Key, _: Option<&NodeView>, cx: &mut Context) -> Result<Next> {
         // A node that has registered again under the same name keeps its rules.
-        if cx.get::<Node>(key.name())?.is_some() {
+        if cx.get::<NodeView>(key.name())?.is_some() {
             return Ok(Next::Idle);
         }
         let Some(state) = cx.get_in::<StateSummary>(&self.namespace, key.name())? else {
@@ -89,7 +89,7 @@ impl Reconciler for NodeStates {
 }
 
 /// A policy whose selector has become invalid stays on the nodes where it was.
-fn applies(cached: &CachedPolicy, node: &Node, state: Option<&StateSummary>) -> bool {
+fn applies(cached: &CachedPolicy, node: &NodeView, state: Option<&StateSummary>) -> bool {
     let policy = cached.policy();
     let was_here =
         || state.is_some_and(|state| state.owner_references().iter().any(|owner| owner.uid == policy.uid));
@@ -146,7 +146,7 @@ impl LastMerge {
 
 impl NodeStates {
     /// A stopped agent leaves its rules in force, so one that is about to be stopped must lose them first.
-    fn agent_is_leaving(&self, node: &Node, cx: &Context) -> Result<bool> {
+    fn agent_is_leaving(&self, node: &NodeView, cx: &Context) -> Result<bool> {
         let Some(config) = cx.get_in::<Config>(&self.namespace, CONFIG_NAME)? else { return Ok(false) };
         Ok(config::is_tearing_down(&config)
             || (!config::selects(&config, node)
@@ -190,12 +190,7 @@ impl NodeStates {
         }
         let config = cx.get_in::<Config>(&self.namespace, CONFIG_NAME)?;
         release(state, cx).await?;
-        let note = format!(
-            "no agent on {} confirmed its teardown within {} s, so its rules may still be in force; if no agent \
-             returns, run `kubecast firewall detach` on that node",
-            cx.key(),
-            self.teardown_timeout.as_secs()
-        );
+        let note = config::unconfirmed_teardown(cx.key().name(), self.teardown_timeout);
         tracing::warn!("{note}");
         config.iter().for_each(|config| cx.warn_on(&**config, "TeardownTimedOut", &note));
         cx.warn("TeardownTimedOut", note);

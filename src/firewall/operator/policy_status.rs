@@ -1,4 +1,4 @@
-//! Keeps each policy's status.
+//! Keeps each IngressNodeFirewall's status.
 
 use std::{
     collections::HashMap,
@@ -6,23 +6,28 @@ use std::{
     time::{Duration, Instant},
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kubecast_actors::{Context, Controller, Next, Reconciler, Result};
 
 use super::{
     liveness,
     progress::{Blocker, Liveness, Progress},
-    views::{self, CachedPolicy, Node, StateSummary},
+    views::{self, CachedPolicy, StateSummary},
 };
-use crate::firewall::{api::FirewallStatus, model::Policy, wire::provenance::PolicyRecord};
+use crate::firewall::{
+    api::FirewallStatus,
+    model::{Mode, Policy},
+    wire::{NodeView, provenance::PolicyRecord},
+};
 
 /// The least time between two writes that only move the count, as during a rollout to many nodes.
-const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+pub const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 /// An edit gets this long to reach the nodes before its status competes with it for the API server.
-const HEAD_START: Duration = Duration::from_millis(25);
+pub const HEAD_START: Duration = Duration::from_millis(25);
 /// A count reads every NodeState, and each of their changes asks for one. Without a pause, a rollout to many nodes
 /// would spend more on counting than on rolling out.
-const PAUSE_PER_NODE: Duration = Duration::from_millis(1);
+pub const PAUSE_PER_NODE: Duration = Duration::from_millis(1);
 
 pub struct PolicyStatus {
     pruning_noticed: Once,
@@ -60,7 +65,7 @@ impl Reconciler for PolicyStatus {
 
     async fn reconcile(&self, cached: &CachedPolicy, cx: &mut Context) -> Result<Next> {
         let policy = cached.policy();
-        let nodes = cx.list::<Node>().complete()?;
+        let nodes = cx.list::<NodeView>().complete()?;
         let states = cx.list::<StateSummary>().complete()?;
         let states: HashMap<_, _> =
             states.iter().filter_map(|state| Some((state.metadata.name.as_deref()?, state))).collect();
@@ -123,20 +128,35 @@ fn warning(progress: &Progress) -> Option<(String, String)> {
 
 fn status(policy: &Policy, progress: &Progress, cx: &Context) -> FirewallStatus {
     let summary = progress.summary(policy);
-    let kind = if policy.audit { "Auditing" } else { "Enforced" };
-    let mut conditions = vec![match (&progress.blocker, &progress.contested) {
-        (Some((blocker, details)), _) => cx.condition(kind, false, &blocker.reason(), details),
-        (None, Some(details)) => cx.condition(kind, true, "Contested", details),
-        (None, None) => cx.condition(kind, true, "Installed", &summary),
-    }];
-    if policy.audit {
-        conditions.insert(0, cx.condition("Enforced", false, "AuditMode", "the policy only counts and logs"));
-    }
+    let mode = if policy.audit { Mode::Audit } else { Mode::Enforce };
+    let installed =
+        progress.contested.as_deref().map_or(("Installed", &*summary), |details| ("Contested", details));
+    let conditions = conditions(mode, progress.blocker.as_ref(), installed, cx);
     FirewallStatus {
         sync_status: progress.sync_status.map(str::to_owned),
         summary: Some(summary),
         selected_nodes: progress.selected.try_into().ok(),
         installed_nodes: progress.installed.try_into().ok(),
         conditions,
+    }
+}
+
+/// The conditions of a policy of either kind. `installed` is the reason and the message if there is no `blocker`.
+pub fn conditions(
+    mode: Mode,
+    blocker: Option<&(Blocker, String)>,
+    installed: (&str, &str),
+    cx: &Context,
+) -> Vec<Condition> {
+    let condition = |kind| match blocker {
+        Some((blocker, details)) => cx.condition(kind, false, &blocker.reason(), details),
+        None => cx.condition(kind, true, installed.0, installed.1),
+    };
+    match mode {
+        Mode::Enforce => vec![condition("Enforced")],
+        Mode::Audit => vec![
+            cx.condition("Enforced", false, "AuditMode", "the policy only counts and logs"),
+            condition("Auditing"),
+        ],
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::firewall::{
     admission::name_some,
     api::{Enforcement, SYNC_ERROR, SYNCHRONIZED},
-    model::Policy,
+    model::{Mode, Policy},
     wire::provenance::{MergeErrorKind, PolicyRecord},
 };
 use crate::support::quote::printable;
@@ -47,10 +47,13 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blocker {
     Merge(MergeErrorKind),
+    RolloutHalted,
+    MissingSet,
     RolledBack,
     AgentSilent,
     NodeFailed,
     Rebooted,
+    RollingOut,
     NoAgent,
     Pending,
     NoNodes,
@@ -66,16 +69,52 @@ impl Blocker {
     }
 }
 
+/// A policy's nodes, counted by what keeps it from them.
+#[derive(Default)]
+pub struct Tally<'a> {
+    pub selected: usize,
+    pub installed: usize,
+    blockers: BTreeMap<(Blocker, String), Vec<&'a str>>,
+}
+
+impl<'a> Tally<'a> {
+    fn add(&mut self, node: &'a str, blocker: Option<(Blocker, String)>) {
+        self.selected += 1;
+        match blocker {
+            Some(blocker) => self.blockers.entry(blocker).or_default().push(node),
+            None => self.installed += 1,
+        }
+    }
+
+    /// With details of the three worst, and of silent nodes in any case, since nothing else would tell of them.
+    pub fn worst(&self) -> Option<(Blocker, String)> {
+        if self.selected == 0 {
+            return Some((Blocker::NoNodes, "the selector matches no node".to_owned()));
+        }
+        let details: Vec<_> = (self.blockers.iter().enumerate())
+            .filter(|(rank, ((blocker, _), _))| *rank < 3 || *blocker == Blocker::AgentSilent)
+            .map(|(_, ((_, message), nodes))| format!("{}: {message}", name_some(nodes.iter().copied())))
+            .collect();
+        self.blockers.keys().next().map(|(blocker, _)| (*blocker, details.join("; ")))
+    }
+}
+
+impl<'a> FromIterator<(&'a str, Option<(Blocker, String)>)> for Tally<'a> {
+    fn from_iter<I: IntoIterator<Item = (&'a str, Option<(Blocker, String)>)>>(nodes: I) -> Self {
+        let mut tally = Self::default();
+        nodes.into_iter().for_each(|(node, blocker)| tally.add(node, blocker));
+        tally
+    }
+}
+
 impl Progress {
     /// Sums up the selected `nodes`, each with its name and its NodeState if it has one.
     pub fn of<'a>(
         policy: &Policy,
         nodes: impl IntoIterator<Item = (&'a str, Option<NodeReport<'a>>)>,
     ) -> Self {
-        let (mut selected, mut installed, mut merged, mut contested) = (0, 0, 0, None);
-        let mut blockers = BTreeMap::<_, Vec<_>>::new();
+        let (mut tally, mut merged, mut contested) = (Tally::default(), 0, None);
         for (name, report) in nodes {
-            selected += 1;
             let found = report.and_then(|report| {
                 Some((report, report.records.iter().find(|record| record.is_of(policy))?))
             });
@@ -91,50 +130,56 @@ impl Progress {
                     kernel_blocker(policy, report)
                 }
             };
-            match blocker {
-                Some(blocker) => blockers.entry(blocker).or_default().push(name),
-                None => installed += 1,
-            }
+            tally.add(name, blocker);
         }
 
-        let failed = blockers.keys().any(|(blocker, _)| matches!(blocker, Blocker::Merge(_)));
+        let Tally { selected, installed, .. } = tally;
+        let failed = tally.blockers.keys().any(|(blocker, _)| matches!(blocker, Blocker::Merge(_)));
         let sync_status = if failed || contested.is_some() || !policy.is_valid() {
             Some(SYNC_ERROR)
         } else {
             (merged == selected).then_some(SYNCHRONIZED)
         };
-        // The three worst, and silent nodes in any case, since nothing else would tell of them.
-        let details: Vec<_> = (blockers.iter().enumerate())
-            .filter(|(rank, ((blocker, _), _))| *rank < 3 || *blocker == Blocker::AgentSilent)
-            .map(|(_, ((_, message), nodes))| format!("{}: {message}", name_some(nodes.iter().copied())))
-            .collect();
-        let blocker = match policy.invalidity() {
-            Some(message) => Some((Blocker::Merge(MergeErrorKind::Invalid), message)),
-            None if selected == 0 => Some((Blocker::NoNodes, "the selector matches no node".to_owned())),
-            None => blockers.keys().next().map(|(blocker, _)| (*blocker, details.join("; "))),
-        };
+        let invalid = policy.invalidity().map(|message| (Blocker::Merge(MergeErrorKind::Invalid), message));
+        let blocker = invalid.or_else(|| tally.worst());
         // These quote interfaces' names and agents' messages.
         let blocker = blocker.map(|(blocker, details)| (blocker, printable(&details)));
         Self { selected, installed, sync_status, blocker, contested: contested.as_deref().map(printable) }
     }
 
-    /// The text of the `kubectl get` column.
     pub fn summary(&self, policy: &Policy) -> String {
-        let verb = if policy.audit { "auditing" } else { "enforced" };
-        format!("{verb} on {}/{} nodes", self.installed, self.selected)
+        summary(if policy.audit { Mode::Audit } else { Mode::Enforce }, self.installed, self.selected)
     }
 }
 
-fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, String)> {
-    let Some(enforcement) = report.enforcement else {
-        return Some((Blocker::NoAgent, "no agent has reported".to_owned()));
-    };
-    if report.agent == Liveness::Silent {
+/// The text of the `kubectl get` column.
+pub fn summary(mode: Mode, installed: usize, selected: usize) -> String {
+    let verb = if mode == Mode::Audit { "auditing" } else { "enforced" };
+    format!("{verb} on {installed}/{selected} nodes")
+}
+
+pub fn no_agent() -> (Blocker, String) {
+    (Blocker::NoAgent, "no agent has reported".to_owned())
+}
+
+pub fn pending() -> (Blocker, String) {
+    (Blocker::Pending, "waiting for the agent".to_owned())
+}
+
+/// Why an agent's last report no longer counts, given the node's boot and the one that the report is about.
+pub fn doubt(agent: Liveness, boot: Option<&str>, reported_boot: Option<&str>) -> Option<(Blocker, String)> {
+    if agent == Liveness::Silent {
         let why = "its agent has been silent for two minutes or more, so its rules are unconfirmed";
         return Some((Blocker::AgentSilent, why.to_owned()));
     }
-    if report.boot_id.zip(enforcement.boot_id.as_deref()).is_some_and(|(now, then)| now != then) {
-        return Some((Blocker::Rebooted, "its agent has not reported since it rebooted".to_owned()));
+    let has_rebooted = boot.zip(reported_boot).is_some_and(|(now, then)| now != then);
+    has_rebooted.then(|| (Blocker::Rebooted, "its agent has not reported since it rebooted".to_owned()))
+}
+
+fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, String)> {
+    let Some(enforcement) = report.enforcement else { return Some(no_agent()) };
+    if let Some(doubt) = doubt(report.agent, report.boot_id, enforcement.boot_id.as_deref()) {
+        return Some(doubt);
     }
     // A rollback that names the policies at fault leaves all others in force, but for rules that they share with those.
     let record = report.records.iter().find(|record| record.is_of(policy));
@@ -149,7 +194,7 @@ fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, Strin
             (Some(message), Some(digest)) if digest == report.wanted => {
                 (Blocker::RolledBack, message.clone())
             }
-            _ => (Blocker::Pending, "waiting for the agent".to_owned()),
+            _ => pending(),
         });
     }
     policy.interfaces.iter().find_map(|name| {

@@ -2,10 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use k8s_openapi::{
-    api::core::v1::{self as core, Pod},
-    apimachinery::pkg::apis::meta::v1::Time,
-};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use kubecast_actors::{Cache, Index};
 use serde::{Deserialize, Serialize};
@@ -17,43 +14,23 @@ use super::{
 use crate::firewall::{
     api::{
         AGENT_FINALIZER, CONFIG_NAME, Config, Firewall, FirewallSpec, FirewallStatus, Heartbeat, NodeState,
-        NodeStateStatus,
+        NodeStateStatus, Report,
     },
     model::Policy,
-    wire::provenance::Provenance,
+    wire::{NodeView, StoredPolicy, provenance::Provenance},
 };
 
-/// A node's name, labels and boot.
-#[derive(Default, Resource, Serialize, Deserialize)]
-#[resource(inherit = core::Node)]
-#[serde(default)]
-pub struct Node {
-    pub metadata: ObjectMeta,
-    status: NodeStatus,
+pub fn nodes() -> Cache<NodeView> {
+    Cache::new().trim(NodeView::trim).keep_decoded()
 }
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeStatus {
-    node_info: NodeInfo,
+/// Optional, like every kind that upstream's CRDs and those of earlier releases lack.
+pub fn ordered_policies() -> Cache<StoredPolicy> {
+    Cache::new().keep_decoded().optional()
 }
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct NodeInfo {
-    #[serde(rename = "bootID")]
-    boot_id: String,
-}
-
-impl Node {
-    /// Absent until a kubelet has reported.
-    pub fn boot_id(&self) -> Option<&str> {
-        Some(&*self.status.node_info.boot_id).filter(|id| !id.is_empty())
-    }
-}
-
-pub fn nodes() -> Cache<Node> {
-    Cache::<Node>::new().trim(|node| node.metadata.annotations = None).keep_decoded()
+pub fn reports(namespace: &str) -> Cache<Report> {
+    Cache::new().namespaces([namespace]).keep_decoded().optional()
 }
 
 /// A policy that is read once for all the nodes that it selects.
@@ -91,7 +68,7 @@ pub struct StateSummary {
 
 impl StateSummary {
     /// Nothing for one that is being deleted, as its rules are on their way out.
-    pub fn report<'a>(&'a self, node: &'a Node, agent: Liveness) -> Option<NodeReport<'a>> {
+    pub fn report<'a>(&'a self, node: &'a NodeView, agent: Liveness) -> Option<NodeReport<'a>> {
         let provenance = self.provenance.get_or_init(|| {
             let Provenance { digest, policies, .. } = Provenance::of(&self.metadata).unwrap_or_default();
             Provenance { digest, policies, ..Provenance::default() }

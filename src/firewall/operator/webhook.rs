@@ -7,11 +7,12 @@ use kube::{Api, ResourceExt, api::ListParams};
 use kubecast_actors::{Cache, Error, Manager, Reader, Result, Review, Verdict, Webhook};
 use tokio::sync::Semaphore;
 
-use super::views::{self, Node};
+use super::views;
 use crate::firewall::{
     admission::{self, AdmissionContext, Findings},
     api::{Firewall, MODE_ANNOTATION},
     model::Policy,
+    wire::NodeView,
 };
 
 /// The webhook's name in its configuration, as upstream has it.
@@ -37,7 +38,7 @@ pub fn register(manager: Manager, webhook: Webhook) -> Manager {
 
 async fn validate(
     review: Review<Firewall>,
-    nodes: Reader<Node>,
+    nodes: Reader<NodeView>,
     api_servers: Reader<EndpointSlice>,
 ) -> Result<Verdict> {
     let Review { object, old, is_deletion, client, .. } = review;

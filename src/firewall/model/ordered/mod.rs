@@ -162,6 +162,11 @@ enum StepSize {
 }
 
 impl Rollout {
+    /// The number of the step after the listed ones.
+    pub fn step_for_all(&self) -> u32 {
+        u32::try_from(self.steps.len() + 1).unwrap_or(u32::MAX)
+    }
+
     /// How many of `total` nodes have the new generation at a step, which counts from 1.
     pub fn reach(&self, step: usize, total: usize) -> usize {
         let size = |size: &StepSize| match *size {
