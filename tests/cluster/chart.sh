@@ -54,12 +54,17 @@ objects | expect "the agent's rules" "$needed" grants kubecast-agent
 
 echo "values choose what is rendered"
 crd_groups='map(select(.kind == "CustomResourceDefinition").spec.group) | unique'
-expect "the default CRDs" '["ingressnodefirewall.openshift.io"]' query "$crd_groups"
+expect "the default CRDs" '["ingressnodefirewall.openshift.io","kubecast.io"]' query "$crd_groups"
 expect "CRDs that others own" '["intel.com"]' query "$crd_groups" --set 'rmd.enabled=true,crds.except={firewall}'
 expect "no CRDs" '[]' query "$crd_groups" --set crds.install=false
 expect "the CRDs, but for their annotations" \
   "$("$binary" crds | kubectl annotate --local -f - none- -o json | jq -sSc 'map(.spec) | sort')" \
   query 'map(select(.kind == "CustomResourceDefinition").spec) | sort' --set "$everything"
+guards='map(select(.kind | startswith("ValidatingAdmissionPolicy"))) | length'
+expect "the guard on reports" 2 query "$guards"
+expect "the guard where its kind is served" 2 query "$guards" \
+  --api-versions apps/v1/Deployment,admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy
+expect "no guard where it is not" 0 query "$guards" --api-versions apps/v1/Deployment
 jobs='map(select(.kind == "Job").metadata.annotations["helm.sh/hook"])'
 expect "hooks that kubectl would run at once" '[]' query "$jobs"
 expect "the hook on request" '["pre-delete"]' query "$jobs" --set firewall.uninstallHook=always

@@ -10,7 +10,7 @@ readonly OPERATORS=app.kubernetes.io/component=operator AGENTS=app.kubernetes.io
 readonly WEB_PORT=18080
 readonly PATIENCE=120
 # The groups of every CRD that a case installs.
-readonly API_GROUPS='ingressnodefirewall.openshift.io|k8s.plugin.opnfv.org|workload.nephio.org|cninanny.sap.cc|intel.com|projectcalico.org|k8s.cni.cncf.io'
+readonly API_GROUPS='ingressnodefirewall.openshift.io|kubecast.io|k8s.plugin.opnfv.org|workload.nephio.org|cninanny.sap.cc|intel.com|projectcalico.org|k8s.cni.cncf.io'
 # The values of every installation.
 VALUES=(--set "image.repository=$IMAGE,image.tag=first,image.pullPolicy=Never,firewall.teardownTimeout=15")
 # Nodes on this machine cannot grant a capability that it lacks, as some sandboxes do this one.

@@ -8,7 +8,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The rules for {{ $labels.interface }} on {{ $labels.node }} are not in force."
-          description: The node's IngressNodeFirewallNodeState says why, under status.enforcement.
+          description: The node's NodeFirewallReport says why, or its IngressNodeFirewallNodeState under status.enforcement.
       - alert: KubecastFirewallDetached
         expr: kubecast_firewall_detached{job="kubecast-agent"} == 1
         for: 15m
@@ -21,7 +21,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "New rules cut {{ $labels.node }} off, so it keeps the earlier ones."
-          description: The node's IngressNodeFirewallNodeState names the policy and the rule at fault, under status.enforcement.
+          description: The node's NodeFirewallReport, or its IngressNodeFirewallNodeState, names the policy and the rule at fault.
+      - alert: KubecastFirewallPolicyFailing
+        # A replica that has lost the Lease keeps its last counts.
+        expr: |
+          max by (reason) (kubecast_firewall_failing_policies{job="kubecast"}
+            unless on (pod) leader_election_master_status{job="kubecast",name="d902e78d.ingress-nodefw"} == 0) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A NodeFirewallPolicy is not enforced as written: {{ $labels.reason }}."
+          description: "`kubectl get nfp` shows which one, and its conditions name the nodes and the cause."
       - alert: KubecastFlowTableFull
         expr: kubecast_firewall_flows{job="kubecast-agent"} > 0.8 * kubecast_firewall_flows_limit{job="kubecast-agent"}
         for: 5m

@@ -1,19 +1,29 @@
 # Written by `make chart`. Do not edit.
 agent:
   cluster:
-    - {"apiGroups":[""],"resources":["nodes"],"verbs":["get"]}
+    - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["get"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list"]}
+    - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
+  default:
+    - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
+    - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallconfigs"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats"],"verbs":["create","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodeaddressslices"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallreports"],"verbs":["create","delete","get","list","patch","watch"]}
 firewall:
   cluster:
     - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls/status"],"verbs":["patch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies/status"],"verbs":["patch"]}
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
@@ -28,11 +38,16 @@ firewall:
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodeaddressslices"],"verbs":["create","delete","list","patch","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallreports"],"verbs":["delete","list","watch"]}
 webhook:
   cluster:
     - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls/status"],"verbs":["patch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies/status"],"verbs":["patch"]}
   default:
     - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
@@ -48,12 +63,17 @@ webhook:
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodeaddressslices"],"verbs":["create","delete","list","patch","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallreports"],"verbs":["delete","list","watch"]}
 webhook-issuer:
   cluster:
     - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
     - {"apiGroups":["admissionregistration.k8s.io"],"resources":["validatingwebhookconfigurations"],"verbs":["list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls/status"],"verbs":["patch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies/status"],"verbs":["patch"]}
   default:
     - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
@@ -70,6 +90,8 @@ webhook-issuer:
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallheartbeats/status"],"verbs":["patch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewallnodestates/status"],"verbs":["patch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodeaddressslices"],"verbs":["create","delete","list","patch","watch"]}
+    - {"apiGroups":["kubecast.io"],"resources":["nodefirewallreports"],"verbs":["delete","list","watch"]}
 ovn:
   cluster:
     - {"apiGroups":[""],"resources":["namespaces"],"verbs":["list","watch"]}

@@ -25,4 +25,14 @@ webhooks:
         resources: [ingressnodefirewalls]
         operations: [CREATE, UPDATE]
         scope: Cluster
+      - apiGroups: [kubecast.io]
+        apiVersions: [v1alpha1]
+        resources: [nodefirewallpolicies]
+        operations: [CREATE, UPDATE]
+        scope: Cluster
+      - apiGroups: [kubecast.io]
+        apiVersions: [v1alpha1]
+        resources: [addresssets]
+        operations: [CREATE, UPDATE, DELETE]
+        scope: Cluster
 {{- end }}

@@ -4,6 +4,17 @@
 need_release
 enforce traffic "$DENY_PING"
 expect "ping" blocked ping_verdict
+kubectl apply -f - >/dev/null <<EOF
+apiVersion: kubecast.io/v1alpha1
+kind: NodeFirewallPolicy
+metadata: {name: audited}
+spec:
+  mode: Audit
+  subject: {nodes: {}}
+  ingress: [{action: Deny, protocols: [{tcp: {destinationPort: {number: $WEB_PORT}}}]}]
+EOF
+await "$NS" condition=Auditing nfp/audited
+expect "HTTP" passes web_verdict
 
 # series JOB SELECTOR: the pods' series as input for promtool, labelled as the ServiceMonitor would.
 series() {
@@ -15,6 +26,7 @@ series() {
   done
 }
 { series kubecast "$OPERATORS" && series kubecast-agent "$AGENTS"; } | jq -s . >"$WORK/series.json"
+kubectl delete nfp/audited >/dev/null
 
 { jq -r '.panels[].targets[]?.expr' deploy/chart/files/dashboard.json && cat deploy/chart/files/alerts.yaml; } |
   grep -oE '\w+\{[^}]*\}' | sort -u | jq -R . | jq -s --slurpfile series "$WORK/series.json" '

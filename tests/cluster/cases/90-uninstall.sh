@@ -21,6 +21,6 @@ kubectl delete node kubecast-lost >/dev/null
 
 await "$NS" delete pods -l "$OPERATORS"
 expect "what is left of the release" "" kubectl get -A -o name -l app.kubernetes.io/name=kubecast \
-  deployments,daemonsets,jobs,roles,clusterroles,validatingwebhookconfigurations
+  deployments,daemonsets,jobs,roles,clusterroles,validatingwebhookconfigurations,validatingadmissionpolicies
 eventually "the webhook's keys are gone" prints "" kubectl -n "$NS" get secrets -o name
 expect "the policy" Deny field "$NS" ingressnodefirewall/traffic '{.spec.ingress[0].rules[0].action}'
