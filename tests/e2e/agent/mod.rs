@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod cluster;
 mod failures;
+mod fleet;
 mod flows;
 mod frames;
 mod guard;

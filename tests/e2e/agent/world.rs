@@ -54,7 +54,11 @@ impl World {
     }
 
     pub async fn operator(&self) -> Daemon {
-        let arguments = ["--namespace", NAMESPACE];
+        self.operator_with(&[]).await
+    }
+
+    pub async fn operator_with(&self, flags: &[&str]) -> Daemon {
+        let arguments = [&["--namespace", NAMESPACE], flags].concat();
         let operator =
             Daemon::operator(&Daemon::account(&self.server, "operator", &arguments).await, &arguments);
         operator.ready().await;

@@ -337,3 +337,41 @@ async fn unreachable_nodes_are_released() {
         )
         .await;
 }
+
+fn add_report(world: &World, node: &str) {
+    world.apply(&super::ordered::object("NodeFirewallReport", node, json!({})));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn narrowing_and_deletion_wait_for_the_reports_to_go() {
+    let world = &with_an_enforcing_agent(&[]).await;
+    run_agent(world, "b").await;
+    for node in ["a", "b"] {
+        set_finalizers(world, node, &[]);
+        add_report(world, node);
+    }
+    world.kubectl("delete ingressnodefirewall/web");
+    world.await_no_state("b").await;
+
+    world.patch(CONFIG, json!({ "spec": { "nodeSelector": { "edge": "yes" } } }));
+    await_state(world, "Progressing TearingDown waiting for the rules to be removed from b").await;
+    assert_eq!(pod_spec(world).await["nodeSelector"], json!({ "kubernetes.io/os": "linux" }));
+    world.kubectl("delete nfr/b");
+    until("the agents follow", async || pod_spec(world).await["nodeSelector"] == json!({ "edge": "yes" }))
+        .await;
+
+    world.kubectl(&format!("delete {CONFIG} --wait=false"));
+    await_state(world, "Progressing TearingDown waiting for the rules to be removed from a").await;
+    assert!(!agents(world).await.is_null());
+    world.kubectl("delete nfr/a");
+    await_state(world, "Progressing TearingDown waiting for the agents to stop").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_report_that_no_agent_deletes_is_given_up_on() {
+    let world = &with_agents_and(&["--teardown-timeout=1"]).await;
+    add_report(world, "lost");
+    world.kubectl(&format!("delete {CONFIG} --timeout=90s"));
+    world.await_event("TeardownTimedOut", "no agent on lost confirmed its teardown").await;
+    assert_eq!(world.kubectl("get nfr -o name"), "");
+}

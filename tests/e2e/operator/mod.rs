@@ -10,6 +10,7 @@ mod demo;
 mod merge;
 #[path = "../../../src/firewall/fixtures/notation.rs"]
 mod notation;
+mod ordered;
 mod status;
 mod upstream;
 mod webhook;
