@@ -9,6 +9,7 @@ mod frames;
 mod guard;
 mod heartbeat;
 pub mod interfaces;
+mod ordered;
 mod policies;
 mod recovery;
 mod reference;

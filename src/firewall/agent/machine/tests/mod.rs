@@ -1,5 +1,7 @@
 //! Drives the machine against a model of a node, whose API server is behind `eth0`.
 
+mod ordered;
+
 use std::sync::Arc;
 
 use proptest::{
