@@ -22,7 +22,7 @@ expect "ping" blocked ping_verdict
 
 has "the status of one node" '^laptop +ingress +ping +Deny ' laptop status --node "$NODE2"
 laptop status --all-nodes -o json >"$WORK/status.json"
-expect "the nodes that answer" true jq --arg a "$NODE1" --arg b "$NODE2" '.nodes | has($a) and has($b)' "$WORK/status.json"
+for node in "$NODE1" "$NODE2"; do has "the nodes that answer" "^$node\$" jq -r ".nodes | keys[]" "$WORK/status.json"; done
 refused "an unknown node" 'nowhere: no agent pod' laptop status --node nowhere
 
 on "$NODE1" ping -c 25 -W 1 "$NODE2_IP" >/dev/null 2>&1 &
