@@ -20,7 +20,7 @@ use self::{
     controllers::Name,
     daemon::{Agent, Operator},
 };
-use crate::{bgp, firewall};
+use crate::{bgp, firewall, support::exit::Exit};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -104,9 +104,10 @@ pub fn main() -> ExitCode {
         {
             ExitCode::SUCCESS
         }
+        Err(error) if matches!(error.downcast_ref(), Some(Exit::Differs)) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("kubecast: {error:#}");
-            ExitCode::FAILURE
+            if error.is::<Exit>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }

@@ -1,11 +1,16 @@
 //! `kubecast firewall`: the commands for policies' authors, and those for a node.
 
 mod check;
+mod cited;
+mod convert;
 mod detach;
+mod diff;
 mod documents;
 mod events;
 mod explain;
 mod files;
+#[cfg(test)]
+mod fixtures;
 mod follower;
 mod remote;
 mod source;
@@ -31,9 +36,18 @@ pub enum Command {
     /// Say which policy and rule decide a packet, and why
     #[command(
         after_help = "Examples:\n  kubecast firewall explain -f policy.yaml --src 192.0.2.7 --port 22\n  \
-                            kubecast firewall explain --node worker-1 --src 2001:db8::7 --protocol icmp --icmp-type 128"
+                            kubecast firewall explain --node worker-1 --src 2001:db8::7 --protocol icmp --icmp-type 128\n  \
+                            kubecast firewall explain --all-nodes --egress --dst 192.0.2.25 --port 25 --expect deny"
     )]
     Explain(explain::Explain),
+    /// List the traffic that a change of policies opens and closes. Exits with 1 if there is any, and 2 on an error
+    #[command(after_help = "Examples:
+  kubecast firewall diff -f policies/
+  kubecast firewall diff -f new.yaml --from old.yaml -o json")]
+    Diff(diff::Diff),
+    /// Turn IngressNodeFirewalls into NodeFirewallPolicies and AddressSets with the same verdicts
+    #[command(after_help = "Example:\n  kubecast firewall convert -f policies/ > converted.yaml")]
+    Convert(convert::Convert),
     /// Show what a node enforces: interfaces, hooks and counters
     #[command(after_help = "Example:\n  kubecast firewall status --node worker-1")]
     Status(status::Status),
@@ -52,6 +66,8 @@ impl Command {
         match self {
             Self::Check(check) => check.run(),
             Self::Explain(explain) => explain.run().await,
+            Self::Diff(diff) => diff.run().await,
+            Self::Convert(convert) => convert.run(),
             Self::Status(status) => status.run().await,
             Self::Events(events) => events.run().await,
             Self::Top(top) => top.run().await,

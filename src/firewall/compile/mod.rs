@@ -24,4 +24,5 @@ pub use encode::TableFull;
 pub use explain::Verdict;
 pub use numbers::RuleNumbers;
 pub use services::Services;
+pub use steps::group_addresses;
 pub use table::{Bound, BridgeRole, Compiled, check_fit};

@@ -115,8 +115,8 @@ fn difference(keys: &Keys, hole: &Keys) -> impl Iterator<Item = Keys> + use<> {
     sides.map(|side| intersection(keys, &side)).into_iter().filter(|keys| !keys.is_empty())
 }
 
-/// Each group's rules apply to the addresses whose longest CIDR it has, so no two groups meet.
-fn merged(rules: &InterfaceRules, filter_other_protocols: bool) -> Vec<Step> {
+/// For each group, the addresses whose longest CIDR it has. No two groups meet.
+pub fn group_addresses(rules: &InterfaceRules) -> impl Iterator<Item = Addresses> {
     let numbers = Vec::from_iter(1..=rules.groups().len() as u32);
     let mut ranges = vec![Vec::new(); numbers.len() + 1];
     for (family, steps) in Family::BOTH.into_iter().zip(longest_prefixes(rules, &numbers)) {
@@ -126,11 +126,14 @@ fn merged(rules: &InterfaceRules, filter_other_protocols: bool) -> Vec<Step> {
             .zip(ends)
             .for_each(|(&(start, number), end)| ranges[number as usize].push((family, start, end)));
     }
+    ranges.into_iter().skip(1).map(Addresses::from_ranges)
+}
+
+fn merged(rules: &InterfaceRules, filter_other_protocols: bool) -> Vec<Step> {
     let any =
         services::up_to(if filter_other_protocols { Transport::Other } else { Transport::MisplacedIcmp });
     let mut steps = Vec::new();
-    for (group, ranges) in rules.groups().iter().zip(ranges.into_iter().skip(1)) {
-        let addresses = Arc::new(Addresses::from_ranges(ranges));
+    for (group, addresses) in rules.groups().iter().zip(group_addresses(rules).map(Arc::new)) {
         let mut listed: Vec<&Rule> = group.rules.enforced.iter().chain(&group.rules.audit).collect();
         listed.sort_by_key(|rule| rule.order);
         steps.extend(listed.into_iter().map(|rule| {

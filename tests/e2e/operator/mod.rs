@@ -4,6 +4,7 @@
 //! tests that go on to the kernel.
 
 mod certificate;
+mod changes;
 mod commands;
 mod config;
 mod demo;
