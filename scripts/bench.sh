@@ -10,7 +10,7 @@ results=$out/results.json
 declare -A ids_of=(
   [reconcile]="cold-start memory cold-start-view events converge urgent timers growth handover"
   [packet]="packet packet-large packet-clustered packet-replies"
-  [firewall]="edit-to-wire flood fleet idle idle-flows"
+  [firewall]="edit-to-wire flood fleet idle idle-flows ordered-edit ordered-bytes ordered-cpu node-join"
   [ovn]="ovn"
 )
 
