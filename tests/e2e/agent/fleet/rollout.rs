@@ -1,6 +1,6 @@
 //! A new generation goes from node to node.
 
-use kubecast_actors::testing::eventually;
+use kubecast_actors::testing::{eventually, until};
 use serde_json::json;
 
 use super::{enforce, policy, turn, udp};
@@ -39,6 +39,8 @@ async fn a_bad_change_halts_at_the_first_node_and_the_others_never_get_it() {
     await_message(&world, "halted at step 1 of 2 by n1: RolledBack").await;
     first.eth0.until(Udp(54), true).await;
     assert!(!first.eth0.passes(Udp(53)));
+    let problems = async || world.kubectl("get nfr/n1 -o jsonpath={.spec.problems}").await;
+    until("no old problem would halt a retry", async || problems().await.is_empty()).await;
 
     let late = remote_node(&world, "n0").await;
     let _agent = late.agent(&[]);
@@ -76,4 +78,23 @@ async fn a_good_change_reaches_all_nodes_in_order_through_an_operator_restart() 
     let state = "get nfp/fleet -o jsonpath={.status.rollout.state},{.status.stable.generation}";
     assert_eq!(world.kubectl(state).await, "Complete,2");
     assert!(streams.into_iter().all(|stream| stream.end() > 0));
+}
+
+#[tokio::test]
+async fn a_rollout_that_a_missing_set_has_halted_completes_on_a_retry() {
+    let Some(world) = turn().await else { return };
+    let node = world.node("early").await;
+    let _daemons = (world.operator().await, node.agent(&[]));
+    let mut from_set = udp("Deny", 53);
+    from_set["from"] = json!([{"addressSet": "late"}]);
+    world.apply(&policy(json!({"ingress": [from_set], "rollout": {"steps": ["1"]}}))).await;
+    await_message(&world, "halted at step 1 of 2 by early: MissingSet").await;
+
+    let spec = json!({"networks": [node.eth0.host(2, false), node.eth0.host(2, true)]});
+    world.apply(&json!({"apiVersion": "kubecast.io/v1alpha1", "kind": "AddressSet", "metadata": {"name": "late"}, "spec": spec})).await;
+    until("the node is without the policy", async || world.kubectl("get nfr -o name").await.is_empty()).await;
+    assert!(node.eth0.passes(Udp(53)));
+    world.kubectl("annotate nfp/fleet kubecast.io/retry=1").await;
+    world.kubectl("wait --for=condition=Enforced --timeout=90s nfp/fleet").await;
+    assert!(!node.eth0.passes(Udp(53)));
 }
