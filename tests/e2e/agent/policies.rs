@@ -221,7 +221,7 @@ async fn upstreams_samples_work_on_upstreams_crds() {
     until("the NodeState is gone", async || node.state().await.is_none()).await;
     assert_eq!(probes.map(|probe| node.eth0.passes_from(narrow, probe)), [true; 5]);
     // The log says what upstream's CRDs have no place for, and nothing else is wrong.
-    let lacks = ["heartbeats.ingressnodefirewall", r#"unknown field "status.enforcement""#];
+    let lacks = ["not served; install its CRD", r#"unknown field "status.enforcement""#];
     let is_trouble = |line: &&str| line.contains("WARN") || line.contains("ERROR");
     let log = agent.log();
     assert!(log.lines().filter(is_trouble).all(|line| lacks.iter().any(|it| line.contains(it))), "{log}");
