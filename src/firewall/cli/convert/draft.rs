@@ -24,6 +24,8 @@ const MAX_RULES: usize = 400;
 /// The rules of one policy to be.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Part {
+    /// The IngressNodeFirewall that its first rule is from.
+    pub origin: Option<Arc<str>>,
     /// Absent while it has no Deny.
     pub allow_replies: Option<bool>,
     pub rules: Vec<RuleSpec>,
@@ -121,10 +123,11 @@ pub fn write(
         let from = sets.peer(stem, networks, &except);
 
         let mut place = first_part;
-        let mut add = |name: &str, action, protocols, allow_replies| {
+        let mut add = |name: &str, origin: Option<&Arc<str>>, action, protocols, allow_replies| {
             place += draft.iter().skip(place).take_while(|part| !part.takes(allow_replies)).count();
             draft.resize_with(draft.len().max(place + 1), Part::default);
             let (name, from, part) = (Some(unused_name(name, &mut names)), from.clone(), &mut draft[place]);
+            part.origin = part.origin.take().or(origin.cloned());
             part.allow_replies = part.allow_replies.or(allow_replies);
             part.rules.push(RuleSpec {
                 name,
@@ -140,13 +143,19 @@ pub fn write(
             let name = format!("{}-{}", shortened(rule.policy.as_deref().unwrap_or(stem)), rule.order);
             for protocols in protocols(rule, filter_other_protocols) {
                 match rule.action {
-                    Action::Allow => add(&name, RuleAction::Accept, protocols, None),
-                    Action::Deny => add(&name, RuleAction::Deny, protocols, Some(rule.allow_replies)),
+                    Action::Allow => add(&name, rule.policy.as_ref(), RuleAction::Accept, protocols, None),
+                    Action::Deny => add(
+                        &name,
+                        rule.policy.as_ref(),
+                        RuleAction::Deny,
+                        protocols,
+                        Some(rule.allow_replies),
+                    ),
                 }
             }
         }
         if needs_pass {
-            add(&format!("{}-rest", shortened(stem)), RuleAction::Pass, None, None);
+            add(&format!("{}-rest", shortened(stem)), None, RuleAction::Pass, None, None);
         }
         if needs_pass || these.has_catch_all() {
             decided.push(addresses);

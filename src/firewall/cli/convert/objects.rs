@@ -131,11 +131,11 @@ fn name_and_rank(blocks: &[Block<'_>], pools: &[Pool]) -> anyhow::Result<Vec<Nod
             nodes: pools::joint_selector(&members(block)),
             interfaces: Some(block.interfaces.iter().map(ToString::to_string).collect()),
         };
-        let stem = stem(&members(block), &block.interfaces);
         for (place, rank) in ranks.enumerate() {
             let priority = (first.min(FIRST_PRIORITY) + rank) as u16;
             let spec = |part: &Part| PolicySpec { priority, subject: subject.clone(), ..plan::spec(part) };
             let (enforced, audited) = (block.enforced.get(place), block.audited.get(place));
+            let stem = stem(&members(block), &block.interfaces, enforced.or(audited));
             let name = enforced.map(|_| unused_name(&stem, &mut names));
             policies.extend(name.iter().zip(enforced).map(|(name, part)| NodePolicy::new(name, spec(part))));
             if audited != enforced {
@@ -152,12 +152,13 @@ fn name_and_rank(blocks: &[Block<'_>], pools: &[Pool]) -> anyhow::Result<Vec<Nod
     Ok(policies)
 }
 
-/// A name from the first policy that each pool has on these interfaces.
-fn stem(pools: &[&Pool], interfaces: &BTreeSet<&str>) -> String {
+/// A name from the part's origin or, where pools meet, from the first policy that each has on these interfaces.
+fn stem(pools: &[&Pool], interfaces: &BTreeSet<&str>, part: Option<&Part>) -> String {
     let is_here = |policy: &&Policy| policy.interfaces.iter().any(|name| interfaces.contains(&**name));
     let firsts =
         pools.iter().rev().filter_map(|pool| pool.policies.iter().filter(is_here).min_by_key(|it| it.audit));
-    match &Vec::from_iter(firsts.map(|policy| &*policy.name))[..] {
+    let origin = part.and_then(|part| part.origin.as_deref()).filter(|_| pools.len() == 1);
+    match &origin.map_or_else(|| Vec::from_iter(firsts.map(|policy| &*policy.name)), |name| vec![name])[..] {
         [only] if only.len() <= 200 => (*only).to_owned(),
         several => Vec::from_iter(several.iter().take(4).map(|name| shortened(name))).join("-and-"),
     }

@@ -150,7 +150,7 @@ fn denials_that_differ_about_replies_get_consecutive_priorities() {
         firewall("b", &["10.0.0.0/8: 2 Deny UDP 53"]).allowing_replies(),
     ];
     let second = "  b-2: Deny UDP 53 from 10.0.0.0/8 except replies";
-    assert_eq!(lines(&policies), ["900 a []", "  a-1: Deny TCP 22 from 10.0.0.0/8", "901 a-2 []", second]);
+    assert_eq!(lines(&policies), ["900 a []", "  a-1: Deny TCP 22 from 10.0.0.0/8", "901 b []", second]);
 }
 
 #[test]
