@@ -5,7 +5,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use crate::verifier::opaque;
 
 /// With four sources in each, this is all the memory that any number of sources can take.
-pub const SOURCE_BUCKETS: usize = 8192;
+const SOURCE_BUCKETS: u32 = 8192;
+/// Limits for whole rules have buckets of their own, where no flood of sources can push them out.
+const RULE_BUCKETS: u32 = 2048;
+pub const BUCKETS: usize = (SOURCE_BUCKETS + RULE_BUCKETS) as usize;
 const WAYS: usize = 4;
 
 /// One rule's limit, as the table has it.
@@ -35,24 +38,29 @@ impl Limit {
         is_within
     }
 
-    /// The bucket of a source's clock, and its tag there.
+    /// The bucket of a clock, and its tag there. A source is an IP version and a word of its address.
+    ///
+    /// Each device has its own clocks, or a packet would pay twice on its way through a bond and its member.
     #[inline(always)]
-    pub fn place(&self, seed: u64, ip_version: u8, source: u64) -> (u32, u64) {
+    pub fn place(&self, seed: u64, ifindex: u32, source: Option<(u8, u64)>) -> (u32, u64) {
         let mix = |word: u64| (word ^ word >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let tag = mix(mix(mix(source ^ seed) ^ (u64::from(self.within) << 8 | u64::from(ip_version))) ^ seed);
-        ((tag >> 40) as u32 % SOURCE_BUCKETS as u32, tag)
+        let (ip_version, address) = source.unwrap_or_default();
+        let owner = u64::from(self.within) << 32 | u64::from(ifindex);
+        let tag = mix(mix(mix(address ^ seed) ^ owner) ^ seed ^ u64::from(ip_version));
+        let hash = (tag >> 40) as u32;
+        (if source.is_some() { hash % SOURCE_BUCKETS } else { SOURCE_BUCKETS + hash % RULE_BUCKETS }, tag)
     }
 }
 
-/// The clocks of a few sources, in one cache line.
+/// The clocks of a few sources or rules, in one cache line.
 #[derive(Default)]
 #[repr(C)]
-pub struct SourceClocks {
+pub struct Clocks {
     pub tags: [u64; WAYS],
     pub clocks: [u64; WAYS],
 }
 
-impl SourceClocks {
+impl Clocks {
     /// A new source takes the place of the one that has used least. So forged sources, with a packet each, push out each
     /// other and not one that is at its limit.
     #[inline(always)]
@@ -93,7 +101,7 @@ mod tests {
 
     #[test]
     fn forged_sources_do_not_free_one_that_is_at_its_limit() {
-        let mut bucket = SourceClocks::default();
+        let mut bucket = Clocks::default();
         assert_eq!([1; 4].map(|tag| LIMIT.take(bucket.clock(tag), 100)), [true, true, true, false]);
         assert!((2..100).all(|tag| LIMIT.take(bucket.clock(tag), 100)));
         assert!(!LIMIT.take(bucket.clock(1), 100));

@@ -78,7 +78,7 @@ fn the_structs_that_the_kernel_shares_are_as_recorded() {
         layout!(flow_table::Bucket: tags expiries keys),
         layout!(flow_table::Layout: seed buckets),
         layout!(limit::Limit: interval window within over by_source),
-        layout!(limit::SourceClocks: tags clocks),
+        layout!(limit::Clocks: tags clocks),
         layout!(report::Attention: watched followers),
         layout!(report::Follower: used_until network mask port ip_version any_rule rules),
         layout!(table::AddressMap: ipv4 ipv6),

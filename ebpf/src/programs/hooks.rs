@@ -51,6 +51,12 @@ pub trait Hook: Copy {
         false
     }
 
+    /// Whether an outgoing frame came in by some device.
+    #[inline(always)]
+    fn is_forwarded(self) -> bool {
+        false
+    }
+
     /// Whether the frame is judged here, and not at another of its bridge's hooks.
     #[inline(always)]
     fn claim(self, _: &Binding) -> bool {
@@ -210,6 +216,11 @@ impl Hook for Tc {
     #[inline(always)]
     fn lost_a_tag(self) -> bool {
         field!(self, vlan_present) != 0
+    }
+
+    #[inline(always)]
+    fn is_forwarded(self) -> bool {
+        field!(self, ingress_ifindex) != 0
     }
 
     #[inline(always)]

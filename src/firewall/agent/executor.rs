@@ -51,6 +51,8 @@ pub struct Executor {
     events: Publisher,
     /// Whether an earlier agent left filters, and they have not been removed.
     adopted_filters: bool,
+    /// Whether a teardown has failed, and is to be tried again.
+    is_clearing: bool,
     /// The result of the last install.
     synced: Option<Synced>,
     /// Why the NodeState's rules cannot be taken at their word.
@@ -78,6 +80,7 @@ impl Executor {
             planner: Planner::default(),
             events,
             adopted_filters: false,
+            is_clearing: false,
             synced: None,
             refusal: None,
             kept: None,
@@ -128,7 +131,7 @@ impl Executor {
         if let Some(desired) = desired.filter(|_| matches!(self.planner.merged, Merged::Unknown)) {
             self.take(desired);
         }
-        let is_news = self.has_policies() || !offer.policies.is_empty() || !self.planner.problems.is_empty();
+        let is_news = self.has_policies() || self.is_clearing || !offer.policies.is_empty() || !self.planner.problems.is_empty();
         self.planner.offer = Some(offer);
         if is_news { self.try_converge(Cause::Other) } else { Ok(()) }
     }
@@ -191,6 +194,7 @@ impl Executor {
             Merged::Rules { .. } => false,
         };
         let event = match wanted.policies.is_empty() {
+            true if self.is_clearing && !matches!(self.planner.merged, Merged::Rules { .. }) => Event::TearDown,
             true if has_no_state && (cause == Cause::Removal || *self.state() != State::Open) => {
                 Event::TearDown
             }
@@ -254,7 +258,9 @@ impl Executor {
                 Command::RemoveSaved => self.saved.remove(),
                 Command::ClearKernel => {
                     self.pass_on_events();
+                    self.is_clearing = true;
                     self.datapath.tear_down()?;
+                    self.is_clearing = false;
                     self.adopted_filters = false;
                     self.synced = None;
                     self.reported = None;
@@ -275,6 +281,7 @@ impl Executor {
             self.warn_once(format!("the rules were refused: {refusal}"));
             return Installed::OverLimit;
         }
+        self.is_clearing = false;
         // Events are put into words with the rules in the kernel, so those that wait go first.
         self.pass_on_events();
         self.datapath
@@ -370,12 +377,15 @@ impl Executor {
     /// The same for the ordered policies.
     pub fn policy_enforcement(&mut self) -> Option<ReportSpec> {
         let target = self.machine.state().target().unwrap_or_default();
-        let spec = report::policies(
+        let mut spec = report::policies(
             self.synced.as_ref(),
             self.datapath.is_in_force(),
             &target,
             &self.planner.problems,
         );
+        if matches!(self.planner.merged, Merged::Absent) {
+            spec.problems.extend(report::held_removals(&target));
+        }
         let spec = Some(spec).filter(|_| self.machine.state().probing() != Probing::FirstProbe)?;
         if self.reported_policies != spec && self.has_policies() {
             tracing::info!("enforcing {}", spec.summary);
@@ -392,7 +402,9 @@ impl Executor {
     pub fn policy_report(&mut self) -> PolicyReport {
         let spec = self.policy_enforcement();
         let is_theirs = spec.is_some() && matches!(self.planner.merged, Merged::Absent);
-        PolicyReport { spec, notices: if is_theirs { self.take_notices() } else { Vec::new() } }
+        let target = self.machine.state().target().unwrap_or_default();
+        let lists = target.rules.ordered().iter().flat_map(|it| &it.policy.lists).cloned().collect();
+        PolicyReport { spec, lists, notices: if is_theirs { self.take_notices() } else { Vec::new() } }
     }
 
     fn take_notices(&mut self) -> Vec<Notice> {

@@ -182,6 +182,7 @@ pub fn assemble(
         node: node.into(),
         owner: owner.clone(),
         report: reports[1].clone(),
+        changed: policies_changed,
         has_begun,
     };
     let controller =
@@ -197,7 +198,7 @@ pub fn assemble(
     let manager = cluster
         .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
-        .controller(policies.controller(&policies_changed))
+        .controller(policies.controller())
         .controller(heartbeat::controller(namespace, node, owner.clone(), reports))
         .backend(&owner)
         .task("link-monitor", move || monitor::run(news_sender.clone()))

@@ -1,6 +1,6 @@
 //! Hands the ordered policies to the map owner, and reports what came of them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
 
 use kube::{Resource, ResourceExt};
 use kubecast_actors::{
@@ -32,6 +32,8 @@ pub struct Policies {
     pub node: String,
     pub owner: Handle<Request>,
     pub report: ReportOwed,
+    /// Wakes this controller.
+    pub changed: Trigger,
     /// Becomes true when the map owner has all that can be known of the policies at the start.
     pub has_begun: watch::Sender<bool>,
 }
@@ -40,10 +42,14 @@ pub struct Policies {
 #[derive(Default)]
 struct Announced(Vec<ReportedProblem>);
 
+/// The lists that the versions in force refer to.
+#[derive(Default)]
+struct InForce(BTreeSet<ListName>);
+
 impl Policies {
     /// Every kind is optional, since upstream's CRDs and the roles of earlier releases lack some.
-    pub fn controller(self, status_changed: &Trigger) -> Controller<Single<Self>> {
-        let (namespace, node) = (self.namespace.clone(), self.node.clone());
+    pub fn controller(self) -> Controller<Single<Self>> {
+        let (namespace, node, changed) = (self.namespace.clone(), self.node.clone(), self.changed.clone());
         let matters = |old: &StoredPolicy, new: &StoredPolicy| {
             Version::of(&old.metadata) != Version::of(&new.metadata)
                 || (!new.spec["rollout"].is_null()
@@ -65,11 +71,12 @@ impl Policies {
             )
             .cache(Cache::<Report>::new().namespaces([&namespace]).field("metadata.name", &node).optional())
             .permits::<Report>([Verb::Apply, Verb::Delete])
-            .triggered_by(status_changed)
+            .triggered_by(&changed)
     }
 
     async fn hand_over(&self, cx: &mut Context) -> Result<Option<(PolicyReport, Option<Arc<NodeView>>)>> {
-        let (offer, node) = match self.offer(cx) {
+        let in_force = cx.state::<InForce>().0.clone();
+        let (offer, node) = match self.offer(&in_force, cx) {
             Ok(read) => read,
             // The cache has said why in the log, and this runs again when that changes.
             Err(unknown) => {
@@ -83,10 +90,16 @@ impl Policies {
             is_first.then(|| cx.get_in::<NodeState>(&self.namespace, &self.node).ok()).flatten().flatten();
         let desired =
             state.filter(|it| it.metadata.deletion_timestamp.is_none()).map(|it| Desired::read(&it).0);
-        Ok(Some((cx.call(&self.owner, |reply| Request::Offer(offer, desired, reply)).await??, node)))
+        let offered: BTreeSet<_> = offer.lists.keys().cloned().collect();
+        let report = cx.call(&self.owner, |reply| Request::Offer(offer, desired, reply)).await??;
+        if !report.lists.is_subset(&offered) && !report.lists.is_subset(&in_force) {
+            self.changed.wake_all();
+        }
+        cx.state::<InForce>().0.clone_from(&report.lists);
+        Ok(Some((report, node)))
     }
 
-    fn offer(&self, cx: &Context) -> Result<(Offer, Option<Arc<NodeView>>), Unknown> {
+    fn offer(&self, in_force: &BTreeSet<ListName>, cx: &Context) -> Result<(Offer, Option<Arc<NodeView>>), Unknown> {
         let (stored, gaps) = cx.list::<StoredPolicy>().partial();
         let mut offer = Offer::default();
         for gap in gaps {
@@ -98,7 +111,7 @@ impl Policies {
                 is_withheld: false,
             });
         }
-        if stored.is_empty() && offer.policies.is_empty() {
+        if stored.is_empty() && offer.policies.is_empty() && in_force.is_empty() {
             return Ok((offer, None));
         }
         let node = cx.get::<NodeView>(&self.node)?;
@@ -127,7 +140,7 @@ impl Policies {
         let readable = offer.policies.iter().flat_map(|it| &it.version).flatten();
         let here =
             readable.filter(|policy| node.as_ref().is_none_or(|node| policy.selector.matches(node.labels())));
-        for name in here.flat_map(|policy| &policy.lists) {
+        for name in here.flat_map(|policy| &policy.lists).chain(in_force) {
             offer.lists.entry(name.clone()).or_insert_with(|| read_list(name, cx));
         }
         offer.node = node
@@ -154,7 +167,7 @@ impl Singleton for Policies {
     async fn reconcile(&self, cx: &mut Context) -> Result<Next> {
         let handed_over = self.hand_over(cx).await;
         self.has_begun.send_replace(true);
-        let Some((PolicyReport { spec, notices }, node)) = handed_over? else { return Ok(Next::Idle) };
+        let Some((PolicyReport { spec, notices, .. }, node)) = handed_over? else { return Ok(Next::Idle) };
         let Some(mut spec) = spec else { return Ok(Next::Idle) };
         let is_needed = !(spec.revisions.is_empty() && spec.problems.is_empty());
         spec.boot_id = boot_id();

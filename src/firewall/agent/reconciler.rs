@@ -54,13 +54,14 @@ impl Enforcer {
         Self { owner, report, has_policies }
     }
 
-    /// The NodeState's rules alone could cut the node off, where an ordered policy accepts what they deny.
+    /// Until then, the NodeState's rules could cut the node off for want of an Accept, and their removal could open it.
     async fn await_policies(&self) {
         let _ = tokio::time::timeout(POLICIES_TIMEOUT, self.has_policies.clone().wait_for(|has| *has)).await;
     }
 
     /// Opens the node for want of `state`, unless a policy still selects it. Says when to look again.
     async fn remove_rules(&self, state: &NodeState, stage: Stage, cx: &mut Context) -> Result<Next> {
+        self.await_policies().await;
         let (namespace, node) = (cx.key().namespace().unwrap_or_default(), cx.key().name());
         let standing = match cx.call(&self.owner, Request::CurrentRules).await? {
             CurrentRules::None => Ok(None),

@@ -1,17 +1,17 @@
 //! What the map owner tells the reconcilers.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     desired::Kept,
     plan::{main_interfaces, problem},
-    rollback::{Target, describe_held},
+    rollback::{Target, describe, describe_held},
 };
 use crate::{
     firewall::{
         api::{Enforcement, InterfaceStatus, ReportSpec, ReportedProblem},
         kernel::Synced,
-        model::{BoundPolicy, NodeRules},
+        model::{BoundPolicy, ListName, NodeRules},
     },
     support::quote::printable,
 };
@@ -32,6 +32,8 @@ pub struct Report {
 pub struct PolicyReport {
     /// Absent while that is about to be decided.
     pub spec: Option<ReportSpec>,
+    /// Those that the versions in force refer to, which may not be the current ones.
+    pub lists: BTreeSet<ListName>,
     pub notices: Vec<Notice>,
 }
 
@@ -140,7 +142,7 @@ pub fn policies(
         *message = printable(&message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
     }
     let interfaces =
-        std::collections::BTreeSet::from_iter(target.rules.ordered().iter().flat_map(|it| &it.interfaces));
+        BTreeSet::from_iter(target.rules.ordered().iter().flat_map(|it| &it.interfaces));
     let (open, count) = (interfaces.iter().copied().filter(is_open).count(), revisions.len());
     ReportSpec {
         summary: format!(
@@ -154,4 +156,13 @@ pub fn policies(
         main_interfaces: main_interfaces(&target.rules).into_iter().collect(),
         problems,
     }
+}
+
+/// The IngressNodeFirewalls whose rules stay although the NodeState, which would have said so, has gone.
+pub fn held_removals(target: &Target) -> impl Iterator<Item = ReportedProblem> {
+    target.held.merged.iter().flat_map(|rollback| &rollback.holds).take(MAX_PROBLEMS).map(|hold| {
+        let name = hold.policy.as_ref().map_or("", |it| &it.name);
+        let message = format!("the removal of IngressNodeFirewall {name} is held back: {}", describe(&hold.rule, &hold.packet));
+        problem(name, None, ReportedProblem::ROLLED_BACK, printable(&message))
+    })
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use crate::firewall::{
     api::RETRY_ANNOTATION,
-    model::{AnyRule, NodeRules, Policies, Tiers},
+    model::{AnyRule, BoundPolicy, NodeRules, Policies, Tiers},
     wire::{DroppedPacket, HeldPolicy, Hold, PolicyVersion},
 };
 
@@ -91,15 +91,9 @@ impl Target {
             rules = rules.with_policy(&held.name, self.rules.policy(&held.name));
         }
         // So that a node that joins is admitted, and a rule expires, under a held policy too.
-        for stand_in in
-            wanted.stand_ins.iter().filter(|it| ordered.iter().any(|held| held.name == *it.name()))
-        {
-            let fresher = rules.with_policy(stand_in.name(), Some(stand_in));
-            let is_harmless =
-                |held: &HeldPolicy| !drops(&fresher, &held.packet) && drops(&before, &held.packet);
-            if ordered.iter().all(is_harmless) {
-                rules = fresher;
-            }
+        let is_understood = ordered.iter().all(|held| drops(&before, &held.packet));
+        for fresh in wanted.stand_ins.iter().filter(|it| is_understood && ordered.iter().any(|held| held.name == *it.name())) {
+            rules = freshen(rules, fresh, |rules| !ordered.iter().any(|held| drops(rules, &held.packet)));
         }
         Self { rules, held: HeldBack { merged: rollback, ordered } }
     }
@@ -181,6 +175,23 @@ impl Target {
     }
 }
 
+/// Takes over the interfaces, each list and each expiry of `fresh`, one by one, where the result is harmless.
+fn freshen(mut rules: Tiers, fresh: &BoundPolicy, is_harmless: impl Fn(&Tiers) -> bool) -> Tiers {
+    let mut try_out = |edit: &dyn Fn(&mut BoundPolicy)| {
+        let Some(mut version) = rules.policy(fresh.name()).cloned() else { return };
+        edit(Arc::make_mut(&mut version));
+        let edited = rules.with_policy(fresh.name(), Some(&version));
+        if edited != rules && is_harmless(&edited) {
+            rules = edited;
+        }
+    };
+    fresh.lists.iter().for_each(|(name, list)| try_out(&|it| drop(it.lists.insert(name.clone(), list.clone()))));
+    fresh.absent.iter().for_each(|rule| try_out(&|it| it.absent.extend([*rule])));
+    try_out(&|it| it.interfaces.retain(|name| fresh.interfaces.contains(name)));
+    fresh.interfaces.iter().for_each(|name| try_out(&|it| it.interfaces.extend([name.clone()])));
+    rules
+}
+
 /// Policies whose earlier versions together let a packet pass. One may be at fault without owning the rule that drops,
 /// by having lost an Allow.
 #[derive(Default)]
@@ -236,7 +247,7 @@ fn dropping_rule(rules: &Tiers, packet: &DroppedPacket) -> Option<AnyRule> {
 }
 
 /// What a rule did, as the middle of a sentence.
-fn describe(rule: &str, packet: &DroppedPacket) -> String {
+pub fn describe(rule: &str, packet: &DroppedPacket) -> String {
     let DroppedPacket { interface, source, protocol, port, reply, direction, .. } = packet;
     let name = if *protocol == DroppedPacket::TCP { "TCP" } else { "UDP" };
     let packets = match *protocol {

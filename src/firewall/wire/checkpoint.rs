@@ -51,6 +51,8 @@ pub struct OrderedCheckpoint {
     /// Those that go with the fallback.
     pub fallback: Policies,
     pub held: Vec<HeldPolicy>,
+    /// In place of the checkpoint's own, which is then for earlier releases.
+    pub untried: Option<BTreeSet<String>>,
 }
 
 impl OrderedCheckpoint {

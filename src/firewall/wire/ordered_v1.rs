@@ -23,6 +23,7 @@ struct CheckpointV1<'a, Spec> {
     policies: Vec<PolicyV1<Spec>>,
     fallback: Vec<PolicyV1<Spec>>,
     held: Vec<HeldV1<Spec>>,
+    untried: Option<BTreeSet<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,7 +79,7 @@ fn store(bound: &Arc<BoundPolicy>) -> PolicyV1<&RawValue> {
 
 impl Serialize for OrderedCheckpoint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { policies, fallback, held } = self;
+        let Self { policies, fallback, held, untried } = self;
         let all = policies.iter().chain(fallback).chain(held.iter().flat_map(|it| &it.wanted));
         let lists = all.flat_map(|it| it.lists.values()).map(|it| &it.addresses);
         let held = held.iter().map(|HeldPolicy { name, wanted, packet, rule }| HeldV1 {
@@ -92,6 +93,7 @@ impl Serialize for OrderedCheckpoint {
             policies: policies.iter().map(store).collect(),
             fallback: fallback.iter().map(store).collect(),
             held: held.collect(),
+            untried: untried.clone(),
         }
         .serialize(serializer)
     }
@@ -150,6 +152,7 @@ impl<'de> Deserialize<'de> for OrderedCheckpoint {
             policies: load_all(stored.policies)?,
             fallback: load_all(stored.fallback)?,
             held: held.collect::<Result<_, _>>()?,
+            untried: stored.untried,
         })
     }
 }

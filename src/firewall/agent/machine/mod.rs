@@ -176,7 +176,7 @@ impl Machine {
             Event::Booted(saved) => {
                 let untried = saved.tiers().interfaces().into_iter().cloned().collect();
                 let fallback = Some(saved.rules.clone());
-                let ordered = OrderedCheckpoint { fallback: saved.ordered.policies.clone(), ..saved.ordered };
+                let ordered = OrderedCheckpoint { fallback: saved.ordered.policies.clone(), untried: None, ..saved.ordered };
                 install(State::restore(Checkpoint { fallback, untried, ordered, ..saved }), self.guard)
             }
             Event::Desired(wanted) => {
@@ -372,7 +372,7 @@ impl State {
     fn restore(
         Checkpoint { rules, fallback, rolled_back, untried, holds, retry, ordered }: Checkpoint,
     ) -> Self {
-        let rules = Tiers::new(rules, ordered.policies);
+        let (rules, untried) = (Tiers::new(rules, ordered.policies), ordered.untried.unwrap_or(untried));
         let held = HeldBack {
             merged: rolled_back.map(|digest| Rollback { digest, holds, retry }),
             ordered: ordered.held,
@@ -399,7 +399,10 @@ impl State {
             policies: rules.ordered().clone(),
             fallback: fallback.as_ref().map(|it| it.ordered().clone()).unwrap_or_default(),
             held: held.ordered,
+            untried: (!rules.ordered().is_empty()).then(|| untried.clone()),
         };
+        // An agent that knows only the merged rules must put them on trial, as they were never tried alone.
+        let untried = if ordered.untried.is_some() { rules.merged.interfaces.keys().cloned().collect() } else { untried };
         let fallback = fallback.map(|it| it.merged);
         let checkpoint =
             Checkpoint { rules: rules.merged, fallback, untried, ordered, ..Checkpoint::default() };

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::firewall::model::{Mode, Tiers};
+use crate::firewall::model::{BoundPolicy, ListName, Mode, Tiers};
+
+/// Nothing else happens on the node meanwhile. After so many, a group that does not fit is refused whole.
+const MAX_FAILURES: usize = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -35,24 +38,48 @@ pub fn fit(current: &Tiers, wanted: &Tiers, mut fits: impl FnMut(&Tiers) -> Resu
         }),
     });
 
-    let (mut fitted, mut groups) =
-        (Fitted { rules: current.clone(), refused: Vec::new() }, vec![&changes[..]]);
+    // Policies that change only through the same lists go in together, or not at all.
+    let mut units = Vec::<(Vec<&ListName>, Vec<Change>)>::new();
+    for change in changes {
+        let lists = edited_lists(&change, current, wanted);
+        match units.iter_mut().find(|(others, _)| !lists.is_empty() && *others == lists) {
+            Some((_, unit)) => unit.push(change),
+            None => units.push((lists, vec![change])),
+        }
+    }
+
+    let (mut fitted, mut groups) = (Fitted { rules: current.clone(), refused: Vec::new() }, vec![&units[..]]);
+    let mut failures = 0;
     // Halving finds a few large changes among many with few tries.
     while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
-        let candidate = group.iter().fold(fitted.rules.clone(), |rules, change| match change {
+        let changes = group.iter().flat_map(|(_, unit)| unit);
+        let candidate = changes.clone().fold(fitted.rules.clone(), |rules, change| match change {
             Change::Merged => rules.with_merged(wanted.merged.clone()),
             Change::Policy(name) => rules.with_policy(name, wanted.policy(name)),
         });
-        match (fits(&candidate), group) {
-            (Ok(()), _) => fitted.rules = candidate,
-            (Err(limit), [only]) => fitted.refused.push((only.clone(), limit)),
-            (Err(_), _) => {
-                let (first, second) = group.split_at(group.len() / 2);
-                groups.extend([second, first]);
-            }
+        let Err(limit) = fits(&candidate) else {
+            fitted.rules = candidate;
+            continue;
+        };
+        failures += 1;
+        if group.len() == 1 || failures > MAX_FAILURES {
+            fitted.refused.extend(changes.map(|change| (change.clone(), limit.clone())));
+        } else {
+            let (first, second) = group.split_at(group.len() / 2);
+            groups.extend([second, first]);
         }
     }
     fitted
+}
+
+/// The lists that have changed under a policy which itself has not.
+fn edited_lists<'a>(change: &Change, current: &Tiers, wanted: &'a Tiers) -> Vec<&'a ListName> {
+    let Change::Policy(name) = change else { return Vec::new() };
+    let both = current.policy(name).zip(wanted.policy(name)).filter(|(old, new)| old.policy == new.policy);
+    let edited = |(old, new): (&Arc<BoundPolicy>, &'a Arc<BoundPolicy>)| {
+        new.lists.iter().filter(|(name, list)| old.lists.get(name) != Some(list)).map(|(name, _)| name).collect()
+    };
+    both.map(edited).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -60,7 +87,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::firewall::model::{BoundPolicy, OrderedPolicy, Version};
+    use crate::firewall::model::{OrderedPolicy, Version};
 
     /// Each policy has a name and a number of rules.
     fn tiers(policies: &[(&str, usize)]) -> Tiers {
@@ -86,6 +113,17 @@ mod tests {
         let fitted = within_ten(&[("a", 2), ("old", 5)], &[("a", 9), ("b", 1), ("c", 4)]);
         assert_eq!(fitted.rules, tiers(&[("a", 2), ("b", 1), ("c", 4)]));
         assert_eq!(fitted.refused, [(Change::Policy("a".into()), "full".to_owned())]);
+    }
+
+    #[test]
+    fn many_changes_that_do_not_fit_take_few_tries() {
+        let (names, mut tries) = (Vec::from_iter((0..200).map(|number| number.to_string())), 0);
+        let wanted = tiers(&Vec::from_iter(names.iter().map(|name| (name.as_str(), 1))));
+        let fitted = fit(&Tiers::default(), &wanted, |_| {
+            tries += 1;
+            Err("full".into())
+        });
+        assert!(fitted.refused.len() == 200 && tries < 2 * MAX_FAILURES, "{tries}");
     }
 
     #[test]

@@ -49,8 +49,10 @@ pub struct Planner {
     /// When the next rule expires.
     pub next_expiry: Option<Timestamp>,
     survey: Survey,
-    /// The rules that were last too large, and what came of them. Finding that out takes several compilations.
-    too_large: Option<(Tiers, Fitted)>,
+    /// The rules that were last wanted, and what came of them. Finding that out can take several compilations.
+    last_fit: Option<(Tiers, Fitted)>,
+    /// The kept versions with their present lists, if those did not fit either.
+    too_fresh: Option<Tiers>,
 }
 
 impl Planner {
@@ -76,10 +78,7 @@ impl Planner {
             None => last.ordered().iter().map(|it| BoundPolicy::clone(it)).collect(),
         };
         let in_force = current.held.ordered.iter().filter_map(|held| current.rules.policy(&held.name));
-        let refresh = |it: &Arc<BoundPolicy>| {
-            self.offer.iter().fold(BoundPolicy::clone(it), |it, offer| offer.refreshed(it))
-        };
-        let stand_ins = in_force.map(refresh).collect();
+        let stand_ins = in_force.map(|it| self.refreshed(it)).collect();
         let merged_now = merged.clone().unwrap_or_else(|| last.merged.clone());
         let [policies, stand_ins] = self.bind([chosen, stand_ins], &last, &merged_now)?;
 
@@ -128,14 +127,11 @@ impl Planner {
         mut fits: impl FnMut(&Tiers) -> Result<(), String>,
         problems: &mut Vec<ReportedProblem>,
     ) -> io::Result<Fitted> {
-        let known = self
-            .too_large
-            .take()
-            .filter(|(rules, fitted)| *rules == wanted && fitted.rules.ordered() == last.ordered());
+        let is_known = |(rules, fitted): &(Tiers, Fitted)| {
+            *rules == wanted && (fitted.refused.is_empty() || fitted.rules.ordered() == last.ordered())
+        };
+        let known = self.last_fit.take().filter(is_known);
         let mut fitted = known.map_or_else(|| fit(last, &wanted, &mut fits), |(_, fitted)| fitted);
-        if fitted.refused.is_empty() {
-            return Ok(fitted);
-        }
         let mut kept = Vec::new();
         for (change, limit) in &fitted.refused {
             let Change::Policy(name) = change else { continue };
@@ -146,14 +142,20 @@ impl Planner {
             problems.push(problem(name, generation, ReportedProblem::OVER_LIMIT, message));
             kept.extend(last.policy(name).map(|it| BoundPolicy::clone(it)));
         }
-        // A version that is kept still loses its expired rules, and follows the interfaces.
+        // A version that is kept still loses its expired rules, and follows its interfaces and, with room, its lists.
         let [kept] = self.bind([kept], last, &fitted.rules.merged)?;
-        let fresher =
-            kept.iter().fold(fitted.rules.clone(), |rules, it| rules.with_policy(it.name(), Some(it)));
-        if fresher != fitted.rules && fits(&fresher).is_ok() {
-            fitted.rules = fresher;
-        }
-        self.too_large = Some((wanted, fitted.clone()));
+        let with = |versions: &Policies| versions.iter().fold(fitted.rules.clone(), |rules, it| rules.with_policy(it.name(), Some(it)));
+        let choices = [with(&kept.iter().map(|it| self.refreshed(it).into()).collect()), with(&kept)];
+        // One that was refused before is refused still.
+        let is_new = |rules: &Tiers| *rules != wanted && Some(rules) != self.too_fresh.as_ref();
+        let chosen = choices.iter().find(|rules| **rules == fitted.rules || (is_new(rules) && fits(rules).is_ok())).cloned();
+        self.too_fresh = Some(choices[0].clone()).filter(|it| Some(it) != chosen.as_ref());
+        fitted.rules = chosen.unwrap_or(fitted.rules);
+        self.last_fit = Some((wanted, fitted.clone()));
         Ok(fitted)
+    }
+
+    fn refreshed(&self, policy: &BoundPolicy) -> BoundPolicy {
+        self.offer.iter().fold(policy.clone(), |policy, offer| offer.refreshed(policy))
     }
 }

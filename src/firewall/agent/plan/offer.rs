@@ -12,7 +12,7 @@ pub struct Offer {
     /// Absent while there is no Node.
     pub node: Option<OwnNode>,
     pub policies: Vec<Offered>,
-    /// Those that the policies for this node refer to.
+    /// Those that the policies for this node refer to, in any version that it has.
     pub lists: BTreeMap<ListName, Result<Listed, Gap>>,
 }
 
@@ -103,7 +103,10 @@ impl Offer {
             }
             None => {}
         }
-        Some(self.refreshed(BoundPolicy::new(policy.clone())))
+        // A set that has gone keeps its last contents, even beside one that was never there.
+        let mut lists = last.map(|last| last.lists.clone()).unwrap_or_default();
+        lists.retain(|name, _| policy.lists.contains(name));
+        Some(self.refreshed(BoundPolicy { lists, ..BoundPolicy::new(policy.clone()) }))
     }
 
     /// With the present contents of those of its lists that are there.
@@ -165,6 +168,17 @@ mod tests {
         let missing = Some("MissingSet".to_owned());
         assert_eq!(after(&[with(1, "there"), with(2, "gone")]), (Some(1), missing.clone()));
         assert_eq!(after(&[with(1, "gone"), with(2, "gone")]), (Some(2), missing));
+    }
+
+    #[test]
+    fn a_set_that_goes_keeps_its_contents_beside_one_that_was_never_there() {
+        let peers = json!([{"addressSet": "there"}, {"addressSet": "gone"}]);
+        let spec = json!({"subject": {"nodes": {}}, "ingress": [{"action": "Deny", "from": peers}]});
+        let policy = OrderedPolicy::read(Version { name: "p".into(), ..Version::default() }, &spec).unwrap();
+        let mut offer = offer(Some(Ok(policy.into())));
+        let first = Arc::new(offer.choose(&Tiers::default(), &mut Vec::new()).remove(0));
+        offer.lists.insert(ListName::Set("there".into()), Err(Gap::Missing(String::new())));
+        assert_eq!(offer.choose(&Tiers::new(Arc::default(), vec![first.clone()]), &mut Vec::new()), [(*first).clone()]);
     }
 
     #[test]

@@ -110,6 +110,26 @@ fn the_version_that_stands_in_follows_its_sets_unless_that_cuts_the_node_off() {
 }
 
 #[test]
+fn a_rule_of_a_held_policy_expires_though_its_set_is_at_fault() {
+    let mut node = Node::new(Guard::On);
+    node.offer(&[&policy("block", 1, "Deny", "192.0.2.0/24")]);
+    let bad = policy("block", 1, "Deny", API);
+    node.offer(&[&bad]);
+    let expired = Arc::new(BoundPolicy { absent: [0].into(), ..BoundPolicy::clone(&bad) });
+    node.feed(Event::Desired(Wanted { policies: vec![bad], stand_ins: vec![expired], ..Wanted::default() }));
+    assert_eq!(node.policies()[0].absent, [0].into());
+}
+
+#[test]
+fn an_agent_that_knows_no_ordered_policies_finds_the_merged_rules_untried() {
+    let mut node = Node::enforcing(&[("dns", DENY_DNS)]);
+    node.offer(&[&policy("api", 1, "Accept", API)]);
+    assert_eq!(node.saved.as_ref().unwrap().untried, ["eth0".to_owned()].into());
+    node.restart();
+    assert_eq!(node.probe, None);
+}
+
+#[test]
 fn a_saved_policy_that_cuts_the_node_off_comes_off_that_interface() {
     let (harmless, mut node) = (policy("other", 1, "Deny", "192.0.2.0/24"), Node::new(Guard::On));
     let policies = vec![policy("block", 1, "Deny", API), harmless.clone()];
