@@ -40,7 +40,11 @@
 //! | do work that belongs to no object | [`Singleton`], [`Manager::task`], [`Manager::leader_task`] |
 //! | read a cache outside a run | [`Reader`] |
 //! | run several replicas | [`Election`] |
-//! | validate objects on admission | [`Webhook`], and `Issuer` behind the feature `issuer` |
+//! | use a kind that is known only at run time | [`Context::kind`], [`Controller::dynamic`], [`Controllers`] |
+//! | work in other clusters | [`Clusters`], [`Context::cluster`] |
+//! | show failures on the object | [`Controller::reports_ready`] |
+//! | limit a rate | [`Rate`], [`Error::retry_after`] |
+//! | validate, default and convert objects | [`Webhook`], and `Issuer` behind the feature `issuer` |
 //! | reach the cluster outside a manager | [`kubeconfig`], [`connect`] |
 //! | test on a real API server, or on none | `testing`, behind the feature of that name |
 #![forbid(unsafe_code)]
@@ -67,13 +71,13 @@ pub use crate::cache::invariants;
 pub use crate::webhook::Issuer;
 pub use crate::{
     cache::{Cache, Index, Listing, Reader},
-    client::{connect, kubeconfig},
-    context::{Context, Written},
+    client::{Clusters, connect, kubeconfig},
+    context::{Cluster, Context, Objects, WriteOptions, Writer, Written},
     controller::{Cleanup, Controller, NoObject, Rbac, Reconciler, Single, Singleton, Trigger, Verb},
-    core::{Error, Key, Object, Result, Unknown},
+    core::{Error, Key, Object, Rate, Result, Unknown, Untyped},
     lease::Election,
-    manager::Manager,
+    manager::{Controllers, Manager},
     queue::Next,
     tree::{Backend, Handle, Mailbox, Reply},
-    webhook::{Certificate, Review, Verdict, Webhook},
+    webhook::{Certificate, Conversion, Mutation, Review, Verdict, Webhook},
 };

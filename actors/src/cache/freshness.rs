@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep_until;
 
-use super::store::{Need, Store};
+use super::store::{Availability, Need, Store};
 
 /// How long a watch gets to reach a version before a list takes its place.
 const LAG: Duration = Duration::from_millis(200);
@@ -31,6 +31,11 @@ impl Store {
             self.unmet.send_modify(|unmet| unmet.extend((!unmet.contains(&need)).then_some(need)));
         }
         is_met
+    }
+
+    /// Waits until the first list has been answered, for better or worse.
+    pub(crate) async fn answered(&self) {
+        let _ = self.prompted.subscribe().wait_for(|()| self.availability() != Availability::Loading).await;
     }
 
     /// Reports each need that is met in time, and ends at the first that is not.

@@ -10,6 +10,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::{
     framing::{Items, Malformed},
@@ -46,7 +47,8 @@ pub(crate) async fn list(
     let request = |query: &str| -> AbortOnDropHandle<Result<Body>> {
         let url = scope.url(&format!("limit={PAGE_SIZE}{query}")) + extra_query;
         let (rest, accept) = (rest.clone(), projection.accept("PartialObjectMetadataList"));
-        AbortOnDropHandle::new(tokio::spawn(async move { Ok(rest.stream(&url, &accept).await?.into_body()) }))
+        let page = async move { Ok(rest.stream(&url, &accept).await?.into_body()) };
+        AbortOnDropHandle::new(tokio::spawn(page.in_current_span()))
     };
     let continuation = |token: Option<String>| {
         token.filter(|token| !token.is_empty()).map(|token| request(&format!("&continue={}", escape(&token))))

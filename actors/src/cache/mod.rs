@@ -1,14 +1,19 @@
 //! Shared caches: what an author declares, and the stores and watches behind it.
 
+mod caches;
+mod discovery;
 mod entry;
+mod follower;
 mod framing;
 mod freshness;
+mod gaps;
 #[cfg(feature = "testing")]
 pub mod invariants;
 mod listing;
 mod overlay;
 mod projection;
 mod reader;
+mod remote;
 mod scope;
 mod source;
 mod store;
@@ -16,19 +21,22 @@ mod watch;
 
 use std::{any::TypeId, marker::PhantomData, sync::Arc};
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::core::Selector;
 
 pub(crate) use self::{
+    caches::Caches,
     entry::{Entry, IndexKey},
     listing::list,
     projection::Projection,
     reader::SharedReader,
+    remote::Remotes,
     scope::Scope,
     source::Source,
     store::{Availability, Change, Listener, Need, Store, Via},
     watch::Watch,
 };
-pub use self::{reader::Reader, source::Listing};
+pub use self::{gaps::Listing, reader::Reader};
 use crate::core::{ApiKind, Object, Result, Unknown};
 
 /// Says whether an update, from the first entry to the second, is worth a run.
@@ -65,6 +73,8 @@ pub(crate) struct Declared {
     pub(crate) scope: Scope,
     /// `None` is every namespace.
     pub(crate) namespaces: Option<Vec<String>>,
+    /// Chooses the namespaces by their labels instead.
+    pub(crate) namespace_labels: Option<Selector>,
     pub(crate) projection: Projection,
     pub(crate) optional: bool,
     pub(crate) filter: Option<Filter>,
@@ -73,6 +83,13 @@ pub(crate) struct Declared {
 }
 
 impl Declared {
+    /// The namespaces that it follows, if it does.
+    pub(crate) fn followed(&self) -> Option<Scope> {
+        let labels = self.namespace_labels.clone().filter(|_| self.scope.kind.namespaced)?;
+        Some(Scope { labels, ..Scope::all(ApiKind::of::<Namespace>()) })
+    }
+
+    /// For a cache that follows namespaces, this is all that it might come to hold.
     pub(crate) fn scopes(&self) -> Vec<Scope> {
         let within = |namespace: &String| Scope { namespace: Some(namespace.clone()), ..self.scope.clone() };
         match &self.namespaces {
@@ -89,6 +106,7 @@ impl<K: Object> Cache<K> {
         let declared = Declared {
             scope: Scope::all(ApiKind::of::<K>()),
             namespaces: None,
+            namespace_labels: None,
             projection: Projection::new(TypeId::of::<K>(), K::metadata_api()),
             optional: false,
             filter: None,
@@ -105,6 +123,19 @@ impl<K: Object> Cache<K> {
         namespaces.sort();
         namespaces.dedup();
         self.declared.namespaces = Some(namespaces).filter(|all| !all.contains(&String::new()));
+        self.declared.namespace_labels = None;
+        self
+    }
+
+    /// Caches the namespaces whose labels match, as they come and go, in place of a fixed [list](Self::namespaces).
+    /// Each has a watch of its own, so permission is needed only there, and to list and watch Namespaces.
+    ///
+    /// A namespace that is still loading or forbidden holds back only its own objects. When one stops matching, its
+    /// objects read as [`Unknown`](crate::Unknown) and get no more runs, not even `gone` or `finalize`. They keep their
+    /// finalizer until it matches again. No effect on a cluster-scoped kind.
+    pub fn namespaces_matching(mut self, selector: Selector) -> Self {
+        self.declared.namespaces = None;
+        self.declared.namespace_labels = Some(selector);
         self
     }
 

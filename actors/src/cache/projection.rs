@@ -28,6 +28,8 @@ pub(crate) struct Projection {
     pub(crate) index_owners: bool,
     /// Field managers whose applied fields are worth keeping.
     pub(crate) appliers: Vec<String>,
+    /// For a store whose users are not known beforehand.
+    keeps_all_appliers: bool,
     /// With the address of the author's function, by which equal declarations are recognised.
     trim: Option<(usize, Derive<Vec<u8>>)>,
     indexes: Vec<(&'static str, Derive<Vec<String>>)>,
@@ -35,8 +37,17 @@ pub(crate) struct Projection {
 
 impl Projection {
     pub(crate) fn new(rust_type: TypeId, metadata_only: bool) -> Self {
-        let (keep_decoded, index_owners, appliers, trim, indexes) = Default::default();
-        Self { rust_type, metadata_only, keep_decoded, index_owners, appliers, trim, indexes }
+        let (keep_decoded, index_owners, appliers, keeps_all_appliers, trim, indexes) = Default::default();
+        Self {
+            rust_type,
+            metadata_only,
+            keep_decoded,
+            index_owners,
+            appliers,
+            keeps_all_appliers,
+            trim,
+            indexes,
+        }
     }
 
     /// For an object that is read or written once and not cached.
@@ -46,6 +57,20 @@ impl Projection {
 
     pub(crate) fn metadata() -> Self {
         Self::new(TypeId::of::<()>(), true)
+    }
+
+    /// For the answer to a write, which may have been made under any field manager.
+    pub(crate) fn with_all_appliers() -> Self {
+        Self { keeps_all_appliers: true, ..Self::whole() }
+    }
+
+    /// For a watch that a read starts, which any controller may come to share.
+    pub(crate) fn on_demand(rust_type: TypeId, metadata_only: bool) -> Self {
+        Self { index_owners: true, keeps_all_appliers: true, ..Self::new(rust_type, metadata_only) }
+    }
+
+    pub(crate) fn keeps_applies_of(&self, manager: &str) -> bool {
+        self.keeps_all_appliers || self.appliers.iter().any(|ours| ours == manager)
     }
 
     pub(super) fn trim<K: Object>(&mut self, trim: Option<fn(&mut K)>) {
@@ -81,11 +106,22 @@ impl Projection {
         }
     }
 
+    fn view(&self) -> (TypeId, bool, Option<usize>) {
+        (self.rust_type, self.metadata_only, self.trim.as_ref().map(|(address, _)| *address))
+    }
+
+    /// Whether a store with this projection keeps all that `other` needs.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.view() == other.view()
+            && (self.keep_decoded || !other.keep_decoded)
+            && (self.index_owners || !other.index_owners)
+            && other.appliers.iter().all(|manager| self.keeps_applies_of(manager))
+            && other.indexes.iter().all(|(name, _)| self.has_index(name))
+    }
+
     /// Takes on what `other` needs, if the two keep the same view and so can share a store.
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
-        let view =
-            |projection: &Self| (projection.rust_type, projection.trim.as_ref().map(|(address, _)| *address));
-        if view(self) != view(other) {
+        if self.view() != other.view() {
             return false;
         }
         self.keep_decoded |= other.keep_decoded;
@@ -178,13 +214,13 @@ impl Projection {
             manager: &'a str,
             operation: &'a str,
         }
-        if self.appliers.is_empty() || !self.is_whole() {
+        if (self.appliers.is_empty() && !self.keeps_all_appliers) || !self.is_whole() {
             return None;
         }
         let mut entries: Vec<&RawValue> = serde_json::from_slice(managed_fields).ok()?;
         entries.retain(|entry| {
             serde_json::from_str(entry.get()).is_ok_and(|Manager { manager, operation }| {
-                operation == "Apply" && self.appliers.iter().any(|ours| ours == manager)
+                operation == "Apply" && self.keeps_applies_of(manager)
             })
         });
         (!entries.is_empty()).then(|| serde_json::to_vec(&entries).ok().map(Into::into))?

@@ -8,7 +8,8 @@ use tokio::sync::watch;
 use super::{
     Cache, Declared, Index,
     entry::Entry,
-    source::{Listing, Source},
+    gaps::Listing,
+    source::Source,
     store::{Change, Listener, Store},
 };
 use crate::core::{Key, Object, Result, Unknown};
@@ -51,7 +52,7 @@ pub(crate) struct SharedReader {
 
 impl SharedReader {
     pub(crate) fn connect(self: &Arc<Self>, source: &Arc<Source>) {
-        source.stores.iter().for_each(|store| store.listen(Arc::downgrade(self)));
+        source.listen(Arc::downgrade(self));
         self.source.send_replace(Some(Arc::clone(source)));
     }
 }
@@ -59,7 +60,7 @@ impl SharedReader {
 impl Listener for std::sync::Weak<SharedReader> {
     fn changed(&self, _: &Store, _: &Change<'_>) {}
 
-    fn availability_changed(&self) {
+    fn availability_changed(&self, _: &Store) {
         self.upgrade().inspect(|reader| reader.source.send_modify(|_| {}));
     }
 }
@@ -71,9 +72,10 @@ impl<K: Object> Reader<K> {
         Self { shared: Arc::new(shared), kind: PhantomData }
     }
 
-    /// Waits until reads can be answered.
+    /// Waits until reads can be answered. A [followed](Cache::namespaces_matching) namespace can still be unknown.
     pub async fn synced(&self) {
-        let is_synced = |source: &Source| source.stores.iter().all(|store| source.is_readable(store).is_ok());
+        let is_synced =
+            |source: &Source| source.awaited().iter().all(|store| source.is_readable(store).is_ok());
         let mut changes = self.shared.source.subscribe();
         let _ = changes.wait_for(|source| source.as_deref().is_some_and(is_synced)).await;
     }
@@ -82,7 +84,7 @@ impl<K: Object> Reader<K> {
     pub fn get(&self, key: &Key) -> Result<Option<Arc<K>>, Unknown> {
         let source = self.source()?;
         let store = source.covering(key)?;
-        let entry = if source.is_readable(store)? { store.get(key) } else { None };
+        let entry = if source.is_readable(&store)? { store.get(key) } else { None };
         entry.map(|entry| store.decode(&entry)).transpose()
     }
 
@@ -107,7 +109,7 @@ impl<K: Object> Reader<K> {
     }
 
     fn gather(&self, read: impl Fn(&Store) -> Result<Vec<Arc<Entry>>, Unknown>) -> Listing<K> {
-        self.source().map_or_else(Listing::unknown, |source| source.gather(read, Store::decode))
+        self.source().map_or_else(Listing::unknown, |source| source.gather(None, read, Store::decode))
     }
 }
 

@@ -4,15 +4,19 @@ use std::{
     collections::{HashMap, HashSet},
     fmt,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Instant,
 };
 
 use dashmap::DashMap;
-use kube::core::{Selector, SelectorExt};
+use kube::{
+    Resource,
+    core::{Selector, SelectorExt},
+};
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{
@@ -21,7 +25,7 @@ use super::{
     projection::Projection,
     scope::Scope,
 };
-use crate::core::{Key, KeyHasher, Object, Result, Unknown, Version, contain, json};
+use crate::core::{Key, KeyHasher, Result, Unknown, Version, contain, json};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Availability {
@@ -55,6 +59,13 @@ pub(crate) struct Change<'a> {
     pub(crate) via: Via,
 }
 
+impl<'a> Change<'a> {
+    /// The old side, if it has been deleted or replaced.
+    pub(crate) fn departed(&self) -> Option<&'a Arc<Entry>> {
+        self.old.filter(|old| self.new.is_none_or(|new| new.uid != old.uid))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Via {
     Watch,
@@ -65,7 +76,7 @@ pub(crate) enum Via {
 /// Called on the watch's task, after the store has changed. It may read the store.
 pub(crate) trait Listener: Send + Sync {
     fn changed(&self, store: &Store, change: &Change<'_>);
-    fn availability_changed(&self);
+    fn availability_changed(&self, store: &Store);
     /// The server has gone back in time, so versions from before now may be used again for other contents.
     fn restored(&self) {}
 }
@@ -97,7 +108,9 @@ pub(crate) struct Store {
     health: RwLock<Health>,
     /// Keys that have had a defect; some may have been mended since.
     quarantine: Mutex<HashSet<Key>>,
-    listeners: RwLock<Vec<Box<dyn Listener>>>,
+    listeners: RwLock<Vec<Weak<dyn Listener>>>,
+    /// Marked as changed after the listeners have been prompted.
+    pub(super) prompted: watch::Sender<()>,
     ingest: Mutex<()>,
     /// Whether a list has brought an older object than the cached one, or another at the same version.
     went_back: AtomicBool,
@@ -118,6 +131,7 @@ impl Store {
             health: RwLock::new(health),
             quarantine: Mutex::default(),
             listeners: RwLock::default(),
+            prompted: watch::Sender::default(),
             ingest: Mutex::default(),
             went_back: AtomicBool::new(false),
         }
@@ -129,8 +143,23 @@ impl Store {
         self.ingest.lock()
     }
 
-    pub(crate) fn listen(&self, listener: impl Listener + 'static) {
-        self.listeners.write().push(Box::new(listener));
+    /// Tells `listener` of changes until it is dropped. A second call for the same one does nothing.
+    pub(crate) fn listen<L: Listener + 'static>(&self, listener: &Arc<L>) {
+        let is_it = |other: &Weak<dyn Listener>| std::ptr::addr_eq(other.as_ptr(), Arc::as_ptr(listener));
+        if !self.listeners.read().iter().any(is_it) {
+            let mut listeners = self.listeners.write();
+            listeners.retain(|other| other.strong_count() > 0 && !is_it(other));
+            listeners.push(Arc::<L>::downgrade(listener));
+        }
+    }
+
+    fn tell(&self, news: impl Fn(&dyn Listener)) {
+        self.listeners.read().iter().filter_map(Weak::upgrade).for_each(|listener| news(&*listener));
+    }
+
+    /// Stands for an on-demand store in subscriptions, as its place among the sources does for a declared one.
+    pub(crate) fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
     }
 
     pub(crate) fn availability(&self) -> Availability {
@@ -199,7 +228,10 @@ impl Store {
     }
 
     /// Decodes an entry as this store's type, quarantining it if that fails.
-    pub(crate) fn decode<K: Object>(&self, entry: &Entry) -> Result<Arc<K>, Unknown> {
+    pub(crate) fn decode<K>(&self, entry: &Entry) -> Result<Arc<K>, Unknown>
+    where
+        K: Resource + DeserializeOwned + Send + Sync + 'static,
+    {
         if let Some(kept) = entry.decoded.get().and_then(|kept| Arc::clone(kept).downcast().ok()) {
             return Ok(kept);
         }
@@ -209,6 +241,7 @@ impl Store {
         match contain(|| json::decode::<K>(&entry.json)).flatten() {
             Ok(mut object) => {
                 object.meta_mut().resource_version = Some(entry.version.to_string());
+                self.scope.kind.fill_in(&mut object);
                 let object = Arc::new(object);
                 if self.projection.keep_decoded {
                     let _ = entry.decoded.set(object.clone());
@@ -326,7 +359,7 @@ impl Store {
                 "{} went back to an earlier state, as after a restore of etcd; following it",
                 self.scope
             );
-            self.listeners.read().iter().for_each(|listener| listener.restored());
+            self.tell(|listener| listener.restored());
         }
         *self.listed_at.lock() = Some(began);
         self.set_availability(Availability::Synced);
@@ -348,7 +381,8 @@ impl Store {
     }
 
     pub(super) fn prompt_listeners(&self) {
-        self.listeners.read().iter().for_each(|listener| listener.availability_changed());
+        self.tell(|listener| listener.availability_changed(self));
+        self.prompted.send_replace(());
     }
 
     fn reindex(&self, key: &Key, old: Option<&Entry>, new: Option<&Entry>) {
@@ -379,7 +413,7 @@ impl Store {
         };
         if !unchanged {
             let change = Change { key, old, new, via };
-            self.listeners.read().iter().for_each(|listener| listener.changed(self, &change));
+            self.tell(|listener| listener.changed(self, &change));
         }
     }
 
@@ -418,7 +452,7 @@ mod tests {
             self.0.lock().push("changed");
         }
 
-        fn availability_changed(&self) {}
+        fn availability_changed(&self, _: &Store) {}
 
         fn restored(&self) {
             self.0.lock().push("restored");
@@ -436,7 +470,8 @@ mod tests {
         };
         store.upsert(entry(r#""kind":"ConfigMap","apiVersion":"v1","#, "old"), Via::Watch);
         store.advance(&Version::Ordered(8), None);
-        store.listen(Log(Arc::clone(&log)));
+        let listener = Arc::new(Log(Arc::clone(&log)));
+        store.listen(&listener);
         store.lose_place();
         store.upsert(entry("", data), Via::List);
         store.finish_list(&[Key::new("a")].into(), &Version::Ordered(list_version), Instant::now());

@@ -83,7 +83,7 @@ impl Task for Watch {
                 } else if let (Some(error), State::Listing) = (&error, &state) {
                     breaks = if listed_at.elapsed() < STABLE_AFTER { breaks + 1 } else { 1 };
                     failures = 0;
-                    let delay = RELIST.delay(breaks, &mut random).max(error.retry_after());
+                    let delay = RELIST.delay(breaks, &mut random).max(error.asked_to_wait());
                     let _ = timeout(delay, self.store.needs_a_list()).await;
                     continue;
                 }
@@ -94,7 +94,7 @@ impl Task for Watch {
                 } else {
                     continue;
                 }
-                let asked_to_wait = error.as_ref().map_or(Duration::ZERO, Error::retry_after);
+                let asked_to_wait = error.as_ref().map_or(Duration::ZERO, Error::asked_to_wait);
                 let backoff = if failures > 0 { RETRY.delay(failures, &mut random) } else { Duration::ZERO };
                 sleep(backoff.max(asked_to_wait)).await;
             }

@@ -17,6 +17,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tower::{BoxError, ServiceBuilder};
+use tracing::{Instrument, Span, field::Empty};
 
 use super::{
     credentials::{Credentials, EXPIRY_MARGIN, Source},
@@ -55,12 +56,34 @@ pub async fn connect(mut config: Config) -> Result<Client> {
 
     let namespace = config.default_namespace.clone();
     let session = Arc::new(Session::start(Source::new(config)).await?);
-    Ok(Client::new(layers.service_fn(move |request| send(Arc::clone(&session), request)), namespace))
+    Ok(Client::new(layers.service_fn(move |request| traced(Arc::clone(&session), request)), namespace))
 }
 
 /// With its port, and without a user or password.
 pub(super) fn host(url: &Uri) -> &str {
     url.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default()
+}
+
+/// Gives a request a span under its caller's, with OpenTelemetry's field names. Watches and Lease renewals are under
+/// no span but their actor's, and get none: they would bury the runs.
+async fn traced(session: Arc<Session>, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+    if Span::current().metadata().is_none_or(|parent| parent.target().starts_with("ractor")) {
+        return send(session, request).await;
+    }
+    let span = tracing::info_span!(
+        "request",
+        otel.kind = "client",
+        otel.status_code = Empty,
+        http.request.method = request.method().as_str(),
+        http.response.status_code = Empty,
+        server.address = request.uri().host(),
+        url.path = request.uri().path(),
+    );
+    let response = send(session, request).instrument(span.clone()).await;
+    let code = response.as_ref().ok().map(|response| i64::from(response.status().as_u16()));
+    span.record("http.response.status_code", code);
+    span.record("otel.status_code", code.is_none_or(|code| code >= 400).then_some("error"));
+    response
 }
 
 async fn send(session: Arc<Session>, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {

@@ -61,7 +61,7 @@ impl PendingEvent {
 /// Completes when the lease that an Event was recorded under is lost. A graceful stop waits until it is dropped.
 type LeaseLost = BoxFuture<'static, ()>;
 
-type Queue = mpsc::Receiver<(PendingEvent, LeaseLost, Arc<()>)>;
+pub(crate) type EventQueue = mpsc::Receiver<(PendingEvent, LeaseLost, Arc<()>)>;
 
 pub(crate) struct Recorder {
     queue: mpsc::Sender<(PendingEvent, LeaseLost, Arc<()>)>,
@@ -71,7 +71,7 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new(registry: Registry) -> (Arc<Self>, Queue) {
+    pub(crate) fn new(registry: Registry) -> (Arc<Self>, EventQueue) {
         let (sender, queue) = mpsc::channel(QUEUE_SIZE);
         (Arc::new(Self { queue: sender, unsent: Arc::default(), registry }), queue)
     }
@@ -104,7 +104,7 @@ fn count_dropped(registry: &Registry) {
 
 pub(crate) struct EventSender {
     pub(crate) rest: Rest,
-    pub(crate) queue: Mutex<Queue>,
+    pub(crate) queue: Mutex<EventQueue>,
 }
 
 #[derive(Default)]

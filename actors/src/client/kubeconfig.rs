@@ -19,16 +19,49 @@ use super::{
 };
 use crate::core::{Error, Result};
 
+/// As much as a Secret holds.
+const MAX_BYTES: usize = 1 << 20;
+
 /// The cluster that kubectl would use: the current context of `file`, or else of the files in `KUBECONFIG` or of
 /// `~/.kube/config`, or else the cluster around this pod.
 ///
 /// `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` apply unless the kubeconfig has a `proxy-url`. A
 /// [`Manager`](crate::Manager) that is given no cluster calls this with `None`.
 pub fn kubeconfig(file: Option<&Path>) -> Result<Config> {
-    let mut config = match file {
+    with_proxy(match file {
         Some(file) => current_context(Kubeconfig::read_from(file)?)?,
         None => from_environment()?,
-    };
+    })
+}
+
+/// The current context of a kubeconfig that a user may have written. It may name no program and no file: the program
+/// would run here, and the file could be this pod's own token.
+pub(crate) fn self_contained(text: &[u8]) -> Result<Config> {
+    if text.len() > MAX_BYTES {
+        return Err(Error::msg("the kubeconfig is over 1 MiB"));
+    }
+    let kubeconfig = Kubeconfig::from_yaml(str::from_utf8(text)?)?;
+    let is_set = |path: &Option<String>| path.as_ref().is_some_and(|path| !path.is_empty());
+    let users = kubeconfig.auth_infos.iter().flat_map(|it| &it.auth_info).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", is_set(&user.token_file)),
+            ("client-certificate", is_set(&user.client_certificate)),
+            ("client-key", is_set(&user.client_key)),
+        ]
+    });
+    let clusters = kubeconfig.clusters.iter().flat_map(|it| &it.cluster);
+    let files = clusters.map(|cluster| ("certificate-authority", is_set(&cluster.certificate_authority)));
+    if let Some((field, _)) = users.chain(files).find(|(_, is_used)| *is_used) {
+        return Err(Error::msg(format!(
+            "the kubeconfig must hold its credentials itself, and not use {field}"
+        )));
+    }
+    with_proxy(current_context(kubeconfig)?)
+}
+
+fn with_proxy(mut config: Config) -> Result<Config> {
     if config.proxy_url.is_none() {
         config.proxy_url = proxy::from_environment(&config.cluster_url, |name| env::var(name).ok())?;
     }

@@ -16,9 +16,11 @@ use super::{
     Context,
     compare::{self, conditions_of, keep_transition_times, type_of},
     status::StatusView,
-    write::Written,
+    written::Written,
 };
 use crate::core::{Error, Result, json};
+
+pub(crate) const READY: &str = "Ready";
 
 /// The API server refuses a longer condition message.
 const MAX_MESSAGE_BYTES: usize = 32_768;
@@ -29,7 +31,7 @@ const MAX_REMEMBERED_TYPES: usize = 256;
 #[derive(Default)]
 pub(super) struct RunConditions {
     /// The types that `set_condition` has set.
-    set: HashSet<String>,
+    pub(super) set: HashSet<String>,
     /// The types that `set_status` left out and has not removed yet.
     left_out: HashSet<String>,
     /// What `set_status` wants in place of a list with nothing in it: `[]` or null.
@@ -59,7 +61,7 @@ impl Context {
     /// Puts `condition` in place of those of its type in `status.conditions`, leaving the rest of the status. A
     /// [`set_status`](Self::set_status) in the same run, before or after, does not remove it.
     pub async fn set_condition(&self, condition: Condition) -> Result<Written> {
-        if !self.env.primary().stores.iter().all(|store| store.projection.is_whole()) {
+        if !self.env.primary().projection.is_whole() {
             // A list is replaced whole, so conditions that the view has dropped would be lost.
             return Err(Error::terminal(
                 "set_condition needs a cache that is neither trimmed nor metadata-only",
@@ -88,6 +90,12 @@ impl Context {
         let mut run = self.conditions.lock();
         if !wanted.is_object() || (wanted["conditions"].is_null() && known["conditions"].is_null()) {
             return;
+        }
+        if let Some(given) = wanted.get_mut("conditions").and_then(Value::as_array_mut)
+            && self.env.reports_ready
+        {
+            // It is most likely a copy of the last run's, and the end of this run would undo it.
+            given.retain(|it| type_of(it) != READY);
         }
         let given = conditions_of(wanted).to_vec();
         let is_left_out = |stored: &&Value| given.iter().all(|it| type_of(it) != type_of(stored));

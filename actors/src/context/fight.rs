@@ -4,10 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{
-    Context,
-    write::{Target, Written},
-};
+use super::{Context, write::Target, written::Written};
 use crate::queue::{LastApplied, Sent};
 
 /// A write that must be repeated this often in a row is being fought over.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{
     Context, Environment,
     rebase::{Operations, Spec},
-    write::{Base, Request},
+    write::Request,
 };
 use crate::{
     cache::{Entry, Projection, Scope, list},
@@ -57,7 +57,7 @@ impl Context {
         finalizers: &[String],
         operations: Operations,
     ) -> Result<()> {
-        let (target, base, _) = self.aim(self.env.primary().kind.clone(), self.key.clone(), Base::of(object));
+        let (target, base, _) = self.aim_at_subject(object);
         let mut body = json!({"metadata": {"finalizers": finalizers}});
         base.guard(&mut body);
         let manager = self.env.finalizer_manager();
@@ -67,8 +67,7 @@ impl Context {
 
     /// The run's object as it is now, if it has left the cache's selector while this controller held it.
     pub(crate) async fn held_outside_cache(&self) -> Result<Option<Arc<Entry>>> {
-        let (Some(finalizer), Some(store)) = (self.env.finalizer, self.env.primary().store_for(&self.key))
-        else {
+        let (Some(finalizer), Some(store)) = (self.env.finalizer, &self.subject_store) else {
             return Ok(None);
         };
         if !store.scope.can_be_left() {
@@ -99,7 +98,7 @@ impl Context {
 impl Environment {
     /// `None` if objects cannot leave the cache with a finalizer of ours.
     fn finalizer_manager(&self) -> Option<String> {
-        let scope = &self.primary().stores.first()?.scope;
+        let scope = &self.primary().scope;
         let name = || format!("{}-{:016x}", self.name, stable_hash(&scope.selectors()));
         (self.finalizer.is_some() && scope.can_be_left()).then(name)
     }
@@ -135,7 +134,7 @@ impl Environment {
 
     async fn list_held_outside_cache(&self) -> Result<Vec<Key>> {
         let (mut keys, metadata) = (Vec::new(), Projection::metadata());
-        for store in &self.primary().stores {
+        for store in self.primary().stores() {
             list(&self.rest, &store.scope.widened(), &metadata, LIST_TIMEOUT, "", |object| {
                 let key = metadata.entry(object)?.key;
                 keys.extend((store.get(&key).is_none() && self.added_finalizer(object)).then_some(key));

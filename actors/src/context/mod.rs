@@ -1,34 +1,48 @@
 //! Everything a run can do.
 
 mod apply;
+mod cluster;
 mod compare;
 mod conditions;
 mod environment;
 mod fight;
 mod finalizer;
+mod objects;
+mod options;
+mod prune;
 mod read;
+mod ready;
 mod rebase;
 mod status;
+mod verbs;
 mod write;
+mod writer;
+mod written;
 
 use std::{
     any::{Any, TypeId},
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt::Display,
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
-pub(crate) use self::environment::{Environment, PRIMARY};
-pub use self::write::Written;
+pub use self::{cluster::Cluster, objects::Objects, options::WriteOptions, writer::Writer, written::Written};
+pub(crate) use self::{
+    conditions::READY,
+    environment::{Environment, PRIMARY},
+    ready::Outcome,
+};
 use self::{conditions::RunConditions, status::Rebased, write::OwnWrite};
 use crate::{
-    cache::{Entry, Store},
+    cache::{Availability, Entry, Store},
     client::{EventType, PendingEvent},
-    core::{ApiKind, Error, Key, Object, Result, Unknown},
+    core::{Error, Key, KindId, Object, Result, Unknown},
     lease::Permit,
     queue::{LONGEST_DELAY, ObjectState, Priority, Topic},
 };
@@ -49,6 +63,10 @@ pub struct Context {
     key: Key,
     /// The object that this run is for, unless it is gone.
     subject: Option<Arc<Entry>>,
+    /// Taken once, since a followed namespace can leave during the run.
+    subject_store: Option<Arc<Store>>,
+    /// How many runs in a row have failed before this one.
+    pub(crate) failures: u32,
     pub(crate) state: Arc<Mutex<ObjectState>>,
     pub(crate) permit: Permit,
     pub(crate) priority: Priority,
@@ -57,6 +75,8 @@ pub struct Context {
     own_writes: Mutex<Vec<OwnWrite>>,
     rebased: Mutex<Vec<Rebased>>,
     conditions: Mutex<RunConditions>,
+    /// What `prune` spares.
+    wanted: Mutex<HashSet<(KindId, Key)>>,
 }
 
 impl Context {
@@ -97,7 +117,7 @@ impl Context {
 
     /// Like [`warn`](Self::warn), on another object.
     pub fn warn_on<K: Object>(&self, object: &K, reason: &str, note: impl Display) {
-        let reference = ApiKind::of::<K>().reference(&Key::of(object), object.meta().uid.as_deref());
+        let reference = self.kind_of::<K>().reference(&Key::of(object), object.meta().uid.as_deref());
         self.emit(reference, EventType::Warning, reason, note);
     }
 
@@ -126,7 +146,10 @@ impl Context {
         self.env.inbox.subscribe(&self.key, &self.state, topic);
     }
 
-    fn decode<K: Object>(&self, store: &Store, entry: &Entry) -> Result<Arc<K>, Unknown> {
+    fn decode<K>(&self, store: &Store, entry: &Entry) -> Result<Arc<K>, Unknown>
+    where
+        K: Resource + DeserializeOwned + Send + Sync + 'static,
+    {
         store.decode(entry).inspect_err(|unknown| {
             // Announced from a run, because a standby must not write.
             if !entry.defect_announced.swap(true, Ordering::Relaxed) {
@@ -150,12 +173,44 @@ impl Context {
             let mut state = state.lock();
             state.run = state.run.wrapping_add(1);
         }
-        let (own_writes, rebased, conditions) = Default::default();
-        Self { env, key, subject: None, state, permit, priority, private, own_writes, rebased, conditions }
+        Self {
+            subject: None,
+            subject_store: env.primary().store_for(&key),
+            failures: 0,
+            own_writes: Mutex::default(),
+            rebased: Mutex::default(),
+            conditions: Mutex::default(),
+            wanted: Mutex::default(),
+            env,
+            key,
+            state,
+            permit,
+            priority,
+            private,
+        }
+    }
+
+    /// Whether the object's namespace has stopped matching, so that nothing is known of it.
+    pub(crate) fn has_left(&self) -> bool {
+        self.subject_store.is_none() && self.env.primary().follows_namespaces()
+    }
+
+    /// Fails while a followed cache that the controller requires lacks this object's namespace.
+    pub(crate) fn await_namespace(&self) -> Result<(), Unknown> {
+        let sources = self.env.sources.iter().enumerate();
+        for (index, source) in sources.filter(|(_, source)| source.follows_namespaces() && !source.optional) {
+            let store =
+                if index == PRIMARY { self.subject_store.clone() } else { source.store_for(&self.key) };
+            if let Some(store) = store.filter(|store| store.availability() != Availability::Synced) {
+                self.subscribe(Topic::Namespace { source: index, key: self.key.clone() });
+                source.is_readable(&store)?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn cached_subject(&self, counts: impl FnOnce(&Store, &Entry) -> bool) -> Option<Arc<Entry>> {
-        let store = self.env.primary().store_for(&self.key)?;
+        let store = self.subject_store.as_ref()?;
         store.get(&self.key).filter(|entry| counts(store, entry))
     }
 
@@ -165,7 +220,7 @@ impl Context {
 
     pub(crate) fn departed<K: Object>(&self) -> Option<Arc<K>> {
         let departed = self.state.lock().departed.clone()?;
-        self.env.primary().store_for(&self.key)?.decode(&departed).ok()
+        self.subject_store.as_ref()?.decode(&departed).ok()
     }
 
     /// Forgets the object that `gone` has dealt with.
@@ -179,7 +234,6 @@ impl Context {
     }
 
     pub(crate) fn adopt_subject<K: Object>(&mut self, entry: &Arc<Entry>) -> Result<Arc<K>, Unknown> {
-        let primary = self.env.primary();
         {
             let mut state = self.state.lock();
             if state.uid.is_none() {
@@ -191,7 +245,8 @@ impl Context {
             state.departed.take_if(|departed| departed.uid != entry.uid);
         }
         self.subject = Some(Arc::clone(entry));
-        self.decode(primary.covering(&self.key)?, entry)
+        let uncached = || Unknown::new(format!("{} is outside the cached namespaces", self.key));
+        self.decode(self.subject_store.as_ref().ok_or_else(uncached)?, entry)
     }
 
     pub(crate) fn finish(&self, result: Result<(), &Error>) {

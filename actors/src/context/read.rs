@@ -10,7 +10,7 @@ use kube::core::Selector;
 
 use super::Context;
 use crate::{
-    cache::{Entry, Index, IndexKey, Listing, Source, Store},
+    cache::{Caches, Entry, Index, IndexKey, Listing, Source, Store},
     core::{ApiKind, Error, Key, Object, Result, Unknown, json},
     queue::{Labels, Topic},
 };
@@ -36,7 +36,7 @@ impl Context {
 
     /// The cached objects whose labels match, in all cached namespaces.
     pub fn select<K: Object>(&self, selector: &Selector) -> Listing<K> {
-        self.gather(|source, store| {
+        self.gather(None, |source, store| {
             self.subscribe(Topic::Selected { source, labels: Labels(Arc::new(selector.clone())) });
             Ok(store.selected(selector))
         })
@@ -44,7 +44,7 @@ impl Context {
 
     /// The cached objects that `index` files under `value`.
     pub fn lookup<K: Object>(&self, index: &Index<K>, value: &str) -> Listing<K> {
-        self.gather(|source, store| {
+        self.gather(None, |source, store| {
             Ok(index
                 .keys(store, value)?
                 .into_iter()
@@ -56,8 +56,11 @@ impl Context {
     /// The cached children that this run's object controls. The kind must be declared with
     /// [`Controller::owns`](crate::Controller::owns).
     pub fn owned<K: Object>(&self) -> Listing<K> {
-        self.gather(|source, store| {
-            if !self.env.sources[source].owned {
+        // Children are in their owner's namespace, so another one that cannot be read is no gap.
+        let is_near = |source: &Source| source.follows_namespaces() && self.key.namespace().is_some();
+        let near = self.source::<K>().is_ok_and(|(_, source)| is_near(source)).then_some(&self.key);
+        self.gather(near, |source, store| {
+            if !self.env.sources[source].is_owned() {
                 return Err(Unknown::misuse(format!(
                     "{} is not declared with Controller::owns",
                     type_name::<K>()
@@ -72,21 +75,26 @@ impl Context {
     pub fn is_served<K: Object>(&self) -> Result<bool, Unknown> {
         let (index, source) = self.source::<K>()?;
         self.subscribe(Topic::Availability { source: index });
-        source.stores.iter().try_fold(true, |served, store| Ok(served && source.is_readable(store)?))
+        source.stores().iter().try_fold(true, |served, store| Ok(served && source.is_readable(store)?))
     }
 
     /// Reads one object from the API server. This needs no cache and subscribes to nothing.
     pub async fn fetch<K: Object>(&self, key: &Key) -> Result<Option<K>> {
-        let kind = ApiKind::of::<K>();
+        let kind = self.kind_of::<K>();
         let decode = |object: Bytes| {
             json::decode(&object)
                 .map_err(|defect| Error::msg(format!("{} {key} does not decode: {defect}", kind.kind)))
         };
-        self.fetch_json(&kind, key).await?.map(decode).transpose()
+        self.fetch_json(&self.env.clusters.home, &kind, key).await?.map(decode).transpose()
     }
 
-    pub(super) async fn fetch_json(&self, kind: &ApiKind, key: &Key) -> Result<Option<Bytes>> {
-        match self.env.rest.get(&kind.path(key)?).await {
+    pub(super) async fn fetch_json(
+        &self,
+        caches: &Caches,
+        kind: &ApiKind,
+        key: &Key,
+    ) -> Result<Option<Bytes>> {
+        match caches.while_up(caches.rest.get(&kind.path(key)?)).await {
             Err(error) if error.has_code(404) => Ok(None),
             answer => answer.map(Some).map_err(|error| error.context(format!("reading {} {key}", kind.kind))),
         }
@@ -97,30 +105,31 @@ impl Context {
         if !kind.namespaced {
             return Ok(Key::new(name));
         }
-        let only_cached = || match &self.env.sources.iter().find(|source| source.kind.id == kind.id)?.stores[..]
-        {
-            [store] => store.scope.namespace.as_deref(),
-            _ => None,
-        };
-        let namespace = namespace.or(self.key.namespace()).or_else(only_cached);
+        if let Some(namespace) = namespace.or(self.key.namespace()) {
+            return Ok(Key::namespaced(namespace, name));
+        }
+        let cached = self.env.sources.iter().find(|source| source.kind.id == kind.id);
+        let namespace = cached.and_then(|source| source.only_namespace());
         let namespace =
             namespace.ok_or_else(|| Unknown::misuse(format!("{} {name} needs a namespace", kind.kind)))?;
-        Ok(Key::namespaced(namespace, name))
+        Ok(Key::namespaced(&namespace, name))
     }
 
     fn source<K: Object>(&self) -> Result<(usize, &Source), Unknown> {
-        let found =
-            self.env.sources.iter().enumerate().find(|(_, source)| source.rust_type == TypeId::of::<K>());
-        found.ok_or_else(|| {
+        let mut sources = self.env.sources.iter().map(|source| &**source).enumerate();
+        sources.find(|(_, source)| source.rust_type() == TypeId::of::<K>()).ok_or_else(|| {
             Unknown::misuse(format!("{} is not cached; declare it with Controller::reads", type_name::<K>()))
         })
     }
 
     fn get_key<K: Object>(&self, index: usize, source: &Source, key: Key) -> Result<Option<Arc<K>>, Unknown> {
-        let store = source.covering(&key).map_err(|outside| Unknown::misuse(outside.reason))?;
         self.subscribe(Topic::Object { source: index, key: key.clone() });
-        let entry = if source.is_readable(store)? { store.get(&key) } else { None };
-        entry.map(|entry| self.decode(store, &entry)).transpose()
+        // A followed namespace may yet come, and the others never will.
+        let outside =
+            |gap: Unknown| if source.follows_namespaces() { gap } else { Unknown::misuse(gap.reason) };
+        let store = source.covering(&key).map_err(outside)?;
+        let entry = if source.is_readable(&store)? { store.get(&key) } else { None };
+        entry.map(|entry| self.decode(&store, &entry)).transpose()
     }
 
     fn indexed(&self, source: usize, store: &Store, index_key: IndexKey) -> Vec<Arc<Entry>> {
@@ -130,11 +139,15 @@ impl Context {
 
     fn gather<K: Object>(
         &self,
+        near: Option<&Key>,
         read: impl Fn(usize, &Store) -> Result<Vec<Arc<Entry>>, Unknown>,
     ) -> Listing<K> {
         self.source::<K>().map_or_else(Listing::unknown, |(index, source)| {
-            self.subscribe(Topic::Availability { source: index });
-            source.gather(|store| read(index, store), |store, entry| self.decode(store, entry))
+            self.subscribe(match near {
+                Some(key) => Topic::Namespace { source: index, key: key.clone() },
+                None => Topic::Availability { source: index },
+            });
+            source.gather(near, |store| read(index, store), |store, entry| self.decode(store, entry))
         })
     }
 }

@@ -10,7 +10,8 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Context,
-    write::{Guard, Request, Target, Written},
+    write::{Guard, Request, Target},
+    written::Written,
 };
 use crate::{
     cache::Entry,

@@ -1,7 +1,8 @@
 //! Status, written only when it changes.
 
-use std::{sync::Arc, time::Duration};
+use std::{any::TypeId, sync::Arc, time::Duration};
 
+use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
@@ -9,7 +10,8 @@ use super::{
     Context,
     compare::{self, TRANSITION_TIME, each_condition, keep_transition_times},
     rebase::{Operations, Spec},
-    write::{Base, Guard, Request, Target, Written},
+    write::{Base, Destination, Guard, Request, Target},
+    written::{Written, view_of},
 };
 use crate::{
     cache::Entry,
@@ -25,6 +27,16 @@ pub(super) struct StatusView {
     base: Base,
     spec: Spec,
     pub(super) status: Value,
+    /// The result of a write that is not needed.
+    unchanged: Written,
+}
+
+impl StatusView {
+    fn request(&self, patch: &Value) -> (Request<'static>, Value) {
+        let mut body = json!({"status": patch});
+        self.base.guard(&mut body);
+        (Request { subresource: "/status", ..Request::patch("writing the status of", MERGE_PATCH) }, body)
+    }
 }
 
 /// The status that a run has put on top of other people's changes. The run has not seen those, so its later writes
@@ -61,15 +73,18 @@ impl Context {
         object: &K,
         status: &S,
     ) -> Result<Written> {
-        let view = match self.aim_at(object)? {
-            (target, base, Some(latest)) => {
-                self.view(target, base, Spec::of(&latest.json), status_of(&latest))
-            }
-            (target, base, None) => {
-                let read = serde_json::to_vec(object)?;
-                self.view(target, base, Spec::of(&read), json::read(&read, ["status"]))
-            }
-        };
+        self.set_status_at(self.destination::<K>(), object, status).await
+    }
+
+    pub(super) async fn set_status_at<K: Resource + Serialize + 'static, S: Serialize + DeserializeOwned>(
+        &self,
+        to: Destination,
+        object: &K,
+        status: &S,
+    ) -> Result<Written> {
+        let (target, base, latest) = self.aim_at(to, object)?;
+        let (entry, read_as) = self.as_known(object, latest)?;
+        let view = self.view(target, base, &entry, read_as);
         let known = as_seen_by::<S>(&view.status);
         self.write_status(view, known, serde_json::to_value(status)?).await
     }
@@ -99,7 +114,7 @@ impl Context {
         let fields = wanted.as_object().ok_or_else(|| Error::terminal("a record must be a JSON object"))?;
         let known: Map<_, _> = fields.keys().map(|name| (name.clone(), view.status[name].clone())).collect();
         let Some(patch) = compare::merge_patch(&view.status, &known.into(), &wanted) else {
-            return Ok(Written::unchanged(&view.base.version));
+            return Ok(view.unchanged);
         };
         let into_status = || {
             let mut operations = Operations::on(&view.base.uid);
@@ -120,7 +135,7 @@ impl Context {
                         tracing::warn!("{error}; trying again, so that the record is not lost");
                     }
                     let delay = RECORD_RETRY.delay(failures, &mut fastrand::Rng::new());
-                    tokio::time::sleep(delay.max(error.retry_after())).await;
+                    tokio::time::sleep(delay.max(error.asked_to_wait())).await;
                 }
                 result => break result?,
             }
@@ -137,16 +152,24 @@ impl Context {
     pub(super) fn subject_status(&self) -> Result<StatusView> {
         let subject =
             self.subject.as_ref().ok_or_else(|| Error::terminal("an object that is gone has no status"))?;
-        let (target, base, latest) =
-            self.aim(self.env.primary().kind.clone(), self.key.clone(), Base::of(subject));
-        let latest = latest.as_ref().unwrap_or(subject);
-        Ok(self.view(target, base, Spec::of(&latest.json), status_of(latest)))
+        let (target, base, latest) = self.aim_at_subject(subject);
+        Ok(match latest {
+            Some(latest) => self.view(target, base, &latest, None),
+            None => self.view(target, base, subject, view_of(&self.env.primary().projection)),
+        })
     }
 
-    fn view(&self, target: Target, base: Base, spec: Spec, read: Value) -> StatusView {
+    fn view(&self, target: Target, base: Base, entry: &Arc<Entry>, read_as: Option<TypeId>) -> StatusView {
         let rebased = self.rebased.lock();
         let written = rebased.iter().rfind(|it| it.kind == target.kind.id && it.base == base);
-        StatusView { status: written.map_or(read, |it| it.status.clone()), target, base, spec }
+        let status = written.map_or_else(|| status_of(entry), |it| it.status.clone());
+        StatusView {
+            status,
+            target,
+            base,
+            spec: Spec::of(&entry.json),
+            unchanged: Written::skipped(entry, read_as),
+        }
     }
 
     /// Of the view's status, only the `known` part may be removed.
@@ -168,8 +191,12 @@ impl Context {
                 || last.contents == Some(digest((&view.base.uid, &view.status)))
         });
         let Some(patch) = compare::merge_patch(&view.status, &known, &wanted).filter(|_| !as_left) else {
-            return Ok(Written::unchanged(&view.base.version));
+            return Ok(view.unchanged);
         };
+        if view.target.options.is_dry_run {
+            let (request, body) = view.request(&patch);
+            return Ok(Written::answered(self.send(&view.target, &request, &body).await?, false));
+        }
         let mut fallback = Operations::on(&view.base.uid);
         fallback.test_spec(&view.spec);
         fallback.change("/status", &view.status, &patch);
@@ -188,10 +215,7 @@ impl Context {
         patch: &Value,
         fallbacks: &[Operations],
     ) -> Result<(Written, Arc<Entry>, Guard)> {
-        let mut body = json!({"status": patch});
-        view.base.guard(&mut body);
-        let request =
-            Request { subresource: "/status", ..Request::patch("writing the status of", MERGE_PATCH) };
+        let (request, body) = view.request(patch);
         let (written, stored, guard) = self.write_or_rebase(&view.target, request, &body, fallbacks).await?;
         if guard == Guard::Tests {
             let (mut status, stored) =

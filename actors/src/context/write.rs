@@ -1,48 +1,46 @@
-//! Guarded writes, and the bookkeeping that all writes share.
+//! What all writes share: their target, their guard, and the record of their result.
 
-use std::sync::Arc;
+use std::{any::TypeId, fmt, sync::Arc};
 
+use bytes::Bytes;
 use http::Method;
+use kube::Resource;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Context;
+use super::{Context, options::WriteOptions, written::Written};
 use crate::{
-    cache::{Entry, Store},
-    client::{APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH},
-    core::{ApiKind, Error, Key, KindId, Object, Result, Version, digest, escape, json},
+    cache::{Caches, Entry, Store},
+    client::APPLY_PATCH,
+    core::{ApiKind, Error, Key, KindId, Object, Result, Severity, Version, digest, escape, json},
     queue::{LastApplied, ObservedVersion, Sent},
 };
 
-/// What a write left on the API server.
-#[derive(Clone, Debug)]
-pub struct Written {
-    version: String,
-    changed: bool,
-}
-
-impl Written {
-    pub(super) fn unchanged(version: &Version) -> Self {
-        Self { version: version.to_string(), changed: false }
-    }
-
-    /// The object's `resourceVersion` now.
-    pub fn resource_version(&self) -> &str {
-        &self.version
-    }
-
-    /// Whether the object was created or changed.
-    pub fn changed(&self) -> bool {
-        self.changed
-    }
+/// A kind in a cluster, and how to write to it.
+pub(super) struct Destination {
+    pub(super) caches: Arc<Caches>,
+    pub(super) kind: ApiKind,
+    pub(super) options: WriteOptions,
+    /// For an object that names none.
+    pub(super) namespace: Option<String>,
 }
 
 /// The object that a write is aimed at, and the state of it that the write is based on.
 pub(super) struct Target {
+    pub(super) caches: Arc<Caches>,
     pub(super) kind: ApiKind,
+    pub(super) options: WriteOptions,
     pub(super) key: Key,
     /// `None` for an object that is yet to be created.
     pub(super) base: Option<Base>,
+}
+
+/// Who is to control an object.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Owner {
+    None,
+    /// The run's object.
+    Subject,
 }
 
 #[derive(Clone, PartialEq)]
@@ -108,100 +106,50 @@ impl Request<'_> {
 }
 
 impl Context {
-    /// Creates `object`, failing with a conflict if its name is taken. Its namespace defaults as in
-    /// [`get`](Self::get).
-    pub async fn create<K: Object>(&self, object: &K) -> Result<Written> {
-        let (target, body) = self.manifest(object)?;
-        let request = Request { method: Method::POST, ..Request::patch("creating", JSON) };
-        Ok(self.write(&target, request, &body).await?.0)
-    }
-
-    /// Sends a JSON merge patch to `object`, provided that nobody else has changed it since it was read. Unlike
-    /// [`apply`](Self::apply), a patch can remove other managers' fields.
-    pub async fn merge_patch<K: Object>(
+    /// `object` as the run last wrote it, or else as it was read, with the type that it was read as.
+    pub(super) fn as_known<K: Serialize + 'static>(
         &self,
         object: &K,
-        patch: &(impl Serialize + Sync),
-    ) -> Result<Written> {
-        let patch = serde_json::to_value(patch)?;
-        if !patch.is_object() || patch.get("metadata").is_some_and(|metadata| !metadata.is_object()) {
-            return Err(Error::terminal("a merge patch, and its metadata, must be JSON objects"));
+        latest: Option<Arc<Entry>>,
+    ) -> Result<(Arc<Entry>, Option<TypeId>)> {
+        match latest {
+            Some(latest) => Ok((latest, None)),
+            None => Ok((self.whole_entry(&serde_json::to_vec(object)?)?, Some(TypeId::of::<K>()))),
         }
-        self.patch(object, MERGE_PATCH, patch, Base::guard).await
     }
 
-    /// Like [`merge_patch`](Self::merge_patch), with an array of RFC 6902 operations.
-    pub async fn json_patch<K: Object>(
-        &self,
-        object: &K,
-        operations: &(impl Serialize + Sync),
-    ) -> Result<Written> {
-        let patch = serde_json::to_value(operations)?;
-        if !patch.is_array() {
-            return Err(Error::terminal("a JSON patch must be an array of operations"));
+    /// The kind that `K` stands for in this run.
+    pub(super) fn kind_of<K: Object>(&self) -> ApiKind {
+        let (kind, primary) = (ApiKind::of::<K>(), self.env.primary());
+        if kind.is_untyped() && primary.rust_type() == TypeId::of::<K>() {
+            primary.kind.clone()
+        } else {
+            kind
         }
-        self.patch(object, JSON_PATCH, patch, |base, patch| {
-            // `replace`, because a failed `test` is a 422 where a stale version is a conflict.
-            let set = |path: &str, value: String| json!({"op": "replace", "path": path, "value": value});
-            let uid = set("/metadata/uid", base.uid.to_string());
-            let guards = [uid, set("/metadata/resourceVersion", base.version.to_string())];
-            patch.as_array_mut().into_iter().for_each(|operations| operations.extend(guards.clone()));
-        })
-        .await
     }
 
-    /// Deletes `object`, provided that nobody else has changed it since it was read. Its children go in the
-    /// background. An object that is already gone, or going, is no error.
-    pub async fn delete<K: Object>(&self, object: &K) -> Result<()> {
-        if object.meta().deletion_timestamp.is_some() {
-            return Ok(());
-        }
-        let (Target { kind, key, .. }, base, _) = self.aim_at(object)?;
-        let options = json!({
-            "propagationPolicy": "Background",
-            "preconditions": {"uid": base.uid, "resourceVersion": base.version.to_string()},
-        });
-        let stores = self.stores_of(&kind, &key);
-        self.permit.check()?;
-        match self.env.rest.send(Method::DELETE, &kind.path(&key)?, JSON, &options).await {
-            // Finalizers or a grace period keep it for now.
-            Ok(answer) if json::find(&answer, ["metadata", "deletionTimestamp"]).is_some() => {
-                stores.for_each(|store| store.record_write(&answer));
-            }
-            Err(error) if !error.has_code(404) => {
-                return Err(error.context(format!("deleting {} {key}", kind.kind)));
-            }
-            _ => stores.for_each(|store| store.record_delete(&key, &base.uid, &base.version)),
-        }
-        Ok(())
+    pub(super) fn destination<K: Object>(&self) -> Destination {
+        self.at_home(self.kind_of::<K>())
     }
 
-    async fn patch<K: Object>(
-        &self,
-        object: &K,
-        content_type: &str,
-        mut patch: Value,
-        guard: impl FnOnce(&Base, &mut Value),
-    ) -> Result<Written> {
-        let (target, base, _) = self.aim_at(object)?;
-        let sent = target.sent(&patch);
-        // Only a merge patch is sure to do nothing the second time.
-        let last_applied = self.last_applied(&sent).filter(|_| content_type == MERGE_PATCH);
-        if last_applied.is_some_and(|last| last.version == base.digest()) {
-            return Ok(Written::unchanged(&base.version));
-        }
-        guard(&base, &mut patch);
-        let (written, stored) = self.write(&target, Request::patch("patching", content_type), &patch).await?;
-        self.watch_for_fight(&target, &sent, last_applied, &written);
-        self.remember_applied(sent, &stored, None);
-        Ok(written)
+    fn at_home(&self, kind: ApiKind) -> Destination {
+        let caches = Arc::clone(&self.env.clusters.home);
+        Destination { caches, kind, options: WriteOptions::default(), namespace: None }
     }
 
     /// `object` as a request body for creating it.
-    pub(super) fn manifest<K: Object>(&self, object: &K) -> Result<(Target, Value)> {
-        let (kind, metadata) = (ApiKind::of::<K>(), object.meta());
+    pub(super) fn manifest<K: Resource + Serialize>(
+        &self,
+        to: Destination,
+        object: &K,
+        owner: Owner,
+    ) -> Result<(Target, Value)> {
+        let (Destination { caches, kind, options, namespace }, metadata) = (to, object.meta());
         let name = metadata.name.as_deref().unwrap_or_default();
-        let key = self.locate(&kind, metadata.namespace.as_deref(), name).map_err(Error::terminal)?;
+        let namespace = metadata.namespace.as_deref().or(namespace.as_deref());
+        let key = self.locate(&kind, namespace, name).map_err(Error::terminal)?;
+        // Before anything can fail, so that a child whose write has failed is not pruned.
+        self.want(kind.id, &key);
         let mut body = serde_json::to_value(object)?;
         json::drop_nulls(&mut body);
         let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) else {
@@ -215,23 +163,58 @@ impl Context {
         metadata.extend(key.namespace().map(|namespace| ("namespace".to_owned(), json!(namespace))));
         body["apiVersion"] = json!(kind.api_version);
         body["kind"] = json!(kind.kind);
-        Ok((Target { kind, key, base: None }, body))
+        let target = Target { caches, kind, options, key, base: None };
+        if owner == Owner::Subject {
+            self.add_owner(&target, &mut body)?;
+        }
+        Ok((target, body))
+    }
+
+    fn add_owner(&self, target: &Target, body: &mut Value) -> Result<()> {
+        let Some(owner) = &self.subject else {
+            return Err(Error::terminal(format!("{target} cannot be owned by an object that is gone")));
+        };
+        if target.caches.is_remote() {
+            // That cluster's garbage collector would find no such owner, and delete the child.
+            return Err(Error::terminal(format!("{target} cannot have an owner in another cluster")));
+        }
+        if self.key.namespace().is_some_and(|ours| target.key.namespace() != Some(ours)) {
+            return Err(Error::terminal(format!("{target} cannot have an owner in another namespace")));
+        }
+        let ours = &self.env.primary().kind;
+        let mut owners = body["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
+        owners.retain(|other| other["uid"] != *owner.uid);
+        owners.push(json!({
+            "apiVersion": ours.api_version, "kind": ours.kind, "name": self.key.name(), "uid": owner.uid,
+            "controller": true, "blockOwnerDeletion": true,
+        }));
+        body["metadata"]["ownerReferences"] = owners.into();
+        Ok(())
     }
 
     /// Aims at an object that the run has read. Also returns it as this run last wrote it, if it has.
-    pub(super) fn aim_at<K: Object>(&self, object: &K) -> Result<(Target, Base, Option<Arc<Entry>>)> {
-        let (kind, key, metadata) = (ApiKind::of::<K>(), Key::of(object), object.meta());
+    pub(super) fn aim_at<K: Resource>(
+        &self,
+        to: Destination,
+        object: &K,
+    ) -> Result<(Target, Base, Option<Arc<Entry>>)> {
+        let (key, metadata) = (Key::of(object), object.meta());
         let (Some(uid), Some(version)) = (&metadata.uid, &metadata.resource_version) else {
-            let problem = format!("{} {key} has no UID or version; pass one that was read", kind.kind);
+            let problem = format!("{} {key} has no UID or version; pass one that was read", to.kind.kind);
             return Err(Error::terminal(problem));
         };
-        Ok(self.aim(kind, key, Base { uid: uid.as_str().into(), version: Version::parse(version) }))
+        Ok(self.aim(to, key, Base { uid: uid.as_str().into(), version: Version::parse(version) }))
     }
 
-    pub(super) fn aim(&self, kind: ApiKind, key: Key, read: Base) -> (Target, Base, Option<Arc<Entry>>) {
+    pub(super) fn aim_at_subject(&self, subject: &Entry) -> (Target, Base, Option<Arc<Entry>>) {
+        self.aim(self.at_home(self.env.primary().kind.clone()), self.key.clone(), Base::of(subject))
+    }
+
+    fn aim(&self, to: Destination, key: Key, read: Base) -> (Target, Base, Option<Arc<Entry>>) {
+        let Destination { caches, kind, options, .. } = to;
         let latest = self.superseding(kind.id, &key, &read);
         let base = latest.as_deref().map_or(read, Base::of);
-        (Target { kind, key, base: Some(base.clone()) }, base, latest)
+        (Target { caches, kind, options, key, base: Some(base.clone()) }, base, latest)
     }
 
     /// The run's own object as the run last wrote it.
@@ -253,31 +236,62 @@ impl Context {
         request: Request<'_>,
         body: &(impl Serialize + Sync),
     ) -> Result<(Written, Arc<Entry>)> {
-        let Target { kind, key, base } = target;
+        let answer = self.send(target, &request, body).await?;
+        self.record(target, request.guard, answer)
+    }
+
+    pub(super) async fn send(
+        &self,
+        target: &Target,
+        request: &Request<'_>,
+        body: &(impl Serialize + Sync),
+    ) -> Result<Bytes> {
+        let Target { caches, kind, key, options, .. } = target;
         let is_create = request.method == Method::POST;
         let path = if is_create { kind.collection_path(key.namespace()) } else { kind.path(key)? };
-        let force = if request.content_type == APPLY_PATCH { "&force=true" } else { "" };
-        let manager = escape(request.manager.unwrap_or(&self.env.name));
-        let query = format!("fieldManager={manager}&fieldValidation=Warn{force}");
+        let force =
+            if request.content_type == APPLY_PATCH && !options.is_unforced { "&force=true" } else { "" };
+        let dry_run = if options.is_dry_run { "&dryRun=All" } else { "" };
+        let manager = escape(request.manager.unwrap_or(self.field_manager(target)));
+        let query = format!("fieldManager={manager}&fieldValidation=Warn{force}{dry_run}");
         let url = format!("{path}{}?{query}", request.subresource);
         self.permit.check()?;
-        let answer = self.env.rest.send(request.method, &url, request.content_type, body).await;
         let answer =
-            answer.map_err(|error| error.context(format!("{} {} {key}", request.doing, kind.kind)))?;
-        let stored = self.whole_entry(&answer)?;
+            caches.while_up(caches.rest.send(request.method.clone(), &url, request.content_type, body));
+        answer.await.map_err(|mut error| {
+            let mut causes = error.status().into_iter().flat_map(|it| &it.details).flat_map(|it| &it.causes);
+            if causes.any(|cause| cause.reason == "FieldManagerConflict") {
+                // Unlike a stale version, this does not pass by itself.
+                error.severity = Severity::Retry;
+            }
+            error.context(format!("{} {target}", request.doing))
+        })
+    }
 
+    pub(super) fn field_manager<'a>(&'a self, target: &'a Target) -> &'a str {
+        target.options.field_manager.as_deref().unwrap_or(&self.env.name)
+    }
+
+    /// Shows the answer to a write in later reads, and expects its echo.
+    pub(super) fn record(
+        &self,
+        target: &Target,
+        guard: Guard,
+        answer: Bytes,
+    ) -> Result<(Written, Arc<Entry>)> {
+        let stored = self.whole_entry(&answer)?;
         // A write that changed nothing returns somebody else's version, whose event is no echo.
-        let changed = base.as_ref() != Some(&Base::of(&stored));
+        let changed = target.base.as_ref() != Some(&Base::of(&stored));
+        let stores = self.stores_of(target, &stored.key);
         if is_finally_deleted(&stored) {
-            self.stores_of(kind, key)
-                .for_each(|store| store.record_delete(key, &stored.uid, &stored.version));
+            stores.iter().for_each(|store| store.record_delete(&stored.key, &stored.uid, &stored.version));
         } else if changed {
-            if request.guard == Guard::Version {
+            if guard == Guard::Version {
                 self.note_change(target, &stored);
             }
-            self.stores_of(kind, &stored.key).for_each(|store| store.record_write(&answer));
+            stores.iter().for_each(|store| store.record_write(&answer));
         }
-        Ok((Written { version: stored.version.to_string(), changed }, stored))
+        Ok((Written::answered(answer, changed), stored))
     }
 
     fn note_change(&self, Target { kind, base, .. }: &Target, stored: &Arc<Entry>) {
@@ -296,8 +310,12 @@ impl Context {
         writes.push(OwnWrite { kind: kind.id, superseded, latest: Arc::clone(stored) });
     }
 
-    fn stores_of(&self, kind: &ApiKind, key: &Key) -> impl Iterator<Item = &Arc<Store>> {
-        self.env.stores().filter(move |store| store.scope.kind == *kind && store.scope.covers(key))
+    pub(super) fn stores_of(&self, Target { caches, kind, .. }: &Target, key: &Key) -> Vec<Arc<Store>> {
+        let declared = self.env.sources.iter().filter(|source| source.kind == *kind);
+        declared
+            .filter_map(|source| source.store_for(key))
+            .chain(caches.on_demand_stores(kind, key))
+            .collect()
     }
 
     pub(super) fn last_applied(&self, sent: &Sent) -> Option<LastApplied> {
@@ -321,6 +339,12 @@ fn is_finally_deleted(stored: &Entry) -> bool {
 
 impl Target {
     pub(super) fn sent(&self, body: impl std::hash::Hash) -> Sent {
-        (self.kind.id, self.key.clone(), digest(body))
+        (self.kind.id, self.key.clone(), digest((&self.options.field_manager, body)))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.caches.describe(format_args!("{} {}", self.kind.kind, self.key)))
     }
 }

@@ -10,6 +10,9 @@ mod trigger;
 
 use std::{any::TypeId, collections::HashSet, sync::Arc, time::Duration};
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::core::{ApiResource, discovery::Scope};
+
 pub(crate) use self::router::{Callbacks, Router};
 pub use self::{
     rbac::{Rbac, Verb},
@@ -23,7 +26,8 @@ use self::{
 };
 use crate::{
     cache::{Cache, Declared},
-    core::{ApiKind, Backoff, Key, Object, or_for_ever},
+    context::PRIMARY,
+    core::{ApiKind, Backoff, Key, Object, Rate, Untyped, or_for_ever},
     queue::Policy,
 };
 
@@ -49,6 +53,11 @@ pub(crate) struct Spec {
     pub(crate) sources: Vec<SourceSpec>,
     pub(crate) finalizer: Option<&'static str>,
     pub(crate) permits: Vec<(ApiKind, Verb)>,
+    /// Each with its namespace, or `None` for the whole cluster.
+    pub(crate) rules: Vec<(Option<String>, PolicyRule)>,
+    pub(crate) reports_ready: bool,
+    /// Whether the reconciler has a `finalize` that nothing would ever call.
+    pub(crate) lacks_finalizer: bool,
     pub(crate) expected: HashSet<Key>,
     pub(crate) triggers: Vec<Trigger>,
     pub(crate) policy: Policy,
@@ -75,6 +84,9 @@ impl<R: Reconciler> Controller<R> {
             sources: Vec::new(),
             finalizer: R::FINALIZER,
             permits: Vec::new(),
+            rules: Vec::new(),
+            reports_ready: false,
+            lacks_finalizer: R::FINALIZER.is_none() && reconciler::has_own_finalize::<R>(),
             expected: HashSet::new(),
             triggers: Vec::new(),
             policy: Policy {
@@ -82,6 +94,7 @@ impl<R: Reconciler> Controller<R> {
                 backoff: BACKOFF,
                 resync: Duration::from_hours(10),
                 debounce: Duration::ZERO,
+                rate: Rate::default(),
             },
             timeout: Duration::from_mins(1),
             pool_size: 2048,
@@ -120,7 +133,8 @@ impl<R: Reconciler> Controller<R> {
 
     /// Says how `K` is cached, be it the controller's own kind, a child or something it reads. Implies
     /// [`reads`](Self::reads); a second call for the same `K` replaces the first.
-    pub fn cache<K: Object>(mut self, cache: Cache<K>) -> Self {
+    pub fn cache<K: Object>(mut self, mut cache: Cache<K>) -> Self {
+        cache.declared.scope.kind = self.kind_of::<K>();
         self.source::<K>().cache = cache.declared;
         self
     }
@@ -149,7 +163,46 @@ impl<R: Reconciler> Controller<R> {
     /// Adds to [`Manager::rbac`](crate::Manager::rbac) what the other declarations do not imply. It covers the
     /// namespaces in which this controller caches `K`, or else the whole cluster.
     pub fn permits<K: Object>(mut self, verbs: impl IntoIterator<Item = Verb>) -> Self {
-        self.spec.permits.extend(verbs.into_iter().map(|verb| (ApiKind::of::<K>(), verb)));
+        let kind = self.kind_of::<K>();
+        self.spec.permits.extend(verbs.into_iter().map(|verb| (kind.clone(), verb)));
+        self
+    }
+
+    /// Adds `rule` to [`Manager::rbac`](crate::Manager::rbac) as it is, for the whole cluster. For what has no Rust type,
+    /// such as the kinds of [`Context::kind`](crate::Context::kind).
+    pub fn rule(mut self, rule: PolicyRule) -> Self {
+        self.spec.rules.push((None, rule));
+        self
+    }
+
+    /// Like [`rule`](Self::rule), in one namespace.
+    pub fn rule_in(mut self, namespace: &str, rule: PolicyRule) -> Self {
+        self.spec.rules.push((Some(namespace.to_owned()), rule));
+        self
+    }
+
+    /// Keeps a `Ready` condition in each object's status, and Events, in step with the result of its runs.
+    ///
+    /// | A run | `Ready` | Reason | Event |
+    /// |---|---|---|---|
+    /// | succeeds | `True` | `Reconciled` | Normal, if it was `False` |
+    /// | fails, panics or times out | `False` | the [error's](crate::Error::reason), or `ReconcileFailed` | Warning, if that is news |
+    /// | fails for good | `False` | the error's, or `TerminalError` | the same |
+    /// | meets a conflict or an `Unknown` | as it was, until the fifth failure in a row | | |
+    /// | leaves its clean-up pending | `False` | `Finalizing` | |
+    ///
+    /// To say more, such as that a rollout is under way, call [`set_condition`](crate::Context::set_condition) with
+    /// `Ready` in the run. That stands, unless it is `True` and the run then fails. A `Ready` that is passed to
+    /// `set_status` is ignored. The kind needs a status with `conditions`, and a cache that is not trimmed.
+    pub fn reports_ready(mut self) -> Self {
+        self.spec.reports_ready = true;
+        self
+    }
+
+    /// Starts runs no faster than `rate` on each replica, whatever their cause. The others wait in the queue, where they
+    /// hold no worker and live changes still go first. By default there is no limit.
+    pub fn rate_limit(mut self, rate: Rate) -> Self {
+        self.spec.policy.rate = rate;
         self
     }
 
@@ -220,6 +273,15 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
+    fn kind_of<K: Object>(&self) -> ApiKind {
+        let own = &self.spec.sources[PRIMARY].cache;
+        if own.projection.rust_type == TypeId::of::<K>() {
+            own.scope.kind.clone()
+        } else {
+            ApiKind::of::<K>()
+        }
+    }
+
     fn source<K: Object>(&mut self) -> &mut SourceSpec {
         let sources = &mut self.spec.sources;
         let known = sources.iter().position(|source| source.cache.projection.rust_type == TypeId::of::<K>());
@@ -232,5 +294,16 @@ impl<R: Reconciler> Controller<R> {
 
     pub(crate) fn erase(self) -> Erased {
         (self.spec, Box::new(Typed { reconciler: self.reconciler, only: self.only }))
+    }
+}
+
+impl<R: Reconciler<Resource = Untyped>> Controller<R> {
+    /// Like [`new`](Self::new), for a kind that is known only at run time. It is usually given to
+    /// [`Controllers::add`](crate::Controllers::add).
+    pub fn dynamic(name: &str, resource: &ApiResource, scope: Scope, reconciler: R) -> Self {
+        let mut controller = Self::new(name, reconciler);
+        controller.spec.sources[PRIMARY].cache.scope.kind =
+            ApiKind::new(resource.clone(), scope == Scope::Namespaced);
+        controller
     }
 }

@@ -52,14 +52,17 @@ type Verbs = BTreeMap<(String, String), BTreeSet<&'static str>>;
 /// | Declaration | Is granted |
 /// |---|---|
 /// | any cached kind | `list`, `watch` |
-/// | the controller's own kind | `patch` if it has a finalizer; `patch` on `status` if its group has a dot and is not under `k8s.io`; `update` on `finalizers` if it owns anything, which OpenShift asks of owners |
+/// | the controller's own kind | `patch` if it has a finalizer; `patch` on `status` if it reports `Ready`, or its group has a dot and is not under `k8s.io`; `update` on `finalizers` if it owns anything, which OpenShift asks of owners |
+/// | a cache that follows namespaces | the same in the whole cluster, which you may narrow to RoleBindings, and on Namespaces |
 /// | an owned kind | `get`, `create`, `patch`, `delete` |
 /// | any controller | `create` and `patch` on Events, where its cached objects are |
 /// | an election | what it does to Leases, in its namespace |
+/// | a [rule](crate::Controller::rule) | that rule |
 #[derive(Clone, Debug, Default)]
 pub struct Rbac {
     /// By namespace; `None` is the whole cluster.
     scopes: BTreeMap<Option<String>, Verbs>,
+    by_hand: Vec<(Option<String>, PolicyRule)>,
 }
 
 impl Rbac {
@@ -72,7 +75,13 @@ impl Rbac {
             ..PolicyRule::default()
         };
         let scopes = self.scopes.iter();
-        scopes.map(|(scope, verbs)| (scope.as_deref(), verbs.iter().map(rule).collect())).collect()
+        let mut rules: BTreeMap<_, Vec<_>> =
+            scopes.map(|(scope, verbs)| (scope.as_deref(), verbs.iter().map(rule).collect())).collect();
+        for (scope, rule) in &self.by_hand {
+            let rules = rules.entry(scope.as_deref()).or_default();
+            rules.extend((!rules.contains(rule)).then(|| rule.clone()));
+        }
+        rules
     }
 
     /// A `List` for `kubectl apply`: roles called `account`, bound to that service account in `namespace`.
@@ -95,10 +104,11 @@ impl Rbac {
     }
 
     pub(crate) fn add_controller(&mut self, spec: &Spec) {
+        self.add_rules(&spec.rules);
         for (index, source) in spec.sources.iter().enumerate() {
+            self.add_reader(&source.cache);
             for scope in source.cache.scopes() {
                 let (kind, namespace) = (&scope.kind, scope.namespace.as_deref());
-                self.grant(namespace, kind, WATCH);
                 if source.owned {
                     self.grant(namespace, kind, Verb::Apply.needs());
                     self.grant(namespace, kind, Verb::Delete.needs());
@@ -125,7 +135,7 @@ impl Rbac {
         if spec.finalizer.is_some() {
             self.grant(namespace, kind, Verb::Patch.needs());
         }
-        if kind.group.contains('.') && !kind.group.ends_with(".k8s.io") {
+        if spec.reports_ready || (kind.group.contains('.') && !kind.group.ends_with(".k8s.io")) {
             self.grant(namespace, kind, Verb::PatchStatus.needs());
         }
         if spec.sources.iter().any(|source| source.owned) {
@@ -134,7 +144,13 @@ impl Rbac {
     }
 
     pub(crate) fn add_reader(&mut self, cache: &Declared) {
-        cache.scopes().iter().for_each(|scope| self.grant(scope.namespace.as_deref(), &scope.kind, WATCH));
+        for scope in cache.scopes().into_iter().chain(cache.followed()) {
+            self.grant(scope.namespace.as_deref(), &scope.kind, WATCH);
+        }
+    }
+
+    pub(crate) fn add_rules(&mut self, rules: &[(Option<String>, PolicyRule)]) {
+        self.by_hand.extend_from_slice(rules);
     }
 
     pub(crate) fn add_election(&mut self, election: &Election) {

@@ -1,5 +1,11 @@
 //! The trait that controller authors implement.
 
+use std::{
+    any::TypeId,
+    pin::Pin,
+    task::{self, Poll},
+};
+
 use crate::{
     context::Context,
     core::{Key, Object, Result},
@@ -31,13 +37,16 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// Cleans up after `object`, which is being deleted and still has the [`FINALIZER`](Self::FINALIZER). This is also
     /// called for one that has left the cache's selector, within 10 s of its deletion.
+    ///
+    /// Without a `FINALIZER` it is never called. That mistake is logged as an error when the controller starts, and it
+    /// fails a rehearsal of a deletion.
     fn finalize(
         &self,
         object: &Self::Resource,
         cx: &mut Context,
     ) -> impl Future<Output = Result<Cleanup>> + Send {
         let _ = (object, cx);
-        async { Ok(Cleanup::Done) }
+        NothingToClean
     }
 
     /// Called when `key` is woken and no such object exists: it was deleted or left the cache's selector, or
@@ -57,6 +66,26 @@ pub trait Reconciler: Send + Sync + 'static {
         let _ = (key, last, cx);
         async { Ok(Next::Idle) }
     }
+}
+
+/// What the default `finalize` returns. No other can, which tells the two apart.
+struct NothingToClean;
+
+impl Future for NothingToClean {
+    type Output = Result<Cleanup>;
+
+    fn poll(self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(Ok(Cleanup::Done))
+    }
+}
+
+pub(super) fn has_own_finalize<R: Reconciler>() -> bool {
+    fn returned<R: Reconciler, F: 'static>(
+        _: fn(&'static R, &'static R::Resource, &'static mut Context) -> F,
+    ) -> TypeId {
+        TypeId::of::<F>()
+    }
+    returned(R::finalize) != TypeId::of::<NothingToClean>()
 }
 
 /// How far [`Reconciler::finalize`] got.

@@ -10,11 +10,11 @@ use std::{
 
 use super::{callbacks::CallbackQueue, runner::Runner, trigger::Triggered};
 use crate::{
-    cache::{Change, Entry, Filter, Listener, Source, Store, Via},
+    cache::{Change, Entry, Filter, Listener, Source, Store},
     context::{Environment, PRIMARY},
     core::{Key, Notify, contain},
     lease::Shards,
-    queue::{Cause, ObservedVersion, Priority, Wake},
+    queue::{Cause, Priority, Wake},
 };
 
 pub(crate) type Mapper = Box<dyn Fn(&Store, &Entry) -> Vec<Key> + Send + Sync>;
@@ -67,13 +67,11 @@ impl Router {
                 has_dropped,
             }
         });
-        for (source, Source { stores, .. }) in router.env.sources.iter().enumerate() {
-            for (place, store) in stores.iter().enumerate() {
-                store.listen(Route { router: Arc::downgrade(&router), source, store: place });
-            }
+        for (index, source) in router.env.sources.iter().enumerate() {
+            source.listen(Route { router: Arc::downgrade(&router), source: index });
         }
         router.shards.subscribers.add(&router.env.inbox);
-        router.shards.stores.lock().extend(router.env.stores().cloned());
+        router.shards.add_sources(&router.env.sources);
         router
     }
 
@@ -142,7 +140,7 @@ impl Router {
     fn all_keys(&self, wanted: impl Fn(&Key) -> bool) -> HashSet<Key> {
         let mut keys = self.env.expected.clone();
         for (index, source) in self.env.sources.iter().enumerate() {
-            for store in &source.stores {
+            for store in &source.stores() {
                 for entry in store.all() {
                     if index == PRIMARY && wanted(&entry.key) && self.runner.concerns(store, &entry) {
                         keys.insert(entry.key.clone());
@@ -158,7 +156,7 @@ impl Router {
 
     fn owner(&self, source: &Source, child: &Entry) -> Option<Key> {
         let ours = &self.env.primary().kind;
-        let owner = source.owned.then(|| child.controller())??;
+        let owner = source.is_owned().then(|| child.controller())??;
         let group = owner.api_version.rsplit_once('/').map_or("", |(group, _)| group);
         let namespace = child.key.namespace().filter(|_| ours.namespaced);
         (owner.kind == ours.kind && group == ours.group).then(|| Key::within(namespace, &owner.name))
@@ -175,7 +173,7 @@ impl Router {
     /// with the last would never wake it.
     fn route(&self, index: usize, store: &Store, change: &Change<'_>) {
         let source = &self.env.sources[index];
-        let departed = change.old.filter(|old| change.new.is_none_or(|new| new.uid != old.uid));
+        let departed = change.departed();
         if let (Some(filter), Some(old), Some(new), None) =
             (&self.callbacks[index].filter, change.old, change.new, departed)
             && old.deleting == new.deleting
@@ -185,14 +183,7 @@ impl Router {
         {
             return;
         }
-        // A departure is never an echo, and a listed version may hide other people's changes behind ours.
-        let version = change
-            .new
-            .filter(|_| change.via == Via::Watch && departed.is_none())
-            .and_then(|new| new.version.ordinal());
-        let (kind, is_subject) = (source.kind.id, index == PRIMARY);
-        let seen = |version| vec![ObservedVersion { kind, key: change.key.clone(), version, is_subject }];
-        let wake = |cause| Wake { observed: version.map(seen), ..Wake::new(cause, Priority::Live) };
+        let wake = |cause| Wake::for_change(cause, source.kind.id, change, index == PRIMARY);
         let wake_others = |keys: HashSet<Key>, cause| {
             if !keys.is_empty() {
                 let mut wake = wake(cause);
@@ -216,8 +207,6 @@ impl Router {
 struct Route {
     router: Weak<Router>,
     source: usize,
-    /// Its place among the source's stores.
-    store: usize,
 }
 
 impl Listener for Route {
@@ -226,7 +215,7 @@ impl Listener for Route {
         else {
             return;
         };
-        let Self { source, store: place, .. } = *self;
+        let source = self.source;
         if !router.has_callbacks(source) {
             router.route(source, store, change);
         } else if router.queue.is_full() {
@@ -237,7 +226,9 @@ impl Listener for Route {
                 (change.key.clone(), change.old.cloned(), change.new.cloned(), change.via);
             router.enqueue(move |router| {
                 let change = Change { key: &key, old: old.as_ref(), new: new.as_ref(), via };
-                router.route(source, &router.env.sources[source].stores[place], &change);
+                if let Some(store) = router.env.sources[source].store_for(&key) {
+                    router.route(source, &store, &change);
+                }
             });
         }
     }
@@ -246,11 +237,15 @@ impl Listener for Route {
         self.router.upgrade().inspect(|router| router.env.inbox.request_resync());
     }
 
-    fn availability_changed(&self) {
-        if let Some(router) = self.router.upgrade() {
-            let readers = router.env.inbox.subscriptions.lock().readers_of_source(self.source);
-            router.env.inbox.request_review();
-            router.env.inbox.wake(readers, Wake::new(Cause::Read, Priority::Live));
+    fn availability_changed(&self, store: &Store) {
+        let Some(router) = self.router.upgrade() else { return };
+        let env = &router.env;
+        env.inbox.request_review();
+        env.inbox.wake_readers_of(self.source, store);
+        if self.source == PRIMARY && env.primary().follows_namespaces() {
+            // No event names an expected key that is missing from a namespace which has just joined.
+            let expected = env.expected.iter().filter(|key| store.scope.covers(key)).cloned();
+            env.inbox.wake(expected, Wake::new(Cause::Startup, Priority::Backlog));
         }
     }
 }
@@ -276,10 +271,9 @@ mod tests {
 
     use super::*;
     use crate::{
-        Context, Controller, Manager, Next, Result, Singleton,
-        client::{Recorder, Rest},
-        manager::build,
-        testing::until,
+        Context, Controller, Next, Result, Singleton,
+        cache::Via,
+        testing::{Rehearsal, until},
     };
 
     struct Idle;
@@ -296,11 +290,9 @@ mod tests {
         let (unblock, blocked) = mpsc::channel::<()>();
         let blocked = Mutex::new(blocked);
         let mapper = move |map: &ConfigMap| blocked.lock().recv().err().map(|_| Key::of(map));
-        let mut manager = Manager::new().controller(Controller::singleton("slow", Idle).watches(mapper));
-        let no_server = tower::service_fn(|_| std::future::pending::<Result<http::Response<String>>>());
-        let rest = Rest::over(kube::Client::new(no_server, "default"), "none");
-        let parts = build(&mut manager, &rest, &Recorder::new(rest.registry.clone()).0).unwrap();
-        let (router, store) = (&parts.controllers[0].router, &parts.stores[0]);
+        let controller = Controller::singleton("slow", Idle).watches(mapper);
+        let router = Rehearsal::new(controller).stage().router;
+        let store = &router.env.sources[1].stores()[0];
         router.env.inbox.is_open.store(true, Ordering::SeqCst);
 
         for version in 1..=CHANGES {

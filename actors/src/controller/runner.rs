@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::reconciler::{Cleanup, Reconciler};
 use crate::{
     cache::{Entry, Store},
-    context::Context,
+    context::{Context, Outcome},
     core::{Error, Result, contain},
     queue::{Next, RunResult},
 };
@@ -37,7 +37,14 @@ pub(crate) struct Typed<R: Reconciler> {
 impl<R: Reconciler> Runner for Typed<R> {
     fn run<'a>(&'a self, cx: &'a mut Context) -> BoxFuture<'a, RunResult> {
         Box::pin(async {
-            let result = self.steps(cx).await;
+            let result = match self.steps(cx).await {
+                Err(error) => match cx.report(Outcome::Failed(&error)).await {
+                    // No retry would follow, and the object would go on looking ready.
+                    Err(unreported) if error.is_terminal() => Err(unreported.context(error)),
+                    _ => Err(error),
+                },
+                done => done,
+            };
             let tidied = cx.remove_left_out_conditions(result.as_ref().map(drop)).await;
             let result = result.and_then(|done| match tidied {
                 Err(error) if !error.has_code(404) => Err(error),
@@ -67,6 +74,10 @@ impl<R: Reconciler> Typed<R> {
     }
 
     async fn steps(&self, cx: &mut Context) -> Result<RunResult> {
+        if cx.has_left() {
+            return Ok(RunResult::Dismissed);
+        }
+        cx.await_namespace()?;
         let key = cx.key().clone();
         let cached = cx.cached_subject(|store, entry| self.concerns(store, entry));
         let outside = if cached.is_none() { cx.held_outside_cache().await? } else { None };
@@ -91,6 +102,7 @@ impl<R: Reconciler> Typed<R> {
         match (R::FINALIZER, entry.deleting, Self::has_finalizer(&object)) {
             (Some(finalizer), true, true) => {
                 if let Cleanup::Pending(next) = self.reconciler.finalize(&object, cx).await? {
+                    cx.report(Outcome::Finalizing).await?;
                     return Ok(RunResult::Done(next));
                 }
                 cx.remove_finalizer(&entry, finalizer).await?;
@@ -108,6 +120,8 @@ impl<R: Reconciler> Typed<R> {
             }
             _ => {}
         }
-        self.reconciler.reconcile(&object, cx).await.map(RunResult::Done)
+        let next = self.reconciler.reconcile(&object, cx).await?;
+        cx.report(Outcome::Reconciled).await?;
+        Ok(RunResult::Done(next))
     }
 }

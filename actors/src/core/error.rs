@@ -29,7 +29,13 @@ pub struct Error {
     pub(crate) severity: Severity,
     context: Vec<String>,
     source: Boxed,
+    /// Takes the place of the backoff, unless it is zero.
+    pub(crate) delay: Duration,
+    pub(crate) reason: Option<&'static str>,
 }
+
+/// From this many failures in a row, a quiet error is reported like any other.
+pub(crate) const PERSISTENT_FAILURES: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
@@ -53,7 +59,26 @@ impl Error {
     }
 
     pub(crate) fn new(severity: Severity, message: impl fmt::Display) -> Self {
-        Self { severity, context: Vec::new(), source: format!("{message:#}").into() }
+        Self::wrap(severity, format!("{message:#}").into())
+    }
+
+    pub(crate) fn wrap(severity: Severity, source: Boxed) -> Self {
+        Self { severity, context: Vec::new(), source, delay: Duration::ZERO, reason: None }
+    }
+
+    /// Retries after `delay` instead of the backoff, as when another system has said when to come back. A change
+    /// still runs the object at once. Zero leaves it to the backoff, and a terminal error stays terminal.
+    #[must_use]
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.delay = delay;
+        self
+    }
+
+    /// One CamelCase word for the condition and the Event of [`Controller::reports_ready`](crate::Controller::reports_ready).
+    #[must_use]
+    pub fn reason(mut self, reason: &'static str) -> Self {
+        self.reason = Some(reason);
+        self
     }
 
     /// Names the step that failed, in front of the cause.
@@ -65,7 +90,7 @@ impl Error {
 
     /// An error that is retried, from one that `?` cannot convert, such as a boxed or an `anyhow` error.
     pub fn from_boxed(source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        let mut error = Self { severity: Severity::Retry, context: Vec::new(), source: source.into() };
+        let mut error = Self::wrap(Severity::Retry, source.into());
         if error.is_conflict() || error.downcast_ref::<Unknown>().is_some() {
             error.severity = Severity::Quiet;
         }
@@ -96,7 +121,7 @@ impl Error {
     }
 
     /// How long the API server asked us to stay away.
-    pub(crate) fn retry_after(&self) -> Duration {
+    pub(crate) fn asked_to_wait(&self) -> Duration {
         let details = self.status().and_then(|status| status.details.as_ref());
         Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.min(300).into()))
     }
@@ -115,6 +140,19 @@ impl<E: StdError + Send + Sync + 'static> From<E> for Error {
 impl From<Error> for Boxed {
     fn from(error: Error) -> Self {
         error.to_string().into()
+    }
+}
+
+impl From<Error> for Box<dyn StdError> {
+    fn from(error: Error) -> Self {
+        error.to_string().into()
+    }
+}
+
+/// So that `?` works in a function that returns `anyhow::Result`. `downcast_ref` gives the [`Error`] back.
+impl From<Error> for anyhow::Error {
+    fn from(error: Error) -> Self {
+        Self::msg(error)
     }
 }
 
@@ -207,7 +245,7 @@ pub(crate) async fn contain_async<T>(work: impl Future<Output = Result<T>>) -> R
     ended.unwrap_or_else(|panic| Err(Error::msg(panic_message(&*panic))))
 }
 
-fn panic_message(panic: &(dyn Any + Send)) -> String {
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
     format!("panicked: {}", text.unwrap_or("no message"))
 }

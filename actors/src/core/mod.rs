@@ -1,23 +1,30 @@
-//! What every other module uses: keys, kinds, versions, errors, and the two traits that keep imports one-way.
+//! What every other module uses: keys, kinds, versions, errors, and the traits that keep imports one-way.
 
 mod backoff;
 mod error;
 pub(crate) mod json;
 mod key;
 mod object;
+mod rate;
 mod registry;
+mod shared;
 mod traits;
+mod untyped;
 
 pub(crate) use self::{
     backoff::{Backoff, or_for_ever},
-    error::{Severity, contain, contain_async},
+    error::{PERSISTENT_FAILURES, Severity, contain, contain_async, panic_message},
     key::{KeyHasher, KeyMap},
-    object::{ApiKind, KindId, Version, digest, escape, stable_hash},
+    object::{ApiKind, KindId, Version, digest, escape, is_label, stable_hash},
+    rate::Pacer,
     registry::Registry,
-    traits::{Notify, Subscribers, Task},
+    shared::{News, Polled, SharedTasks, Started},
+    traits::{Notify, Role, Spawn, Stop, Subscribers, Task},
 };
 pub use self::{
     error::{Error, Result, Unknown},
     key::Key,
     object::Object,
+    rate::Rate,
+    untyped::Untyped,
 };

@@ -7,7 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use kube::{Resource, core::NamespaceResourceScope};
+use kube::{
+    Resource,
+    core::{ApiResource, NamespaceResourceScope},
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -47,7 +50,13 @@ pub(crate) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// Equal for every Rust type and API version that stand for the same stored objects.
+/// Whether `text` is a DNS label, as a namespace's name must be.
+pub(crate) fn is_label(text: &str) -> bool {
+    let is_allowed = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
+    (1..=63).contains(&text.len()) && text.trim_matches('-') == text && text.chars().all(is_allowed)
+}
+
+/// Equal for every Rust type and API version that stand for the same stored objects, and so different in each cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KindId(pub(crate) u64);
 
@@ -64,23 +73,39 @@ pub(crate) struct ApiKind {
 
 impl ApiKind {
     pub(crate) fn of<K: Object>() -> Self {
-        let (group, plural) = (K::group(&()), K::plural(&()));
-        Self {
-            id: KindId(digest((&group, &plural))),
-            group: group.into(),
-            api_version: K::api_version(&()).into(),
-            kind: K::kind(&()).into(),
-            plural: plural.into(),
-            namespaced: TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>(),
+        let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        Self::new(ApiResource::erase::<K>(&()), namespaced)
+    }
+
+    pub(crate) fn new(resource: ApiResource, namespaced: bool) -> Self {
+        let ApiResource { group, api_version, kind, plural, .. } = resource;
+        Self { id: KindId(digest((&group, &plural))), group, api_version, kind, plural, namespaced }
+    }
+
+    pub(crate) fn version(&self) -> &str {
+        self.api_version.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Checks the names that go into a path, which for a dynamic kind can be a user's.
+    pub(crate) fn check(&self) -> Result<()> {
+        let is_group = self.group.is_empty() || self.group.split('.').all(is_label);
+        let is_joined =
+            self.api_version == format!("{}/{}", self.group, self.version()).trim_start_matches('/');
+        if is_group && is_joined && is_label(self.version()) && is_label(&self.plural) {
+            return Ok(());
         }
+        Err(Error::terminal(format!("{:?} in {:?} cannot be a kind", self.kind, self.api_version)))
+    }
+
+    pub(crate) fn group_path(&self) -> String {
+        format!("/{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version)
     }
 
     pub(crate) fn collection_path(&self, namespace: Option<&str>) -> String {
-        let Self { api_version, plural, .. } = self;
-        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let (group, plural) = (self.group_path(), &self.plural);
         match namespace {
-            Some(namespace) => format!("/{root}/{api_version}/namespaces/{}/{plural}", escape(namespace)),
-            None => format!("/{root}/{api_version}/{plural}"),
+            Some(namespace) => format!("{group}/namespaces/{}/{plural}", escape(namespace)),
+            None => format!("{group}/{plural}"),
         }
     }
 

@@ -37,7 +37,7 @@ pub(crate) struct Elector {
     groups: Vec<Group>,
     /// Each Lease's version and when we first saw it. Expiry is judged from that, never from another's clock.
     first_seen: Mutex<HashMap<String, (Option<String>, Instant)>>,
-    holder_changed: Arc<sync::Notify>,
+    holders: Arc<HolderListener>,
     /// Held by a round, so that resigning starts only after the last one is over.
     turn: sync::Mutex<()>,
     resigning: CancellationToken,
@@ -54,18 +54,18 @@ impl Elector {
         groups: BTreeMap<String, Arc<Shards>>,
         watched: &Store,
     ) -> Self {
-        let holder_changed = Arc::new(sync::Notify::new());
-        watched.listen(HolderListener {
+        let holders = Arc::new(HolderListener {
             names: groups.keys().cloned().collect(),
-            prompt: Arc::clone(&holder_changed),
+            changed: sync::Notify::new(),
         });
+        watched.listen(&holders);
         let group = |(name, shards)| Group::new(name, shards, rest.registry.clone());
         Self {
             election,
             groups: groups.into_iter().map(group).collect(),
             rest,
             first_seen: Mutex::default(),
-            holder_changed,
+            holders,
             turn: sync::Mutex::default(),
             resigning: CancellationToken::new(),
             failure: Mutex::default(),
@@ -280,7 +280,7 @@ impl Task for Elector {
                 }
                 let pause = self.election.retry_period().mul_f64(0.9 + fastrand::f64() / 5.0);
                 let until_expiry = result.ok().flatten().map_or(pause, |expiry| expiry - Instant::now());
-                let _ = timeout(pause.min(until_expiry), self.holder_changed.notified()).await;
+                let _ = timeout(pause.min(until_expiry), self.holders.changed.notified()).await;
             }
         };
         Box::pin(async {
@@ -297,7 +297,7 @@ impl Task for Elector {
 
 struct HolderListener {
     names: Vec<String>,
-    prompt: Arc<sync::Notify>,
+    changed: sync::Notify,
 }
 
 impl Listener for HolderListener {
@@ -305,9 +305,9 @@ impl Listener for HolderListener {
         let [old, new] =
             [change.old, change.new].map(|side| json::find(&side?.json, ["spec", "holderIdentity"]));
         if old != new && self.names.iter().any(|base| record::role(base, change.key.name()).is_some()) {
-            self.prompt.notify_one();
+            self.changed.notify_one();
         }
     }
 
-    fn availability_changed(&self) {}
+    fn availability_changed(&self, _: &Store) {}
 }

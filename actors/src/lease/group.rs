@@ -41,7 +41,7 @@ impl Group {
 
     pub(super) fn seen(&self, shard: usize) -> Seen {
         let handover = self.handovers.lock().get(&shard).cloned();
-        handover.map(|it| it.pass_on(self.shards.stores.lock().iter())).unwrap_or_default()
+        handover.map(|it| it.pass_on(self.shards.stores().iter())).unwrap_or_default()
     }
 
     pub(super) fn publish(&self) {

@@ -7,6 +7,9 @@ use crate::cache::{Availability, Need, Store};
 /// A resource version for each watched URL.
 pub(super) type Seen = BTreeMap<String, u64>;
 
+/// The versions go in an annotation, whose size is limited. The next holder lists the caches that are left out.
+const MAX_PASSED_ON: usize = 500;
+
 /// What a holder must have seen before its first run.
 pub(crate) struct Handover {
     /// Empty unless the last holder freed the Lease itself.
@@ -37,7 +40,12 @@ impl Handover {
             let shared = seen.entry(url(store)).or_insert(version);
             *shared = shared.zip(version).map(|(one, other)| one.max(other));
         }
-        seen.into_iter().filter_map(|(url, version)| Some((url, version?))).collect()
+        seen.into_iter().filter_map(|(url, version)| Some((url, version?))).take(MAX_PASSED_ON).collect()
+    }
+
+    /// For a store that no holder passes on, such as one that a read has started.
+    pub(crate) fn need_of_any(&self) -> Need {
+        Need { version: None, since: self.since }
     }
 
     fn need_of(&self, store: &Store) -> Need {

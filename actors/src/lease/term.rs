@@ -3,7 +3,7 @@
 use std::{
     future::{pending, poll_fn},
     pin::pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::Poll,
     time::{Duration, Instant},
 };
@@ -18,7 +18,7 @@ use tokio_util::{
 
 use super::handover::Handover;
 use crate::{
-    cache::Store,
+    cache::{Need, Source, Store},
     core::{Error, Key, Result, Severity, Subscribers, stable_hash},
 };
 
@@ -123,6 +123,11 @@ impl Permit {
         self.term.holds()
     }
 
+    /// How fresh an on-demand store must be, so as not to be behind the Lease's last holder.
+    pub(crate) fn need(&self) -> Option<Need> {
+        self.term.handover.as_ref().map(|handover| handover.need_of_any())
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let lost = || Error::new(Severity::Reported, "this replica no longer holds the lease");
         self.holds().then_some(()).ok_or_else(lost)
@@ -148,21 +153,31 @@ pub(crate) struct Shards {
     count: usize,
     pub(crate) subscribers: Subscribers<TermChanged>,
     /// The caches of those controllers, whose versions a handover passes on.
-    pub(crate) stores: Mutex<Vec<Arc<Store>>>,
+    sources: Mutex<Vec<Weak<Source>>>,
 }
 
 pub(crate) struct TermChanged;
 
 impl Shards {
     pub(crate) fn contested(count: usize) -> Arc<Self> {
-        let (subscribers, stores) = Default::default();
-        Arc::new(Self { terms: Mutex::new(vec![None; count]), count, subscribers, stores })
+        let (subscribers, sources) = Default::default();
+        Arc::new(Self { terms: Mutex::new(vec![None; count]), count, subscribers, sources })
     }
 
     pub(crate) fn uncontested() -> Arc<Self> {
         let shards = Self::contested(1);
         shards.set(0, Some(Term::uncontested()));
         shards
+    }
+
+    pub(crate) fn add_sources(&self, added: &[Arc<Source>]) {
+        let mut sources = self.sources.lock();
+        sources.retain(|source| source.strong_count() > 0);
+        sources.extend(added.iter().map(Arc::downgrade));
+    }
+
+    pub(super) fn stores(&self) -> Vec<Arc<Store>> {
+        self.sources.lock().iter().filter_map(Weak::upgrade).flat_map(|source| source.stores()).collect()
     }
 
     pub(super) fn count(&self) -> usize {

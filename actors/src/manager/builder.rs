@@ -1,20 +1,30 @@
 //! Turns controllers' declarations into shared stores and routers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
-use super::Manager;
+use parking_lot::Mutex;
+
+use super::{
+    Manager,
+    checks::{check_cache, check_controller, check_name, name_is_taken},
+};
 use crate::{
-    cache::{Declared, Projection, Scope, Source, Store},
+    cache::{Caches, Declared, Projection, Remotes, Scope, Source},
     client::{Recorder, Rest},
-    context::{Environment, PRIMARY},
+    context::{Environment, PRIMARY, READY},
     controller::{Callbacks, Erased, Router, SourceSpec, Spec, Verb},
-    core::{ApiKind, Error, Result},
+    core::{ApiKind, Error, Result, Spawn},
     lease::Shards,
     tree::KindHandle,
 };
 
 pub(crate) struct Parts {
-    pub(crate) stores: Vec<Arc<Store>>,
+    pub(crate) clusters: Arc<Remotes>,
+    recorder: Arc<Recorder>,
+    /// Those that the manager started with.
     pub(crate) controllers: Vec<Arc<KindHandle>>,
     pub(crate) readers: Vec<Arc<Source>>,
     /// By Lease name.
@@ -23,26 +33,30 @@ pub(crate) struct Parts {
     pub(crate) uncontested: Arc<Shards>,
 }
 
-/// Takes the manager's controllers.
-pub(crate) fn build(manager: &mut Manager, rest: &Rest, recorder: &Arc<Recorder>) -> Result<Parts> {
+/// Takes the manager's controllers, and starts their watches.
+pub(crate) fn build(
+    manager: &mut Manager,
+    rest: &Rest,
+    recorder: &Arc<Recorder>,
+    spawner: Arc<dyn Spawn>,
+) -> Result<Parts> {
     let declared = std::mem::take(&mut manager.controllers);
     let specs = || declared.iter().map(|(spec, _)| spec);
     for (index, spec) in specs().enumerate() {
-        check_name("controller", &spec.name)?;
-
+        check_controller(spec)?;
         if specs().take(index).any(|other| other.name == spec.name) {
-            return Err(Error::terminal(format!("two controllers are named {}", spec.name)));
+            return Err(name_is_taken(&spec.name));
         }
     }
-
-    let of_controllers = specs().flat_map(|spec| &spec.sources).map(|source| &source.cache);
-    of_controllers.chain(manager.readers.iter().map(|it| &it.declared)).try_for_each(check_namespaces)?;
+    manager.readers.iter().try_for_each(|reader| check_cache(&reader.declared))?;
     if manager.stall_timeout.is_zero() {
         return Err(Error::terminal("the stall timeout must not be zero"));
     }
 
     let of_tasks = manager.leader_tasks.iter().map(|(_, lease, _)| lease);
-    let leases: Vec<_> = specs().filter_map(|spec| spec.lease.as_ref()).chain(of_tasks).collect();
+    let of_added = manager.added.iter().map(|added| added.lease());
+    let leases: Vec<_> =
+        specs().filter_map(|spec| spec.lease.as_ref()).chain(of_tasks).chain(of_added).collect();
     leases.iter().try_for_each(|lease| check_name("Lease", lease))?;
     let mut contested = BTreeMap::new();
     if let Some(election) = &manager.election {
@@ -53,63 +67,69 @@ pub(crate) fn build(manager: &mut Manager, rest: &Rest, recorder: &Arc<Recorder>
         }
     }
 
-    let mut shared: Vec<(Scope, Projection)> = Vec::new();
-    let placements: Vec<Vec<Vec<usize>>> = specs()
-        .map(|spec| {
-            spec.sources.iter().map(|it| place(&mut shared, &it.cache, &projection(it, spec))).collect()
-        })
-        .collect();
-    let caches = manager.readers.iter().map(|reader| &reader.declared);
-    let of_readers: Vec<_> = caches.map(|cache| place(&mut shared, cache, &cache.projection)).collect();
-    let stores: Vec<_> =
-        shared.into_iter().map(|(scope, projection)| Arc::new(Store::new(scope, projection))).collect();
-
-    let source = |cache: &Declared, placement: Vec<usize>| Source {
-        rust_type: cache.projection.rust_type,
-        kind: cache.scope.kind.clone(),
-        stores: placement.into_iter().map(|index| Arc::clone(&stores[index])).collect(),
-        optional: cache.optional,
-        owned: false,
-    };
-    let mut readers = Vec::new();
-    for (reader, placement) in manager.readers.iter().zip(of_readers) {
-        let source = Arc::new(source(&reader.declared, placement));
-        reader.connect(&source);
-        readers.push(source);
+    // A store cannot keep more once it has started, so what all of its users need is added up first.
+    let mut shared = Vec::new();
+    for spec in specs() {
+        spec.sources.iter().for_each(|source| share(&mut shared, &source.cache, &projection(source, spec)));
     }
+    manager.readers.iter().for_each(|it| share(&mut shared, &it.declared, &it.declared.projection));
+    let caches = Arc::new(Caches::new(rest.clone(), spawner, manager.stall_timeout));
+    let watches = shared.into_iter().map(|(scope, projection)| caches.declared(scope, &projection));
+    let _watches = watches.collect::<Result<Vec<_>>>()?;
 
-    let uncontested = Shards::uncontested();
-    let connect = |((spec, runner), placements): (Erased, Vec<Vec<usize>>)| {
-        let source = |(SourceSpec { cache, owned, mappers }, placement)| {
-            (Source { owned, ..source(&cache, placement) }, Callbacks { filter: cache.filter, mappers })
-        };
-        let (mut sources, callbacks): (Vec<_>, _) =
-            spec.sources.into_iter().zip(placements).map(source).unzip();
+    let mut parts = Parts {
+        clusters: Arc::new(Remotes::new(Arc::clone(&caches))),
+        recorder: Arc::clone(recorder),
+        controllers: Vec::new(),
+        readers: Vec::new(),
+        contested,
+        uncontested: Shards::uncontested(),
+    };
+    for reader in &manager.readers {
+        let source = Source::start(&reader.declared, reader.declared.projection.clone(), &caches)?;
+        reader.connect(&source);
+        parts.readers.push(source);
+    }
+    for controller in declared {
+        parts.controllers.push(parts.connect(controller)?);
+    }
+    Ok(parts)
+}
+
+impl Parts {
+    /// Finds or starts the controller's watches, and routes their changes to its inbox.
+    pub(super) fn connect(&self, (mut spec, runner): Erased) -> Result<Arc<KindHandle>> {
         // If its own kind is not served, a controller must park, or every object would look deleted.
-        sources[PRIMARY].optional = false;
+        spec.sources[PRIMARY].cache.optional = false;
+        let caches = &self.clusters.home;
+        let start = |source: &SourceSpec| Source::start(&source.cache, projection(source, &spec), caches);
+        let sources = spec.sources.iter().map(start).collect::<Result<_>>()?;
         let env = Arc::new(Environment {
             name: spec.name,
             sources,
             expected: spec.expected,
             finalizer: spec.finalizer,
-            condition_types: Default::default(),
-            rest: rest.clone(),
-            recorder: Arc::clone(recorder),
+            condition_types: Mutex::new(HashSet::from_iter(spec.reports_ready.then(|| READY.to_owned()))),
+            reports_ready: spec.reports_ready,
+            rest: caches.rest.clone(),
+            clusters: Arc::clone(&self.clusters),
+            recorder: Arc::clone(&self.recorder),
             inbox: Arc::default(),
         });
-        for key in env.expected.iter().filter(|key| !env.covers(key)) {
+        for key in env.expected.iter().filter(|key| !env.covers(key) && !env.primary().follows_namespaces()) {
             tracing::error!(
                 controller = &*env.name,
                 "it expects {key}, which is outside its namespaces and will not run"
             );
         }
-        let shards = Arc::clone(spec.lease.and_then(|lease| contested.get(&lease)).unwrap_or(&uncontested));
-        let router = Router::connect(env, runner, callbacks, shards, spec.sharded);
+        let callbacks =
+            |source: SourceSpec| Callbacks { filter: source.cache.filter, mappers: source.mappers };
+        let callbacks = spec.sources.into_iter().map(callbacks).collect();
+        let shards = spec.lease.and_then(|lease| self.contested.get(&lease)).unwrap_or(&self.uncontested);
+        let router = Router::connect(env, runner, callbacks, Arc::clone(shards), spec.sharded);
         spec.triggers.iter().for_each(|trigger| trigger.routers.add(&router));
-        KindHandle::new(router, spec.policy, spec.timeout, spec.pool_size)
-    };
-    let controllers = declared.into_iter().zip(placements).map(connect).collect();
-    Ok(Parts { stores, controllers, readers, contested, uncontested })
+        Ok(KindHandle::new(router, spec.policy, spec.timeout, spec.pool_size))
+    }
 }
 
 /// What a controller needs kept of each object.
@@ -123,45 +143,11 @@ fn projection(source: &SourceSpec, spec: &Spec) -> Projection {
     projection
 }
 
-/// Finds or adds a store for each of the cache's namespaces, and returns their places in `shared`.
-fn place(shared: &mut Vec<(Scope, Projection)>, cache: &Declared, projection: &Projection) -> Vec<usize> {
-    let find_or_add = |scope: Scope| {
-        shared
-            .iter_mut()
-            .position(|(theirs, their_projection)| *theirs == scope && their_projection.absorb(projection))
-            .unwrap_or_else(|| {
-                shared.push((scope, projection.clone()));
-                shared.len() - 1
-            })
-    };
-    cache.scopes().into_iter().map(find_or_add).collect()
-}
-
-fn check_namespaces(cache: &Declared) -> Result<()> {
-    let kind = &cache.scope.kind;
-    let Some(namespaces) = cache.namespaces.as_ref().filter(|_| kind.namespaced) else { return Ok(()) };
-    if namespaces.is_empty() {
-        return Err(Error::terminal(format!("the cache of {kind} has an empty list of namespaces")));
-    }
-    match namespaces.iter().find(|name| name.len() > 63 || !is_label(name)) {
-        Some(name) => {
-            Err(Error::terminal(format!("the cache of {kind} names {name:?}, which cannot be a namespace")))
+/// Finds or adds a store for each of the cache's fixed namespaces, and has it keep what `projection` needs.
+fn share(shared: &mut Vec<(Scope, Projection)>, cache: &Declared, projection: &Projection) {
+    for scope in cache.scopes().into_iter().filter(|_| cache.followed().is_none()) {
+        if !shared.iter_mut().any(|(theirs, kept)| *theirs == scope && kept.absorb(projection)) {
+            shared.push((scope, projection.clone()));
         }
-        None => Ok(()),
     }
-}
-
-fn is_label(text: &str) -> bool {
-    let is_allowed = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
-    !text.is_empty() && text.trim_matches('-') == text && text.chars().all(is_allowed)
-}
-
-/// A controller's name goes into Events, and a Lease's gets suffixes, which limits both.
-fn check_name(what: &str, name: &str) -> Result<()> {
-    if name.len() <= 63 && name.split('.').all(is_label) {
-        return Ok(());
-    }
-    Err(Error::terminal(format!(
-        "{what} name {name:?} must be at most 63 lower-case letters, digits, dashes and dots"
-    )))
 }

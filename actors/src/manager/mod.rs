@@ -1,17 +1,21 @@
 //! The front door: collects controllers, backends and servers, and runs them.
 
 mod builder;
+mod checks;
+mod controllers;
 mod system;
 
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::Config;
 use parking_lot::Mutex;
 
-#[cfg(feature = "testing")]
-pub(crate) use self::builder::build;
+pub use self::controllers::Controllers;
 pub(crate) use self::system::System;
+#[cfg(feature = "testing")]
+pub(crate) use self::{builder::build, checks::NO_FINALIZER};
 use crate::{
     cache::{Reader, SharedReader},
     controller::{Controller, Erased, Rbac, Reconciler},
@@ -30,6 +34,8 @@ pub struct Manager {
     pub(crate) config: Option<LoadConfig>,
     pub(crate) gate: Option<Mutex<BoxFuture<'static, ()>>>,
     pub(crate) controllers: Vec<Erased>,
+    pub(crate) added: Vec<controllers::Pending>,
+    pub(crate) rules: Vec<(Option<String>, PolicyRule)>,
     pub(crate) backends: Vec<(String, BackendTask)>,
     pub(crate) tasks: Vec<(String, AuthorTask)>,
     /// With the name of each one's Lease.
@@ -54,6 +60,8 @@ impl Manager {
             config: None,
             gate: None,
             controllers: Vec::new(),
+            added: Vec::new(),
+            rules: Vec::new(),
             backends: Vec::new(),
             tasks: Vec::new(),
             leader_tasks: Vec::new(),
@@ -103,6 +111,12 @@ impl Manager {
         self
     }
 
+    /// Runs whatever is added to `controllers`, now or later.
+    pub fn controllers(mut self, controllers: &Controllers) -> Self {
+        self.added.push(controllers::Pending::new(controllers));
+        self
+    }
+
     /// Runs the backend behind `handle`, on standbys too.
     pub fn backend<M: Send + 'static>(mut self, handle: &Handle<M>) -> Self {
         self.backends.push((handle.name().to_owned(), Arc::clone(&handle.task)));
@@ -148,7 +162,7 @@ impl Manager {
         self
     }
 
-    /// Serves an admission webhook, on standbys too.
+    /// Serves admission and conversion webhooks, on standbys too.
     pub fn webhook(mut self, webhook: Webhook) -> Self {
         self.webhooks.push(webhook);
         self
@@ -183,6 +197,9 @@ impl Manager {
     /// Ready means that every cache has had its answer from the API server, that no watch has been failing for
     /// longer than the [stall timeout](Self::stall_timeout), and that not every controller is parked. A standby
     /// is ready. A parked controller or a backend that is down shows in the body without failing the rest.
+    ///
+    /// The API server reaches a webhook only in a ready pod. So readiness does not wait for the caches of a kind that this
+    /// manager [converts](Webhook::convert), whose lists may need that very webhook.
     pub fn health_address(mut self, address: SocketAddr) -> Self {
         self.health_address = Some(address);
         self
@@ -227,12 +244,25 @@ impl Manager {
         self
     }
 
+    /// Adds `rule` to [`rbac`](Self::rbac) as it is, for the whole cluster. For tasks, webhooks and added controllers.
+    pub fn rule(mut self, rule: PolicyRule) -> Self {
+        self.rules.push((None, rule));
+        self
+    }
+
+    /// Like [`rule`](Self::rule), in one namespace.
+    pub fn rule_in(mut self, namespace: &str, rule: PolicyRule) -> Self {
+        self.rules.push((Some(namespace.to_owned()), rule));
+        self
+    }
+
     /// The permissions that the declarations so far need. Works without a cluster.
     pub fn rbac(&self) -> Rbac {
         let mut rbac = Rbac::default();
         self.controllers.iter().for_each(|(spec, _)| rbac.add_controller(spec));
         self.readers.iter().for_each(|reader| rbac.add_reader(&reader.declared));
         self.election.iter().for_each(|election| rbac.add_election(election));
+        rbac.add_rules(&self.rules);
         rbac
     }
 

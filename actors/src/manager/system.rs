@@ -1,34 +1,31 @@
 //! A manager once it has started: the supervised tree, and the order in which it stops.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::Ordering};
 
 use futures::future::{OptionFuture, join, join_all};
 use k8s_openapi::api::coordination::v1::Lease;
 
-use super::{
-    Manager,
-    builder::{Parts, build},
-};
+use super::{Manager, builder::build, controllers::Host};
 use crate::{
     cache::{Cache, Store, Watch},
     client::{EventSender, Recorder, Rest},
-    core::{Error, Registry, Result},
+    core::{Error, Registry, Result, Role},
     lease::Elector,
     serve::{Overview, Sampler, Server, debug_routes, health_routes, metrics_routes},
-    tree::{ChildBody, LeaderTask, Role, Supervisor},
+    tree::{ChildBody, LeaderTask, Supervisor},
+    webhook::Certificate,
 };
 
 pub(crate) struct System {
     supervisor: Supervisor,
-    parts: Parts,
+    host: Arc<Host>,
     elector: Option<Arc<Elector>>,
-    shutdown_grace: Duration,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
     pub(crate) overview: Arc<Overview>,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
     pub(crate) servers: Vec<Arc<Server>>,
     #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "read by tests"))]
-    pub(crate) rest: Rest,
+    pub(crate) certificates: Vec<Certificate>,
 }
 
 impl System {
@@ -66,9 +63,10 @@ impl System {
         rest.registry = registry.clone();
         let stall_timeout = manager.stall_timeout;
         let (recorder, queue) = Recorder::new(registry.clone());
-        let parts = build(&mut manager, &rest, &recorder)?;
+        let spawner = supervisor.spawner.clone();
+        let parts = build(&mut manager, &rest, &recorder, Arc::new(spawner.clone()))?;
 
-        // Every port is bound before anything runs, so that a start which fails has had no effect.
+        // Every port is bound before anything runs but watches, so that a start which fails has had no effect.
         let bind = |name, address, routes, tls| {
             Server::bind(name, address, routes, tls, manager.taken_port).map(Arc::new)
         };
@@ -77,8 +75,14 @@ impl System {
             let (routes, tls) = (webhook.routes(&rest)?, webhook.tls()?);
             webhooks.push(bind("webhook", webhook.address, routes, Some(tls))?);
         }
+        let converters = || manager.webhooks.iter().filter(|webhook| webhook.converted().next().is_some());
+        for certificate in converters().map(|webhook| webhook.certificate.clone()) {
+            manager.readiness_checks.push(("webhook".into(), Box::new(move || certificate.check_issued())));
+        }
         let overview = Arc::new(Overview {
-            stores: parts.stores.clone(),
+            clusters: Arc::clone(&parts.clusters),
+            converted: converters().flat_map(|webhook| webhook.converted()).collect(),
+            sampled: Default::default(),
             controllers: parts.controllers.clone(),
             children: supervisor.children(),
             registry: registry.clone(),
@@ -100,20 +104,17 @@ impl System {
         }
         servers.extend(webhooks);
 
-        let watch = |store: &Arc<Store>| {
-            let watch = Watch { store: Arc::clone(store), rest: rest.clone(), stall_timeout };
-            supervisor.add_task(Role::Watch, &store.scope, Arc::new(watch));
-        };
         let elector = manager.election.take().map(|election| {
             let leases = Cache::<Lease>::new().namespaces([&election.namespace]).declared;
             let leases = Arc::new(Store::new(leases.scopes().remove(0), leases.projection));
             let identity = election.identity.clone();
             let elector = Arc::new(Elector::new(election, rest.clone(), parts.contested.clone(), &leases));
             supervisor.add_task(Role::Lease, identity, elector.clone());
-            watch(&leases);
+            let watch = Watch { store: Arc::clone(&leases), rest: rest.clone(), stall_timeout };
+            supervisor.add_task(Role::Watch, &leases.scope, Arc::new(watch));
             elector
         });
-        parts.stores.iter().for_each(watch);
+        spawner.has_started.store(true, Ordering::Relaxed);
         for controller in &parts.controllers {
             supervisor.add(Role::Controller, &controller.env().name, ChildBody::Kind(Arc::clone(controller)));
         }
@@ -132,15 +133,22 @@ impl System {
         for server in &servers {
             supervisor.add_task(Role::Server, server.name, server.clone());
         }
-        let shutdown_grace = manager.shutdown_grace;
-        Ok(Some(Self { supervisor, parts, elector, shutdown_grace, overview, servers, rest }))
+        let host = Arc::new(Host {
+            parts,
+            spawner,
+            shutdown_grace: manager.shutdown_grace,
+            added: Default::default(),
+        });
+        manager.added.iter().for_each(|controllers| controllers.connect(&host));
+        let certificates = manager.webhooks.into_iter().map(|webhook| webhook.certificate).collect();
+        Ok(Some(Self { supervisor, host, elector, overview, servers, certificates }))
     }
 
     /// Runs end first, since they need the caches and backends that the rest of the tree provides.
     pub(crate) async fn stop(self) {
         tracing::info!("stopping");
-        let terms = self.parts.uncontested.terms();
-        let drains = join_all(terms.iter().flatten().map(|term| term.drain(self.shutdown_grace)));
+        let terms = self.host.parts.uncontested.terms();
+        let drains = join_all(terms.iter().flatten().map(|term| term.drain(self.host.shutdown_grace)));
         join(drains, OptionFuture::from(self.elector.as_deref().map(Elector::resign))).await;
         self.supervisor.stop().await;
     }
@@ -148,7 +156,7 @@ impl System {
 
 impl Drop for System {
     fn drop(&mut self) {
-        let shards = self.parts.contested.values().chain([&self.parts.uncontested]);
+        let shards = self.host.parts.contested.values().chain([&self.host.parts.uncontested]);
         shards.flat_map(|shards| shards.terms()).flatten().for_each(|term| term.end());
     }
 }

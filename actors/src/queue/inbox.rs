@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 
 use super::{
     state::ObjectState,
-    subscriptions::{Subscriptions, Topic},
+    subscriptions::{Hold, Subscriptions, Topic},
     wake::{Cause, Priority, Wake},
 };
 use crate::{
-    core::{Key, KeyMap, Notify},
+    cache::{Change, Listener, Store},
+    core::{Key, KeyMap, News, Notify},
     lease::TermChanged,
 };
 
@@ -107,6 +108,12 @@ impl Inbox {
         pending.signal();
     }
 
+    /// Wakes those who read what the store holds, or failed to.
+    pub(crate) fn wake_readers_of(&self, source: usize, store: &Store) {
+        let readers = self.subscriptions.lock().readers_of_store(source, &store.scope);
+        self.wake(readers, Wake::new(Cause::Read, Priority::Live));
+    }
+
     pub(crate) fn request_review(&self) {
         let mut pending = self.pending.lock();
         pending.requests.review = true;
@@ -125,5 +132,33 @@ impl Notify<Topic> for Inbox {
     fn notify(&self, topic: &Topic) {
         let readers: Vec<Key> = self.subscriptions.lock().readers(topic).collect();
         self.wake(readers, Wake::new(Cause::Backend, Priority::Live));
+    }
+}
+
+impl Notify<News> for Inbox {
+    fn notify(&self, News(id): &News) {
+        let readers: Vec<Key> =
+            self.subscriptions.lock().readers(&Topic::Shared(Hold::new(*id, None))).collect();
+        self.wake(readers, Wake::new(Cause::Read, Priority::Live));
+    }
+}
+
+/// For on-demand stores, which have readers but no owners or mappers to route to.
+impl Listener for Inbox {
+    fn changed(&self, store: &Store, change: &Change<'_>) {
+        let readers = self.subscriptions.lock().readers_of_change(store.id(), change);
+        if !readers.is_empty() {
+            let mut wake = Wake::for_change(Cause::Read, store.scope.kind.id, change, false);
+            wake.causes.origin = Some((store.id(), change.key.clone()));
+            self.wake(readers, wake);
+        }
+    }
+
+    fn availability_changed(&self, store: &Store) {
+        self.wake_readers_of(store.id(), store);
+    }
+
+    fn restored(&self) {
+        self.request_resync();
     }
 }

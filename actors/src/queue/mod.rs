@@ -11,6 +11,6 @@ pub(crate) use self::{
     inbox::{Inbox, Requests},
     scheduler::{Action, BACKLOG_SHARE, LONGEST_DELAY, Phase, Policy, RunResult, Scheduler, Slot, Start},
     state::{LastApplied, ObjectState, Sent},
-    subscriptions::{Labels, Topic},
+    subscriptions::{Hold, Labels, Topic},
     wake::{Cause, ObservedVersion, Priority, Wake},
 };

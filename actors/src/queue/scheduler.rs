@@ -12,7 +12,7 @@ use super::{
     state::ObjectState,
     wake::{Cause, Causes, Priority, Wake},
 };
-use crate::core::{Backoff, Error, Key, KeyMap};
+use crate::core::{Backoff, Error, Key, KeyMap, Pacer, Rate};
 
 /// While both priorities have work, the backlog gets one start in this many.
 pub(crate) const BACKLOG_SHARE: u32 = 4;
@@ -30,6 +30,7 @@ pub(crate) struct Policy {
     pub(crate) backoff: Backoff,
     pub(crate) resync: Duration,
     pub(crate) debounce: Duration,
+    pub(crate) rate: Rate,
 }
 
 impl Policy {
@@ -113,6 +114,8 @@ pub(crate) struct Start {
     pub(crate) causes: Causes,
     pub(crate) priority: Priority,
     pub(crate) waited: Duration,
+    /// How many runs in a row have failed before this one.
+    pub(crate) failures: u32,
 }
 
 pub(crate) struct Finish {
@@ -134,6 +137,9 @@ pub(crate) struct Scheduler {
     running: usize,
     debouncing: usize,
     starts_since_backlog: u32,
+    pacer: Pacer,
+    /// When the rate limit lets the next run start, if one is waiting for that.
+    next_turn: Option<Instant>,
 }
 
 impl Scheduler {
@@ -149,6 +155,8 @@ impl Scheduler {
             running: 0,
             debouncing: 0,
             starts_since_backlog: 0,
+            pacer: Pacer::new(policy.rate),
+            next_turn: None,
         }
     }
 
@@ -215,7 +223,8 @@ impl Scheduler {
     /// Wakes the objects whose timers are due, and returns those that are forgotten instead.
     pub(crate) fn tick(&mut self, now: Instant) -> Vec<(Key, ObjectState)> {
         let mut forgotten = Vec::new();
-        while self.next_timer().is_some_and(|due| due <= now)
+        self.next_turn.take_if(|turn| *turn <= now);
+        while self.timers.first().is_some_and(|(due, _)| *due <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
             let Some(slot) = self.slots.get_mut(&key) else { continue };
@@ -234,7 +243,7 @@ impl Scheduler {
     }
 
     pub(crate) fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.next_turn).min()
     }
 
     pub(crate) fn start(&mut self, now: Instant) -> Option<Start> {
@@ -255,6 +264,10 @@ impl Scheduler {
             }
             _ => Priority::Live,
         };
+        self.next_turn = self.pacer.next_turn(now);
+        if self.next_turn.is_some() {
+            return None;
+        }
         let backlog_waits = priority == Priority::Live && self.queued[Priority::Backlog as usize] > 0;
         self.starts_since_backlog = if backlog_waits { self.starts_since_backlog + 1 } else { 0 };
         loop {
@@ -268,7 +281,9 @@ impl Scheduler {
                 slot.last_start = Some((now, causes.clone()));
                 self.queued[priority as usize] -= 1;
                 self.running += 1;
-                return Some(Start { key, state: Arc::clone(&slot.state), causes, priority, waited });
+                self.pacer.take_turn(now);
+                let (state, failures) = (Arc::clone(&slot.state), slot.failures);
+                return Some(Start { key, state, causes, priority, waited, failures });
             }
         }
     }
@@ -314,7 +329,8 @@ impl Scheduler {
             RunResult::Failed(error) if error.is_terminal() => None,
             RunResult::Failed(error) => {
                 let delay = self.policy.backoff.delay(u32::from(slot.retries) + 1, &mut self.random);
-                Some((delay.max(error.retry_after()), Action::Wake(Cause::Retry), priority))
+                let delay = if error.delay.is_zero() { delay } else { error.delay };
+                Some((delay.max(error.asked_to_wait()), Action::Wake(Cause::Retry), priority))
             }
         };
         if let Some((delay, action, priority)) = timer {

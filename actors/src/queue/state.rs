@@ -19,6 +19,9 @@ pub(crate) type Sent = (KindId, Key, u64);
 /// Two repeats of a write that are further apart than this have nothing to do with each other.
 const REPEAT_WINDOW: Duration = Duration::from_secs(15);
 
+/// Without this, an object that is edited and keeps failing would collect on-demand watches up to their limit.
+const FAILED_RUNS_PER_HOLD: u32 = 8;
+
 /// Digests of what a write left behind. While either still holds, sending it again would change nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct LastApplied {
@@ -144,11 +147,16 @@ impl ObjectState {
     }
 
     /// Drops what the current run did not use, and returns the subscriptions among that. A failed run may have
-    /// stopped short of a read that matters, so it keeps them all.
+    /// stopped short of a read that matters, so it keeps them, but for on-demand watches that it has long not reached.
     pub(crate) fn prune(&mut self, result: Result<(), &Error>) -> Vec<Topic> {
         let Some(dependencies) = &mut self.dependencies else { return Vec::new() };
         dependencies.last_applied.retain(|_, (_, run)| *run == self.run);
-        self.unsubscribe_earlier(|_| result.is_ok())
+        let is_stale = |topic: &Topic, run: u32| match (result, topic) {
+            (Ok(()), _) => run != self.run,
+            (Err(_), Topic::Shared(_)) => self.run.wrapping_sub(run) >= FAILED_RUNS_PER_HOLD,
+            (Err(_), _) => false,
+        };
+        dependencies.topics.extract_if(|topic, run| is_stale(topic, *run)).map(|(topic, _)| topic).collect()
     }
 
     pub(crate) fn into_topics(self) -> impl Iterator<Item = Topic> {

@@ -1,6 +1,7 @@
 //! Which objects of a controller wait on which reads.
 
 use std::{
+    any::Any,
     collections::{HashMap, HashSet},
     hash::{Hash, Hasher},
     sync::Arc,
@@ -9,11 +10,12 @@ use std::{
 use kube::core::{Selector, SelectorExt};
 
 use crate::{
-    cache::{Change, IndexKey},
+    cache::{Change, IndexKey, Scope},
     core::Key,
 };
 
-/// Something that a run read. `source` is the cache's place among the controller's sources.
+/// Something that a run read. `source` is the cache's place among the controller's sources, or the ID of an
+/// on-demand store.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
     /// One object, which may be missing.
@@ -24,10 +26,41 @@ pub(crate) enum Topic {
     Selected { source: usize, labels: Labels },
     /// Only whether the cache is available, which every other read of it subscribes to as well.
     Availability { source: usize },
+    /// The same, for the one namespace that this key is in.
+    Namespace { source: usize, key: Key },
+    /// A kind, a cluster or a watch that reads have asked for.
+    Shared(Hold),
     /// Whether a backend is up.
     Backend { id: usize },
     /// Something in a backend, by the digest of its author's name for it.
     InBackend { id: usize, digest: u64 },
+}
+
+/// The ID in a thing's [`News`](crate::core::News). It can keep a task running, which so ends with its last subscriber.
+#[derive(Clone)]
+pub(crate) struct Hold {
+    id: u64,
+    _task: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Hold {
+    pub(crate) fn new(id: u64, task: Option<Arc<dyn Any + Send + Sync>>) -> Self {
+        Self { id, _task: task }
+    }
+}
+
+impl PartialEq for Hold {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Hold {}
+
+impl Hash for Hold {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -40,13 +73,15 @@ impl Hash for Labels {
 }
 
 impl Topic {
-    fn source(&self) -> Option<usize> {
+    fn is_in(&self, wanted: usize, scope: &Scope) -> bool {
         match self {
-            Self::Object { source, .. }
-            | Self::Indexed { source, .. }
-            | Self::Selected { source, .. }
-            | Self::Availability { source } => Some(*source),
-            Self::Backend { .. } | Self::InBackend { .. } => None,
+            Self::Object { source, key } | Self::Namespace { source, key } => {
+                *source == wanted && scope.covers(key)
+            }
+            Self::Indexed { source, .. } | Self::Selected { source, .. } | Self::Availability { source } => {
+                *source == wanted
+            }
+            Self::Shared(_) | Self::Backend { .. } | Self::InBackend { .. } => false,
         }
     }
 }
@@ -82,9 +117,9 @@ impl Subscriptions {
         self.exact.get(topic).into_iter().flatten().cloned()
     }
 
-    pub(crate) fn readers_of_source(&self, source: usize) -> HashSet<Key> {
-        let topics =
-            self.exact.iter().chain(&self.selected).filter(|(topic, _)| topic.source() == Some(source));
+    /// Those whose reads of `source` may have gone to its store of `scope`.
+    pub(crate) fn readers_of_store(&self, source: usize, scope: &Scope) -> HashSet<Key> {
+        let topics = self.exact.iter().chain(&self.selected).filter(|(topic, _)| topic.is_in(source, scope));
         topics.flat_map(|(_, readers)| readers).cloned().collect()
     }
 

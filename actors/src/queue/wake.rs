@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    cache::Entry,
+    cache::{Change, Entry, Via},
     core::{Key, KindId},
 };
 
@@ -92,6 +92,17 @@ impl Wake {
     pub(crate) fn new(cause: Cause, priority: Priority) -> Self {
         let causes = Causes { bits: 1 << cause as u16, origin: None };
         Self { causes, priority, observed: None, departed: None }
+    }
+
+    /// A wake-up that is void if its run turns out to know of `change` already.
+    pub(crate) fn for_change(cause: Cause, kind: KindId, change: &Change<'_>, is_subject: bool) -> Self {
+        // A departure is never an echo, and a listed version may hide other people's changes behind ours.
+        let new = change.new.filter(|_| change.via == Via::Watch && change.departed().is_none());
+        let seen = |version| vec![ObservedVersion { kind, key: change.key.clone(), version, is_subject }];
+        Self {
+            observed: new.and_then(|new| new.version.ordinal()).map(seen),
+            ..Self::new(cause, Priority::Live)
+        }
     }
 
     pub(crate) fn merge(&mut self, later: Self) {

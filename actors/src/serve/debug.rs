@@ -92,8 +92,9 @@ fn draw_tree(branches: &[Branch]) -> String {
 
 async fn why(State(overview): State<Arc<Overview>>, Query(question): Query<Question>) -> Response {
     let Question { output, kind, name, namespace } = question;
+    let controllers = overview.all_controllers();
     let (serving, others): (Vec<_>, Vec<_>) =
-        overview.controllers.iter().partition(|it| it.env().primary().kind.answers_to(&kind));
+        controllers.iter().partition(|it| it.env().primary().kind.answers_to(&kind));
     if serving.is_empty() {
         let kinds = BTreeSet::from_iter(others.iter().map(|it| &*it.env().primary().kind.kind));
         let kinds = Vec::from_iter(kinds);

@@ -8,9 +8,9 @@ use http::StatusCode;
 
 use super::Overview;
 use crate::{
-    cache::Availability,
-    core::{Task, contain},
-    tree::{ChildBody, Message, Role},
+    cache::{Availability, Source, Store},
+    core::{Role, Task, contain},
+    tree::{ChildBody, Message},
 };
 
 /// A kind actor never waits for anything, so one that takes this long to answer is wedged.
@@ -22,7 +22,8 @@ pub(crate) fn health_routes(overview: &Arc<Overview>) -> Router {
 }
 
 async fn healthz(State(overview): State<Arc<Overview>>) -> (StatusCode, &'static str) {
-    let answers = join_all(overview.controllers.iter().map(|controller| controller.ask(Message::Report)));
+    let controllers = overview.all_controllers();
+    let answers = join_all(controllers.iter().map(|controller| controller.ask(Message::Report)));
     match tokio::time::timeout(LIVENESS_TIMEOUT, answers).await {
         Ok(_) => (StatusCode::OK, "ok\n"),
         Err(_) => (StatusCode::INTERNAL_SERVER_ERROR, "a controller does not answer\n"),
@@ -59,13 +60,20 @@ impl Overview {
         failed_check.or(unbound).or_else(|| self.unready_cache())
     }
 
+    /// Whether the store may be waiting for this very pod to be ready, so that its conversion webhook can be reached.
+    fn awaits_conversion(&self, store: &Store) -> bool {
+        self.converted.contains(&store.scope.kind.id)
+            && !matches!(store.availability(), Availability::Missing | Availability::Forbidden(_))
+    }
+
     fn unready_cache(&self) -> Option<String> {
+        let awaited =
+            |source: &Source| source.awaited().into_iter().filter(|store| !self.awaits_conversion(store));
         let sources = self.controllers.iter().flat_map(|controller| &controller.env().sources);
-        let readers = || self.readers.iter().map(|source| &**source);
-        let stores = sources
-            .chain(readers())
-            .flat_map(|source| source.stores.iter().map(|store| (store, source.optional)));
-        let unanswered = stores.into_iter().find_map(|(store, optional)| {
+        let mut stores = sources
+            .chain(&self.readers)
+            .flat_map(|source| awaited(source).map(|store| (store, source.optional)));
+        let unanswered = stores.find_map(|(store, optional)| {
             let health = store.health();
             match (health.availability, health.failure) {
                 (loading @ Availability::Loading, _) => Some(format!("{}: {loading}", store.scope)),
@@ -77,10 +85,11 @@ impl Overview {
                 _ => None,
             }
         });
-        let unreadable = readers().filter(|source| !source.optional).find_map(|source| {
-            source.stores.iter().find_map(|store| Some(source.is_readable(store).err()?.to_string()))
+        let unreadable = self.readers.iter().filter(|source| !source.optional).find_map(|source| {
+            awaited(source).find_map(|store| Some(source.is_readable(&store).err()?.to_string()))
         });
-        let parked = self.controllers.iter().map(|controller| controller.env().parked());
+        let parked =
+            self.controllers.iter().map(|it| it.env().parked_unless(|store| self.awaits_conversion(store)));
         // Some controller must be able to run.
         unanswered.or(unreadable).or_else(|| parked.collect::<Option<Vec<_>>>()?.pop())
     }

@@ -32,7 +32,7 @@ pub(crate) fn metrics_routes(overview: &Arc<Overview>, collectors: Vec<Collector
 
 impl Overview {
     async fn sample(&self) {
-        join_all(self.controllers.iter().map(|controller| controller.ask(Message::Report))).await;
+        join_all(self.all_controllers().iter().map(|controller| controller.ask(Message::Report))).await;
         self.registry.with(|| self.sample_caches_and_tasks());
     }
 
@@ -40,12 +40,15 @@ impl Overview {
         gauge!("kubecast_tasks").set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as f64);
         // Summed by kind: a selector can hold a name, and no label may name an object.
         let mut kinds: BTreeMap<String, (usize, usize, Duration)> = BTreeMap::new();
-        for store in &self.stores {
+        for store in self.clusters.all_caches().iter().flat_map(|caches| caches.stores()) {
             let (objects, quarantined, age) = kinds.entry(store.scope.kind.to_string()).or_default();
             *objects += store.len();
             *quarantined += store.quarantined();
             *age = store.health().last_contact.elapsed().max(*age);
         }
+        // The gauges of a cache that has ended go to zero.
+        let before = std::mem::replace(&mut *self.sampled.lock(), kinds.keys().cloned().collect());
+        before.into_iter().for_each(|kind| _ = kinds.entry(kind).or_default());
         for (kind, (objects, quarantined, age)) in kinds {
             let labels = [("resource", kind)];
             gauge!("kubecast_cache_objects", &labels).set(objects as f64);

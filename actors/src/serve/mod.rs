@@ -6,11 +6,13 @@ mod metrics;
 mod server;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
 pub(crate) use self::{
     debug::debug_routes,
@@ -19,16 +21,21 @@ pub(crate) use self::{
     server::{Server, TakenPort},
 };
 use crate::{
-    cache::{Source, Store},
-    core::{Registry, Result},
-    tree::{Child, Children, KindHandle},
+    cache::{Remotes, Source},
+    core::{KindId, Registry, Result},
+    tree::{Child, ChildBody, Children, KindHandle},
 };
 
 pub(crate) type Collector = Box<dyn Fn() -> BoxFuture<'static, String> + Send + Sync>;
 pub(crate) type ReadinessCheck = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 pub(crate) struct Overview {
-    pub(crate) stores: Vec<Arc<Store>>,
+    pub(crate) clusters: Arc<Remotes>,
+    /// The kinds that the manager's own webhooks convert.
+    pub(crate) converted: Vec<KindId>,
+    /// The kinds that had a cache at the last sample of the gauges.
+    pub(crate) sampled: Mutex<BTreeSet<String>>,
+    /// Those that the manager started with.
     pub(crate) controllers: Vec<Arc<KindHandle>>,
     pub(crate) readers: Vec<Arc<Source>>,
     pub(crate) registry: Registry,
@@ -39,6 +46,15 @@ pub(crate) struct Overview {
 }
 
 impl Overview {
+    /// With those that have been added since the start.
+    pub(crate) fn all_controllers(&self) -> Vec<Arc<KindHandle>> {
+        let controller = |child: &Arc<Child>| match &child.body {
+            ChildBody::Kind(controller) => Some(Arc::clone(controller)),
+            ChildBody::Task(_) => None,
+        };
+        self.children().iter().filter_map(controller).collect()
+    }
+
     fn children(&self) -> Vec<Arc<Child>> {
         self.children.upgrade().map(|children| children.lock().clone()).unwrap_or_default()
     }

@@ -234,7 +234,12 @@ impl ApiServer {
             let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", crd.name_any());
             apply(&rest, &path, &json!(crd)).await;
         }
-        for CustomResourceDefinition { spec, .. } in &crds {
+        self.await_served(&crds).await;
+    }
+
+    pub(super) async fn await_served(&self, crds: &[CustomResourceDefinition]) {
+        let rest = self.rest();
+        for CustomResourceDefinition { spec, .. } in crds {
             for version in spec.versions.iter().filter(|version| version.served) {
                 let (group, plural) = (format!("/apis/{}/{}", spec.group, version.name), &spec.names.plural);
                 let is_discoverable = async || {
@@ -285,7 +290,7 @@ impl ApiServer {
         file
     }
 
-    fn rest(&self) -> Rest {
+    pub(super) fn rest(&self) -> Rest {
         let mut config = self.config();
         config.default_retry = false;
         let client = Client::try_from(config).expect("a usable configuration");
@@ -307,7 +312,7 @@ fn copy_data(from: &Path, to: &Path) {
     assert!(copied.is_ok_and(|status| status.success()), "etcd's data could not be copied");
 }
 
-async fn apply(rest: &Rest, path: &str, object: &Value) {
+pub(super) async fn apply(rest: &Rest, path: &str, object: &Value) {
     let url = format!("{path}?fieldManager=test&force=true");
     rest.send(Method::PATCH, &url, APPLY_PATCH, object)
         .await

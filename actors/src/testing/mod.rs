@@ -17,9 +17,11 @@
 //! ```
 
 mod api_server;
+mod fake_server;
 mod proxy;
 mod rehearsal;
 mod running;
+mod webhooks;
 
 use std::time::{Duration, Instant};
 

@@ -1,29 +1,33 @@
 //! One reconcile with no server.
 
-use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Instant};
+use std::{any::Any, collections::HashSet, sync::Arc, time::Instant};
 
-use http_body_util::BodyExt;
-use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::proxy::Request;
+use super::{
+    fake_server::{FakeServer, GIVEN_VERSION, client},
+    proxy::Request,
+};
 use crate::{
-    cache::Via,
-    client::{JSON_PATCH, Recorder, Rest},
-    context::Context,
-    controller::{Controller, Erased, Reconciler},
-    core::{ApiKind, Key, Object, Result, Version},
+    cache::{Store, Via, Watch},
+    client::{EventQueue, Recorder, Rest},
+    context::{Context, PRIMARY},
+    controller::{Controller, Erased, Reconciler, Router},
+    core::{ApiKind, Error, Key, Object, Result, Role, Spawn, Stop, Task, Version},
     lease::Term,
-    manager::{Manager, build},
+    manager::{Manager, NO_FINALIZER, build},
     queue::{Next, Priority, RunResult},
+    tree::{Handle, StandIns},
 };
 
 /// Runs a controller once, on the objects you give it, and reports what it would write.
 ///
 /// This is for unit tests of a reconciler's logic. Writes succeed and show in the run's later reads, but nothing
 /// defaults, validates or prunes them as a server would, and a JSON patch is recorded without being applied.
-/// Backends do not run.
+/// A `generateName` gets the write's number as its suffix, as in `job-00001`. A kind that stores nothing is answered with
+/// the request itself. Backends do not run, so give each a [stand-in](Self::backend). There are no other clusters.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::ConfigMap;
@@ -49,7 +53,9 @@ use crate::{
 #[must_use]
 pub struct Rehearsal {
     controller: Erased,
-    objects: Vec<(ApiKind, Key, Value)>,
+    objects: Vec<Given>,
+    kinds: Vec<ApiKind>,
+    stand_ins: StandIns,
 }
 
 /// What a [`Rehearsal`] did.
@@ -64,19 +70,24 @@ pub struct Rehearsed {
     pub events: Vec<(String, String)>,
 }
 
-/// By path.
-#[derive(Default)]
-struct FakeServer {
-    objects: serde_json::Map<String, Value>,
-    writes: Vec<Request>,
-}
+type Given = (ApiKind, Key, Value);
 
-const GIVEN_VERSION: u64 = 100;
+/// A controller with its caches filled.
+pub(crate) struct Stage {
+    pub(crate) router: Arc<Router>,
+    server: Arc<Mutex<FakeServer>>,
+    events: EventQueue,
+}
 
 impl Rehearsal {
     /// A rehearsal of `controller` in an empty cluster.
     pub fn new<R: Reconciler>(controller: Controller<R>) -> Self {
-        Self { controller: controller.erase(), objects: Vec::new() }
+        Self {
+            controller: controller.erase(),
+            objects: Vec::new(),
+            kinds: Vec::new(),
+            stand_ins: StandIns::default(),
+        }
     }
 
     /// Adds an object to the cluster. It gets a UID if it has none.
@@ -85,36 +96,32 @@ impl Rehearsal {
         value["metadata"]["resourceVersion"] = json!(GIVEN_VERSION.to_string());
         value["metadata"]["uid"] =
             json!(object.meta().uid.clone().unwrap_or_else(|| format!("given-{}", self.objects.len())));
-        self.objects.push((ApiKind::of::<K>(), Key::of(object), value));
+        self.objects.push((self.kind_of::<K>(), Key::of(object), value));
+        self.serves::<K>()
+    }
+
+    /// Lets [`Context::kind`] find `K`, although no object of it is given.
+    pub fn serves<K: Object>(mut self) -> Self {
+        self.kinds.push(self.kind_of::<K>());
+        self
+    }
+
+    /// Has `stand_in` take the messages for `backend`. It answers through their [`Reply`](crate::Reply), as the backend
+    /// would. A call to a backend that has no stand-in fails at once.
+    pub fn backend<M: Send + 'static>(
+        mut self,
+        backend: &Handle<M>,
+        stand_in: impl FnMut(M) + Send + Sync + 'static,
+    ) -> Self {
+        self.stand_ins.insert(backend.id(), Box::new(stand_in));
         self
     }
 
     /// Runs the object at `key`: `reconcile`, `finalize` or `gone`, as its state calls for.
-    pub async fn run(self, key: &Key) -> Rehearsed {
-        let by_path = |(kind, key, object): &(ApiKind, Key, Value)| {
-            (kind.path(key).expect("a named object"), object.clone())
-        };
-        let server = Arc::new(Mutex::new(FakeServer {
-            objects: self.objects.iter().map(by_path).collect(),
-            writes: Vec::new(),
-        }));
-        let rest = Rest::over(client(Arc::clone(&server)), "rehearsal");
-        let (recorder, mut queue) = Recorder::new(rest.registry.clone());
-        let mut manager = Manager { controllers: vec![self.controller], ..Manager::new() };
-        let parts = build(&mut manager, &rest, &recorder).expect("a valid controller");
-        for store in &parts.stores {
-            let mut listed = HashSet::new();
-            for (kind, key, object) in &self.objects {
-                let text = object.to_string().into_bytes();
-                if kind.id == store.scope.kind.id && store.scope.covers(key) && store.scope.selects(&text) {
-                    store.upsert(store.projection.entry(&text).expect("a named object"), Via::List);
-                    listed.insert(key.clone());
-                }
-            }
-            store.finish_list(&listed, &Version::Ordered(GIVEN_VERSION), Instant::now());
-        }
-
-        let router = &parts.controllers[0].router;
+    pub async fn run(mut self, key: &Key) -> Rehearsed {
+        let (lacks_finalizer, stand_ins) =
+            (self.controller.0.lacks_finalizer, std::mem::take(&mut self.stand_ins));
+        let Stage { router, server, mut events } = self.stage();
         let permit = Term::uncontested().permit().expect("a term without a deadline holds");
         let mut cx = Context::new(
             Arc::clone(&router.env),
@@ -124,70 +131,64 @@ impl Rehearsal {
             Priority::Live,
             Default::default(),
         );
-        let result = match router.runner.run(&mut cx).await {
-            RunResult::Done(next) => Ok(next),
-            RunResult::Dismissed => Ok(Next::Idle),
-            RunResult::Failed(error) => Err(error),
+        let result = if lacks_finalizer && cx.cached_subject(|_, subject| subject.deleting).is_some() {
+            Err(Error::terminal(NO_FINALIZER))
+        } else {
+            match stand_ins.during(router.runner.run(&mut cx)).await {
+                RunResult::Done(next) => Ok(next),
+                RunResult::Dismissed => Ok(Next::Idle),
+                RunResult::Failed(error) => Err(error),
+            }
         };
         let events =
-            std::iter::from_fn(|| queue.try_recv().ok()).map(|(pending, ..)| (pending.reason, pending.note));
+            std::iter::from_fn(|| events.try_recv().ok()).map(|(pending, ..)| (pending.reason, pending.note));
         Rehearsed { result, writes: std::mem::take(&mut server.lock().writes), events: events.collect() }
     }
-}
 
-fn client(server: Arc<Mutex<FakeServer>>) -> Client {
-    let answer = move |request: http::Request<Body>| {
-        let server = Arc::clone(&server);
-        async move {
-            let (head, body) = request.into_parts();
-            let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-            let is_json_patch =
-                head.headers.get(http::header::CONTENT_TYPE).is_some_and(|it| it == JSON_PATCH);
-            let object = server.lock().answer(Request::new(&head, &body), is_json_patch);
-            let mut response = http::Response::new(Body::from(json!(object).to_string().into_bytes()));
-            *response.status_mut() =
-                if object.is_some() { http::StatusCode::OK } else { http::StatusCode::NOT_FOUND };
-            Ok::<_, Infallible>(response)
-        }
-    };
-    Client::new(tower::service_fn(answer), "default")
-}
+    pub(crate) fn stage(self) -> Stage {
+        let by_path = |(kind, key, object): &Given| (kind.path(key).expect("a named object"), object.clone());
+        let objects = self.objects.iter().map(by_path).collect();
+        let server = Arc::new(Mutex::new(FakeServer { objects, kinds: self.kinds, writes: Vec::new() }));
+        let rest = Rest::over(client(Arc::clone(&server)), "rehearsal");
+        let (recorder, events) = Recorder::new(rest.registry.clone());
+        let mut manager = Manager { controllers: vec![self.controller], ..Manager::new() };
+        let parts = build(&mut manager, &rest, &recorder, Arc::new(Filler(self.objects)))
+            .expect("a valid controller");
+        Stage { router: Arc::clone(&parts.controllers[0].router), server, events }
+    }
 
-impl FakeServer {
-    fn answer(&mut self, request: Request, is_json_patch: bool) -> Option<Value> {
-        let path = match (request.method.as_str(), request.body["metadata"]["name"].as_str()) {
-            ("POST", Some(name)) => format!("{}/{name}", request.path),
-            _ if self.objects.contains_key(&request.path) => request.path.clone(),
-            _ => request.path.strip_suffix("/status").unwrap_or(&request.path).to_owned(),
-        };
-        if request.query.contains("limit=") {
-            // The search for an object that has left the cache's selector.
-            return Some(json!({"metadata": {"resourceVersion": GIVEN_VERSION.to_string()}, "items": []}));
-        }
-        if !request.is_write() {
-            return self.objects.get(&path).cloned();
-        }
-        self.writes.push(request.clone());
-        if request.method == "DELETE" {
-            return self.objects.remove(&path);
-        }
-        let serial = self.writes.len() as u64;
-        let made = json!({"metadata": {"uid": format!("made-{serial}")}});
-        let object = self.objects.entry(path).or_insert(made);
-        if !is_json_patch {
-            merge(object, &request.body);
-        }
-        object["metadata"]["resourceVersion"] = json!((GIVEN_VERSION + serial).to_string());
-        Some(object.clone())
+    fn kind_of<K: Object>(&self) -> ApiKind {
+        let (kind, own) = (ApiKind::of::<K>(), &self.controller.0.sources[PRIMARY].cache.scope.kind);
+        if kind.is_untyped() { own.clone() } else { kind }
     }
 }
 
-fn merge(target: &mut Value, patch: &Value) {
-    match (target, patch) {
-        (Value::Object(target), Value::Object(patch)) => {
-            patch.iter().for_each(|(name, patch)| merge(target.entry(name).or_insert(Value::Null), patch));
-            target.retain(|_, value| !value.is_null());
+/// Fills each store with the given objects, in place of its watch.
+struct Filler(Vec<Given>);
+
+impl Filler {
+    fn fill(&self, store: &Store) {
+        let mut listed = HashSet::new();
+        for (kind, key, object) in &self.0 {
+            let text = object.to_string().into_bytes();
+            if kind.id == store.scope.kind.id && store.scope.covers(key) && store.scope.selects(&text) {
+                store.upsert(store.projection.entry(&text).expect("a named object"), Via::List);
+                listed.insert(key.clone());
+            }
         }
-        (target, patch) => *target = patch.clone(),
+        store.finish_list(&listed, &Version::Ordered(GIVEN_VERSION), Instant::now());
+    }
+}
+
+impl Spawn for Filler {
+    fn spawn(&self, role: Role, _: String, task: Arc<dyn Task>) -> Result<Stop> {
+        if role == Role::Cluster {
+            return Err(Error::terminal("a rehearsal has no other clusters"));
+        }
+        if let Some(watch) = (&*task as &dyn Any).downcast_ref::<Watch>() {
+            self.fill(&watch.store);
+            return Ok(Box::new(()));
+        }
+        Ok(Box::new(AbortOnDropHandle::new(tokio::spawn(async move { task.run().await }))))
     }
 }

@@ -4,14 +4,13 @@ use std::{collections::HashMap, net::SocketAddr};
 
 use super::{TIMEOUT, proxy::UNLOGGED, until};
 use crate::{
-    cache::{Availability, Store, list},
-    client::Rest,
+    cache::{Availability, Caches, Store, list},
     manager::{Manager, System},
     tree::{CATCHING_UP, Message},
 };
 
 /// A started [`Manager`]. Dropping it is a crash: nothing is drained and no Lease is freed.
-pub struct Running(System);
+pub struct Running(pub(super) System);
 
 impl Running {
     /// Starts `manager`. It must have been given a [`config`](Manager::config), so that a test can never reach
@@ -23,13 +22,16 @@ impl Running {
     }
 
     /// Waits until the caches equal the API server's state and no controller has anything queued or running.
-    /// Timers that are not yet due, retries among them, do not count as work. Parked controllers are idle.
+    /// Timers that are not yet due, retries among them, do not count as work. Parked controllers are idle,
+    /// and clusters that are down are left out.
     pub async fn idle(&self) {
         until("the controllers are idle", async || {
             let Some(before) = self.runs_if_quiet().await else { return false };
-            for store in &self.0.overview.stores {
-                if !is_current(store, &self.0.rest).await {
-                    return false;
+            for caches in self.0.overview.clusters.all_caches() {
+                for store in caches.stores() {
+                    if !is_current(&store, &caches).await {
+                        return false;
+                    }
                 }
             }
             self.runs_if_quiet().await == Some(before)
@@ -39,7 +41,7 @@ impl Running {
 
     async fn runs_if_quiet(&self) -> Option<u64> {
         let mut runs = 0;
-        for controller in &self.0.overview.controllers {
+        for controller in &self.0.overview.all_controllers() {
             // Asked on both sides, since routing can end, or be started, while the kind actor answers.
             let was_routing = controller.router.is_busy();
             let report = controller.ask(Message::Report).await?;
@@ -71,14 +73,14 @@ impl Running {
 }
 
 /// A quiet watch says nothing, so the only way to know that it has caught up is to compare it with a list.
-async fn is_current(store: &Store, rest: &Rest) -> bool {
+async fn is_current(store: &Store, caches: &Caches) -> bool {
     let mut listed = HashMap::new();
-    let listing = list(rest, &store.scope, &store.projection, TIMEOUT, UNLOGGED, |object| {
+    let listing = list(&caches.rest, &store.scope, &store.projection, TIMEOUT, UNLOGGED, |object| {
         let entry = store.projection.entry(object)?;
         listed.insert(entry.key, entry.version);
         Ok(())
     });
-    match (listing.await, store.availability()) {
+    match (caches.while_up(listing).await, store.availability()) {
         (Ok(_), Availability::Synced) => {
             let _routed = store.lock_ingest();
             let cached = store.watched_entries();

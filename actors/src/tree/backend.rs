@@ -1,14 +1,22 @@
 //! Supervised connections to things outside Kubernetes.
 
-use std::{hash::Hash, sync::Arc, time::Duration};
+use std::{
+    hash::Hash,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{self, mpsc, oneshot, watch};
+use tracing::{Instrument, Span, field::Empty};
 
 use crate::{
     context::Context,
-    core::{Error, Key, Registry, Result, Severity, Subscribers, Task, contain_async, digest, or_for_ever},
+    core::{
+        Error, Key, Pacer, Rate, Registry, Result, Severity, Subscribers, Task, contain_async, digest,
+        or_for_ever,
+    },
     lease::Permit,
     queue::{BACKLOG_SHARE, Inbox, ObjectState, Priority, Topic},
 };
@@ -86,6 +94,7 @@ struct CallingRun {
     key: Key,
     state: Arc<Mutex<ObjectState>>,
     backend: usize,
+    span: Span,
 }
 
 impl Caller {
@@ -130,6 +139,11 @@ impl<M> Mailbox<M> {
             self.link.come_up(senders);
         }
         loop {
+            // The wait comes first, so that the turn goes to whoever is most urgent by then.
+            let turn = self.link.pacer.lock().next_turn(Instant::now());
+            if let Some(turn) = turn {
+                tokio::time::sleep_until(turn.into()).await;
+            }
             let [backlog, live] = &mut self.receivers;
             let is_backlogs_turn = self.received % BACKLOG_SHARE == BACKLOG_SHARE - 1;
             let (first, second) = if is_backlogs_turn { (backlog, live) } else { (live, backlog) };
@@ -141,9 +155,15 @@ impl<M> Mailbox<M> {
             };
             if caller.still_waits() {
                 self.received = self.received.wrapping_add(1);
+                self.link.pacer.lock().take_turn(Instant::now());
                 return message;
             }
         }
+    }
+
+    /// Delivers no message for `length`, as when the other system has said that it is overloaded. Calls wait meanwhile.
+    pub fn pause(&self, length: Duration) {
+        self.link.pacer.lock().pause(length, Instant::now());
     }
 }
 
@@ -172,6 +192,15 @@ impl<T> Reply<T> {
         }
     }
 
+    /// The span of this call within its run, under which the backend can put its own work. A call from outside a run
+    /// has none.
+    pub fn span(&self) -> Span {
+        match &*self.1.0.lock() {
+            Some(Origin::Run(run)) => run.span.clone(),
+            _ => Span::none(),
+        }
+    }
+
     /// Whether the caller has stopped waiting or lost its lease. Check it before sending on a call that was held back.
     pub fn is_closed(&self) -> bool {
         !self.1.still_waits()
@@ -197,6 +226,7 @@ struct Link<M> {
     condition: watch::Sender<Condition<M>>,
     restart: sync::Notify,
     callers: Subscribers<Topic>,
+    pacer: Mutex<Pacer>,
 }
 
 impl<M> Link<M> {
@@ -220,6 +250,7 @@ impl<M: Send + 'static> Handle<M> {
             condition: watch::Sender::new(Condition::Starting),
             restart: sync::Notify::new(),
             callers: Subscribers::default(),
+            pacer: Mutex::default(),
         });
         let (backend, shared) = (Arc::new(backend), Arc::clone(&link));
         let task: BackendTask = Arc::new(move |registry| {
@@ -237,6 +268,14 @@ impl<M: Send + 'static> Handle<M> {
         self
     }
 
+    /// Delivers calls to the backend no faster than `rate`, from all clones of this handle together. By default there
+    /// is no limit. A call that waits for its turn holds its run's worker, and the wait counts towards its deadline.
+    #[must_use]
+    pub fn rate_limit(self, rate: Rate) -> Self {
+        *self.link.pacer.lock() = Pacer::new(rate);
+        self
+    }
+
     /// Sends the message that `message` builds around a [`Reply`], and waits for the answer. Fails at once while
     /// the backend is down. From a run, use [`Context::call`](crate::Context::call).
     pub async fn call<T>(&self, message: impl FnOnce(Reply<T>) -> M) -> Result<T> {
@@ -251,6 +290,13 @@ impl<M: Send + 'static> Handle<M> {
         let caller = waiting.0.clone();
         let envelope = Envelope { message: message(Reply(reply, caller.clone())), caller };
         let exchange = async {
+            #[cfg(feature = "testing")]
+            if super::stand_in::is_rehearsal() {
+                super::stand_in::deliver(self.link.id(), name, envelope.message)?;
+                return answer
+                    .await
+                    .map_err(|_| Error::msg(format!("the stand-in for {name} did not answer")));
+            }
             let mut condition = self.link.condition.subscribe();
             let sender = match condition.wait_for(|now| !matches!(now, Condition::Starting)).await.as_deref()
             {
@@ -272,6 +318,11 @@ impl<M: Send + 'static> Handle<M> {
     /// Kills the backend wherever it is, as a crash would. The supervisor starts it again.
     pub fn restart(&self) {
         self.link.restart.notify_waiters();
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn id(&self) -> usize {
+        self.link.id()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -301,6 +352,7 @@ impl Context {
             |topic: &Topic| matches!(topic, Topic::InBackend { id: other, .. } if *other == id);
         let stale = self.state.lock().unsubscribe_earlier(is_in_backend);
         inbox.subscriptions.lock().remove(stale, self.key());
+        let span = tracing::info_span!("call", backend = backend.name(), otel.status_code = Empty);
         let run = CallingRun {
             permit: self.permit.clone(),
             priority: self.priority,
@@ -308,8 +360,10 @@ impl Context {
             key: self.key().clone(),
             state: Arc::clone(&self.state),
             backend: id,
+            span: span.clone(),
         };
-        backend.call_from(Origin::Run(run), message).await
+        let answer = backend.call_from(Origin::Run(run), message).instrument(span.clone()).await;
+        answer.inspect_err(|_| _ = span.record("otel.status_code", "error"))
     }
 }
 
@@ -368,6 +422,7 @@ mod tests {
             key: Key::new("a"),
             state,
             backend: 0,
+            span: Span::none(),
         }));
         let caller = &waiting.0;
         assert!(caller.still_waits());

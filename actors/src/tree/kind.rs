@@ -20,15 +20,13 @@ use super::{
 };
 use crate::{
     client::{EventType, PendingEvent},
-    core::{Error, Key, KeyMap, Severity},
+    core::{Error, Key, KeyMap, PERSISTENT_FAILURES, Severity},
     lease::Term,
     queue::{Cause, ObjectState, Phase, Requests, RunResult, Scheduler, Start, Wake},
 };
 
 /// An object that has changed during this many runs in a row is probably waking itself.
 const HOT_LOOP_RUNS: u32 = 50;
-/// From this many failures in a row, a quiet error is reported like any other. At each multiple there is an Event.
-const PERSISTENT_FAILURES: u32 = 5;
 pub(crate) const CATCHING_UP: &str = "catching up";
 
 pub(crate) struct KindActor;
@@ -158,7 +156,7 @@ impl Kind {
         self.term(key).is_some() && self.handle.env().covers(key)
     }
 
-    /// Parks the controller while a cache that it needs is unavailable.
+    /// Parks the controller while a cache that it needs is unavailable, and forgets the namespaces that have left.
     fn review_caches(&mut self) {
         let env = self.handle.env();
         let was_parked = std::mem::replace(&mut self.parked, env.parked());
@@ -167,6 +165,12 @@ impl Kind {
             (Some(_), None) => tracing::info!(controller = &*env.name, "caches are synced"),
             (None, Some(reason)) => tracing::warn!(controller = &*env.name, "parked: {reason}"),
             _ => {}
+        }
+        let env = Arc::clone(&self.handle.router.env);
+        if env.primary().follows_namespaces() {
+            for (key, state) in self.scheduler.forget(|key| !env.covers(key)) {
+                self.retire(&key, state);
+            }
         }
     }
 
@@ -181,7 +185,7 @@ impl Kind {
         for (old, mut new) in self.terms.iter_mut().zip(held) {
             // A new term counts only once the caches have all that its last holder saw. `demand` may start a list.
             let handover = new.as_ref().filter(|_| !is_same(old, &new)).and_then(|it| it.handover.as_ref());
-            if handover.is_some_and(|handover| !handover.demand(router.env.stores())) {
+            if handover.is_some_and(|handover| !handover.demand(Vec::from_iter(router.env.stores()).iter())) {
                 self.catching_up = true;
                 new = None;
             }
@@ -235,8 +239,11 @@ impl Kind {
 
     async fn launch(&mut self, start: Start) -> ActorResult {
         let key = start.key.clone();
-        let Some(permit) = self.term(&key).and_then(Term::permit) else {
-            // The term is ending. Whoever holds it next starts with every object.
+        // The token comes first, so that a removal either waits for it or has already closed the tracker.
+        let running = self.handle.runs.token();
+        let Some(permit) = self.term(&key).and_then(Term::permit).filter(|_| !self.handle.runs.is_closed())
+        else {
+            // The term or the controller is ending. Whoever comes next starts with every object.
             let finish = self.scheduler.finish(&key, &RunResult::Dismissed, Instant::now());
             finish.and_then(|finish| finish.retired).into_iter().for_each(|state| self.retire(&key, state));
             return Ok(());
@@ -250,7 +257,7 @@ impl Kind {
         };
         self.runs += 1;
         self.meters.started(&start);
-        if actor.cast(Job { start, permit }).is_ok() {
+        if actor.cast(Job { start, permit, running }).is_ok() {
             self.pool.set_busy(key, actor);
         } else {
             self.finish(&key, RunResult::Failed(Error::new(Severity::Quiet, "its actor had stopped")));
@@ -287,7 +294,8 @@ impl Kind {
         }
     }
 
-    /// Makes a failure that goes on show in the log, the error count and an Event on the object.
+    /// Makes a failure that goes on show in the log, the error count and an Event on the object, which is
+    /// repeated at each multiple of [`PERSISTENT_FAILURES`].
     ///
     /// It raises the error's severity, so it comes before the scheduler has counted this failure.
     fn escalate(&self, key: &Key, error: &mut Error) {

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use ractor::{ActorId, ActorRef};
 use tokio::sync::oneshot;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::report::{KindReport, ObjectReport};
 use crate::{
@@ -19,6 +20,7 @@ pub(super) type ActorResult<T = ()> = Result<T, ractor::ActorProcessingErr>;
 pub(crate) struct Job {
     pub(super) start: Start,
     pub(super) permit: Permit,
+    pub(super) running: TaskTrackerToken,
 }
 
 /// What an object actor would lose if it were given another object.
@@ -47,12 +49,21 @@ pub(crate) struct KindHandle {
     pub(super) policy: Policy,
     pub(super) timeout: Duration,
     pub(super) pool_size: usize,
+    /// Closed when the controller is being removed, and no more runs may start.
+    pub(crate) runs: TaskTracker,
     pub(super) actor: Mutex<Option<ActorRef<Message>>>,
 }
 
 impl KindHandle {
     pub(crate) fn new(router: Arc<Router>, policy: Policy, timeout: Duration, pool_size: usize) -> Arc<Self> {
-        Arc::new(Self { router, policy, timeout, pool_size, actor: Mutex::default() })
+        Arc::new(Self {
+            router,
+            policy,
+            timeout,
+            pool_size,
+            runs: TaskTracker::new(),
+            actor: Mutex::default(),
+        })
     }
 
     pub(crate) fn env(&self) -> &Environment {

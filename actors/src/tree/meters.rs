@@ -105,3 +105,14 @@ impl Meters {
         self.actors.set(actors as f64);
     }
 }
+
+/// A controller that has been removed must not go on looking busy or parked.
+impl Drop for Meters {
+    fn drop(&mut self) {
+        let queue = [&self.live_depth, &self.backlog_depth, &self.unfinished_work, &self.longest_running];
+        queue
+            .into_iter()
+            .chain([&self.active_workers, &self.actors, &self.parked])
+            .for_each(|gauge| gauge.set(0));
+    }
+}

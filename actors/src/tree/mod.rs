@@ -8,15 +8,17 @@ mod object;
 mod pool;
 mod report;
 mod root;
+#[cfg(feature = "testing")]
+mod stand_in;
 mod task;
 
 pub use self::backend::{Backend, Handle, Mailbox, Reply};
-#[cfg(feature = "testing")]
-pub(crate) use self::kind::CATCHING_UP;
 pub(crate) use self::{
     backend::BackendTask,
     message::{KindHandle, Message},
     report::{KindReport, ObjectReport},
-    root::{Child, ChildBody, Children, Role, Supervisor},
+    root::{Child, ChildBody, Children, Spawner, Supervisor},
     task::{AuthorTask, LeaderTask},
 };
+#[cfg(feature = "testing")]
+pub(crate) use self::{kind::CATCHING_UP, stand_in::StandIns};

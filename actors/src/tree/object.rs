@@ -1,18 +1,26 @@
 //! The object actor: runs the reconciler for one object at a time and keeps that object's private state.
 
-use std::sync::{Arc, Weak};
+use std::{
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
+use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use ractor::{Actor, ActorRef};
-use tracing::{Instrument, Level};
+use tracing::{Instrument, Level, Span, field::Empty};
 
 use super::message::{ActorResult, Job, Keeps, KindHandle, Message};
 use crate::{
-    context::{Context, PrivateState},
-    core::Result,
+    context::{Context, Outcome, PrivateState},
+    core::{Error, Result, panic_message},
     queue::{ObjectState, RunResult},
 };
+
+/// For telling the object of a panic or a timeout.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct ObjectActor {
     pub(super) handle: Arc<KindHandle>,
@@ -28,7 +36,7 @@ pub(super) struct WorkerState {
 
 #[derive(Debug, thiserror::Error)]
 #[error("timed out after {0:?}")]
-pub(super) struct TimedOut(std::time::Duration);
+pub(super) struct TimedOut(Duration);
 
 impl Actor for ObjectActor {
     type Msg = Job;
@@ -49,13 +57,15 @@ impl Actor for ObjectActor {
 }
 
 impl ObjectActor {
-    async fn run(&self, Job { start, permit }: Job, worker: &mut WorkerState) -> Result<RunResult, TimedOut> {
+    async fn run(&self, job: Job, worker: &mut WorkerState) -> Result<RunResult, TimedOut> {
+        let Job { start, permit, running: _running } = job;
         let KindHandle { router, timeout, .. } = &*self.handle;
         if !worker.state.ptr_eq(&Arc::downgrade(&start.state)) {
             *worker = WorkerState { state: Arc::downgrade(&start.state), private: PrivateState::default() };
         }
         let span = tracing::info_span!(
-            parent: None, "reconcile", controller = &*router.env.name, object = %start.key, causes = %start.causes
+            parent: None, "reconcile", controller = &*router.env.name, object = %start.key, causes = %start.causes,
+            otel.status_code = Empty
         );
         // Taken before the lease is checked. If the process freezes here, the log line's own time is too late.
         let logged = tracing::enabled!(Level::DEBUG).then(|| (Timestamp::now(), router.shard_of(&start.key)));
@@ -68,15 +78,30 @@ impl ObjectActor {
             start.priority,
             private,
         );
+        cx.failures = start.failures;
         let run = async {
             logged.inspect(|(began, shard)| tracing::debug!(shard, %began, "running"));
             router.runner.run(&mut cx).await
         };
-        let result = tokio::select! {
+        let ended = tokio::select! {
             biased;
-            result = permit.fence(run.instrument(span)) => result,
-            () = async { tokio::time::sleep(*timeout).await } => return Err(TimedOut(*timeout)),
+            ended = AssertUnwindSafe(permit.fence(run.instrument(span.clone()))).catch_unwind() => Some(ended),
+            () = async { tokio::time::sleep(*timeout).await } => None,
         };
+        let result = match ended {
+            Some(Ok(result)) => result,
+            Some(Err(panic)) => {
+                report_death(&cx, panic_message(&*panic), span).await;
+                resume_unwind(panic)
+            }
+            None => {
+                report_death(&cx, TimedOut(*timeout).to_string(), span).await;
+                return Err(TimedOut(*timeout));
+            }
+        };
+        if let Some(RunResult::Failed(_)) = result {
+            span.record("otel.status_code", "error");
+        }
         if result.is_none() {
             tracing::warn!(
                 controller = &*router.env.name, object = %cx.key(),
@@ -86,4 +111,12 @@ impl ObjectActor {
         worker.private = cx.into_state();
         Ok(result.unwrap_or(RunResult::Dismissed))
     }
+}
+
+/// Tells the object why its run is about to end this actor. If that fails, the retry tells it.
+async fn report_death(cx: &Context, why: String, span: Span) {
+    span.record("otel.status_code", "error");
+    let error = Error::msg(why);
+    let report = cx.permit.fence(cx.report(Outcome::Failed(&error))).instrument(span);
+    let _ = tokio::time::timeout(REPORT_TIMEOUT, report).await;
 }

@@ -64,7 +64,10 @@ pub(crate) struct NextTimer {
 impl ObjectReport {
     pub(super) fn new(env: &Environment, key: &Key, slot: &Slot, has_actor: bool) -> Self {
         let now = Instant::now();
-        let describe = |(source, key): &(usize, Key)| format!("{} {key}", env.sources[*source].kind.kind);
+        let describe = |(source, key): &(usize, Key)| match env.sources.get(*source) {
+            Some(declared) => format!("{} {key}", declared.kind.kind),
+            None => key.to_string(),
+        };
         Self {
             controller: env.name.to_string(),
             kind: env.primary().kind.kind.clone(),

@@ -4,20 +4,20 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
     time::{Duration, Instant},
 };
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use ractor::{Actor, ActorId, ActorRef, SupervisionEvent};
+use ractor::{Actor, ActorCell, ActorId, ActorRef, SupervisionEvent};
 
 use super::{
     kind::KindActor,
     message::{ActorResult, KindHandle},
 };
-use crate::core::{Backoff, Error, Registry, Result, Task};
+use crate::core::{Backoff, Error, Registry, Result, Role, Spawn, Stop, Task};
 
 const RESTART: Backoff = Backoff { first: Duration::from_millis(50), limit: Duration::from_secs(5) };
 /// A child that lived this long starts its backoff over.
@@ -29,65 +29,103 @@ pub(crate) enum ChildBody {
     Task(Arc<dyn Task>),
 }
 
-/// What a child does. The debug tree and `/readyz` list children in this order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
-    Lease,
-    Watch,
-    Controller,
-    Backend,
-    Task,
-    Runtime,
-    Server,
-}
-
-impl Role {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Lease => "lease",
-            Self::Watch => "watch",
-            Self::Controller => "controller",
-            Self::Backend => "backend",
-            Self::Task => "task",
-            Self::Runtime => "runtime",
-            Self::Server => "server",
-        }
-    }
-}
-
 pub(crate) struct Child {
     pub(crate) role: Role,
     pub(crate) name: String,
     pub(crate) body: ChildBody,
     pub(crate) restarts: AtomicU32,
     restart_counter: metrics::Counter,
+    is_removed: AtomicBool,
 }
 
 pub(crate) type Children = Mutex<Vec<Arc<Child>>>;
 
 /// The running tree. Dropping it kills every actor.
 pub(crate) struct Supervisor {
-    root: ActorRef<StartChild>,
+    pub(crate) spawner: Spawner,
     children: Arc<Children>,
+}
+
+/// Adds children to the tree, without keeping it alive.
+#[derive(Clone)]
+pub(crate) struct Spawner {
+    root: ActorRef<Command>,
+    children: Weak<Children>,
     registry: Registry,
+    pub(crate) has_started: Arc<AtomicBool>,
+}
+
+impl Spawner {
+    /// `label` names the child in the count of restarts.
+    fn add(&self, role: Role, name: String, label: String, body: ChildBody) -> Arc<Child> {
+        let labels = [("role", role.as_str().to_owned()), ("name", label)];
+        let restart_counter =
+            self.registry.with(|| metrics::counter!("kubecast_actor_restarts_total", &labels));
+        let (restarts, is_removed) = Default::default();
+        let child = Arc::new(Child { role, name, body, restarts, restart_counter, is_removed });
+        if let Some(children) = self.children.upgrade() {
+            let mut children = children.lock();
+            let place = children.partition_point(|other| other.role <= role);
+            children.insert(place, Arc::clone(&child));
+        }
+        let start = StartChild { child: Arc::clone(&child), failures: 0, last_error: String::new() };
+        let _ = self.root.cast(Command::Start(start));
+        child
+    }
+
+    /// Adds a controller that runs until the result is dropped.
+    pub(crate) fn add_controller(&self, controller: &Arc<KindHandle>) -> Stop {
+        let name = controller.env().name.to_string();
+        let child = self.add(Role::Controller, name.clone(), name, ChildBody::Kind(Arc::clone(controller)));
+        Box::new(Removal { spawner: self.clone(), child })
+    }
+}
+
+impl Spawn for Spawner {
+    fn spawn(&self, role: Role, name: String, task: Arc<dyn Task>) -> Result<Stop> {
+        // What starts later comes and goes with users' objects, and a series stays for ever. So those share one.
+        let label = if self.has_started.load(Ordering::Relaxed) { "on demand".into() } else { name.clone() };
+        Ok(Box::new(Removal {
+            spawner: self.clone(),
+            child: self.add(role, name, label, ChildBody::Task(task)),
+        }))
+    }
+}
+
+/// Takes a child out of the tree when it is dropped.
+struct Removal {
+    spawner: Spawner,
+    child: Arc<Child>,
+}
+
+impl Drop for Removal {
+    fn drop(&mut self) {
+        self.child.is_removed.store(true, Ordering::SeqCst);
+        if let Some(children) = self.spawner.children.upgrade() {
+            children.lock().retain(|other| !Arc::ptr_eq(other, &self.child));
+        }
+        let _ = self.spawner.root.cast(Command::Kill(Arc::clone(&self.child)));
+    }
 }
 
 impl Supervisor {
     pub(crate) async fn start(registry: Registry) -> Result<Self> {
         let (root, _) = Actor::spawn(None, Root, ()).await.map_err(Error::msg)?;
-        Ok(Self { root, children: Arc::default(), registry })
+        let children = Arc::default();
+        Ok(Self {
+            spawner: Spawner {
+                root,
+                children: Arc::downgrade(&children),
+                registry,
+                has_started: Arc::default(),
+            },
+            children,
+        })
     }
 
+    /// Adds a child that lasts as long as the tree.
     pub(crate) fn add(&self, role: Role, name: impl ToString, body: ChildBody) {
-        let name = name.to_string();
-        let labels = [("role", role.as_str().to_owned()), ("name", name.clone())];
-        let restart_counter =
-            self.registry.with(|| metrics::counter!("kubecast_actor_restarts_total", &labels));
-        let child = Arc::new(Child { role, name, body, restarts: AtomicU32::new(0), restart_counter });
-        let mut children = self.children.lock();
-        let place = children.partition_point(|other| other.role <= role);
-        children.insert(place, Arc::clone(&child));
-        let _ = self.root.cast(StartChild { child, failures: 0, last_error: String::new() });
+        self.spawner.add(role, name.to_string(), name.to_string(), body);
     }
 
     pub(crate) fn add_task(&self, role: Role, name: impl ToString, task: Arc<dyn Task>) {
@@ -101,21 +139,25 @@ impl Supervisor {
 
     /// Returns once backends have released their resources, and servers their ports.
     pub(crate) async fn stop(&self) {
-        let children = self.root.get_children();
-        let _ = self.root.kill_and_wait(None).await;
+        let children = self.spawner.root.get_children();
+        let _ = self.spawner.root.kill_and_wait(None).await;
         join_all(children.iter().map(|child| child.wait(Some(STOP_TIMEOUT)))).await;
     }
 }
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.root.kill();
+        self.spawner.root.kill();
     }
 }
 
 struct Root;
 
-/// Asks the root to start a child.
+enum Command {
+    Start(StartChild),
+    Kill(Arc<Child>),
+}
+
 struct StartChild {
     child: Arc<Child>,
     /// How often in a row it has ended early.
@@ -124,39 +166,48 @@ struct StartChild {
 }
 
 /// Each running child, and when it started.
-type Running = HashMap<ActorId, (StartChild, Instant)>;
+type Running = HashMap<ActorId, (StartChild, Instant, ActorCell)>;
 
 impl Actor for Root {
-    type Msg = StartChild;
+    type Msg = Command;
     type State = Running;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<StartChild>, (): ()) -> ActorResult<Running> {
+    async fn pre_start(&self, _: ActorRef<Command>, (): ()) -> ActorResult<Running> {
         Ok(Running::new())
     }
 
     async fn handle(
         &self,
-        myself: ActorRef<StartChild>,
-        start: StartChild,
+        myself: ActorRef<Command>,
+        command: Command,
         running: &mut Running,
     ) -> ActorResult {
+        let start = match command {
+            Command::Start(start) if start.child.is_removed.load(Ordering::SeqCst) => return Ok(()),
+            Command::Start(start) => start,
+            Command::Kill(child) => {
+                let removed = running.extract_if(|_, (start, ..)| Arc::ptr_eq(&start.child, &child));
+                removed.for_each(|(_, (.., actor))| actor.kill());
+                return Ok(());
+            }
+        };
         let root = myself.get_cell();
         let actor = match &start.child.body {
             ChildBody::Kind(handle) => {
-                Actor::spawn_linked(None, KindActor, Arc::clone(handle), root).await?.0.get_id()
+                Actor::spawn_linked(None, KindActor, Arc::clone(handle), root).await?.0.get_cell()
             }
             ChildBody::Task(task) => {
-                Actor::spawn_linked(None, TaskActor(Arc::clone(task)), (), root).await?.0.get_id()
+                Actor::spawn_linked(None, TaskActor(Arc::clone(task)), (), root).await?.0.get_cell()
             }
         };
-        running.insert(actor, (start, Instant::now()));
+        running.insert(actor.get_id(), (start, Instant::now(), actor));
         Ok(())
     }
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<StartChild>,
+        myself: ActorRef<Command>,
         event: SupervisionEvent,
         running: &mut Running,
     ) -> ActorResult {
@@ -165,7 +216,7 @@ impl Actor for Root {
             SupervisionEvent::ActorTerminated(actor, ..) => (actor, "it stopped".to_owned()),
             _ => return Ok(()),
         };
-        let Some((StartChild { child, failures, last_error }, started)) = running.remove(&actor.get_id())
+        let Some((StartChild { child, failures, last_error }, started, _)) = running.remove(&actor.get_id())
         else {
             return Ok(());
         };
@@ -177,7 +228,7 @@ impl Actor for Root {
         child.restarts.fetch_add(1, Ordering::Relaxed);
         child.restart_counter.increment(1);
         let delay = RESTART.delay(failures, &mut fastrand::Rng::new());
-        myself.send_after(delay, move || StartChild { child, failures, last_error: error });
+        myself.send_after(delay, move || Command::Start(StartChild { child, failures, last_error: error }));
         Ok(())
     }
 }

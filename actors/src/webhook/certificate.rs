@@ -32,6 +32,7 @@ struct Resolver {
     current: Mutex<Option<Arc<CertifiedKey>>>,
     /// With the time it was last read.
     directory: Option<(PathBuf, Mutex<Option<Instant>>)>,
+    is_from_issuer: bool,
 }
 
 impl Certificate {
@@ -44,12 +45,29 @@ impl Certificate {
     /// connection, at most once a second. While they are missing or do not match, the last good pair is used.
     pub fn from_directory(directory: impl Into<PathBuf>) -> Self {
         let directory = Some((directory.into(), Mutex::default()));
-        Self(Arc::new(Resolver { current: Mutex::default(), directory }))
+        Self(Arc::new(Resolver { directory, ..Resolver::default() }))
     }
 
     /// Serves this PEM chain and private key from now on. If they are unusable, the last good pair stays.
     pub fn set(&self, chain: &[u8], key: &[u8]) -> Result<()> {
         self.0.set(chain, key)
+    }
+
+    #[cfg(feature = "issuer")]
+    pub(super) fn for_issuer() -> Self {
+        Self(Arc::new(Resolver { is_from_issuer: true, ..Resolver::default() }))
+    }
+
+    pub(crate) fn is_from_issuer(&self) -> bool {
+        self.0.is_from_issuer
+    }
+
+    /// Fails while an issuer has yet to give it its first pair.
+    pub(crate) fn check_issued(&self) -> Result<()> {
+        if self.is_from_issuer() && self.0.current.lock().is_none() {
+            return Err(Error::msg("its certificate has not been issued yet"));
+        }
+        Ok(())
     }
 
     pub(super) fn server_config(&self) -> Result<ServerConfig> {

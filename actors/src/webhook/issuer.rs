@@ -2,17 +2,23 @@
 
 use std::{
     collections::BTreeSet,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use k8s_openapi::api::{
-    admissionregistration::v1::{ValidatingWebhookConfiguration, WebhookClientConfig},
-    core::v1::Secret,
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        core::v1::Secret,
+        rbac::v1::PolicyRule,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
-use kube::Resource;
 use serde_json::json;
 
 use super::{
+    caller::Caller,
     certificate::Certificate,
     keyring::{Keyring, MAX_PERIOD},
 };
@@ -20,7 +26,7 @@ use crate::{
     cache::Cache,
     context::{Context, Written},
     controller::{Controller, Reconciler, Verb},
-    core::{Error, Key, Result},
+    core::{Error, Key, Object, Result},
     queue::Next,
 };
 
@@ -33,6 +39,9 @@ const MIN_PERIOD: Duration = Duration::from_secs(1);
 /// names in the certificate are those that the configuration dials. Its `caBundle` holds the previous, the current
 /// and the next certificate, so no review fails during a rotation.
 ///
+/// The same goes for a [mutating configuration](Self::mutating) and for [CRDs](Self::conversion). With those, the
+/// validating one need not exist.
+///
 /// ```
 /// # use kubecast_actors::{Issuer, Manager, Webhook};
 /// let issuer = Issuer::new("shop-system", "shop-webhook-tls");
@@ -44,6 +53,8 @@ pub struct Issuer {
     namespace: String,
     secret: String,
     webhook: Option<String>,
+    mutating: Vec<String>,
+    crds: Vec<String>,
     period: Duration,
     served: Certificate,
 }
@@ -59,14 +70,28 @@ impl Issuer {
             namespace,
             secret,
             webhook: None,
+            mutating: Vec::new(),
+            crds: Vec::new(),
             period: Duration::from_hours(30 * 24),
-            served: Certificate::new(),
+            served: Certificate::for_issuer(),
         }
     }
 
-    /// Serves only the configuration's webhook called `name`. By default it serves all of them.
+    /// Serves only the validating configuration's webhook called `name`. By default it serves all of them.
     pub fn only(mut self, name: &str) -> Self {
         self.webhook = Some(name.to_owned());
+        self
+    }
+
+    /// Also serves every webhook of the `MutatingWebhookConfiguration` called `configuration`.
+    pub fn mutating(mut self, configuration: &str) -> Self {
+        self.mutating.push(configuration.to_owned());
+        self
+    }
+
+    /// Also serves the conversion webhook of the CRD called `crd`, such as `cronjobs.example.com`. Call it for each CRD.
+    pub fn conversion(mut self, crd: &str) -> Self {
+        self.crds.push(crd.to_owned());
         self
     }
 
@@ -89,7 +114,14 @@ impl Issuer {
     pub fn controller(self, name: &str, configuration: &str) -> Controller<Self> {
         let secret =
             Cache::<Secret>::new().namespaces([&self.namespace]).field("metadata.name", &self.secret);
-        Controller::new(name, self)
+        let rules = [
+            rule::<MutatingWebhookConfiguration>(&self.mutating),
+            rule::<CustomResourceDefinition>(&self.crds),
+        ];
+        rules
+            .into_iter()
+            .flatten()
+            .fold(Controller::new(name, self), Controller::rule)
             .cache(Cache::<ValidatingWebhookConfiguration>::new().field("metadata.name", configuration))
             .expects([Key::new(configuration)])
             .permits::<ValidatingWebhookConfiguration>([Verb::Patch])
@@ -103,7 +135,7 @@ impl Issuer {
         &self,
         keyring: &Keyring,
         read: Option<&Secret>,
-        owner: &ValidatingWebhookConfiguration,
+        owner: Option<OwnerReference>,
         cx: &Context,
     ) -> Result<Written> {
         if let Some(secret) = read {
@@ -113,25 +145,38 @@ impl Issuer {
         secret.metadata.namespace = Some(self.namespace.clone());
         secret.metadata.name = Some(self.secret.clone());
         // So that the keys go when the operator is uninstalled.
-        secret.metadata.owner_references = Some(Vec::from_iter(owner.owner_ref(&())));
+        secret.metadata.owner_references = Some(Vec::from_iter(owner));
         cx.create(&secret).await
     }
-}
 
-impl Reconciler for Issuer {
-    type Resource = ValidatingWebhookConfiguration;
-
-    async fn reconcile(&self, configuration: &Self::Resource, cx: &mut Context) -> Result<Next> {
-        let hooks = configuration.webhooks.iter().flatten().enumerate();
-        let hooks = hooks.filter(|(_, hook)| self.webhook.as_ref().is_none_or(|name| *name == hook.name));
-        let clients: Vec<_> = hooks.map(|(index, hook)| (index, &hook.client_config)).collect();
-        if clients.is_empty() {
+    async fn converge(
+        &self,
+        validating: Option<&ValidatingWebhookConfiguration>,
+        cx: &Context,
+    ) -> Result<Next> {
+        let mut callers =
+            Vec::from_iter(validating.map(|it| Caller::validating(it, self.webhook.as_deref())));
+        let serves_others = !self.mutating.is_empty() || !self.crds.is_empty();
+        if callers.iter().any(Caller::is_empty) && !serves_others {
             let named = self.webhook.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
             return Err(Error::terminal(format!("it has no webhook{named}")));
         }
-        let hosts: BTreeSet<_> = clients.iter().filter_map(|(_, client)| host(client)).collect();
-        let is_trusted =
-            |keyring: &Keyring| clients.iter().all(|(_, client)| client.ca_bundle == Some(keyring.bundle()));
+        callers.extend(named(&self.mutating, cx).await?.into_iter().map(Caller::mutating));
+        callers.extend(named(&self.crds, cx).await?.into_iter().map(Caller::conversion));
+        callers.retain(|caller| !caller.is_empty());
+        let Some(first) = callers.first() else {
+            let key = cx.key();
+            if !serves_others {
+                tracing::warn!(
+                    "there is no ValidatingWebhookConfiguration {key}, so objects are admitted unchecked"
+                );
+            } else {
+                tracing::warn!("no webhook configuration or CRD that the issuer serves names a webhook yet");
+            }
+            return Ok(Next::Idle);
+        };
+        let hosts: BTreeSet<_> = callers.iter().flat_map(Caller::hosts).collect();
+        let is_trusted = |keyring: &Keyring| callers.iter().all(|caller| caller.trusts(&keyring.bundle()));
 
         let now = SystemTime::now();
         let secret = cx.get_in::<Secret>(&self.namespace, &self.secret)?;
@@ -143,48 +188,47 @@ impl Reconciler for Issuer {
             None => Keyring::issue(&hosts, None, now)?,
         };
         if stored.as_ref() != Some(&keyring) {
-            self.save(&keyring, secret.as_deref(), configuration, cx).await?;
+            self.save(&keyring, secret.as_deref(), first.as_owner(), cx).await?;
             tracing::info!("renewed the webhook's certificate in Secret {}", self.secret);
         }
-        if !is_trusted(&keyring) {
-            let publish = |(index, _): &(usize, _)| {
-                let path = format!("/webhooks/{index}/clientConfig/caBundle");
-                json!({ "op": "add", "path": path, "value": keyring.bundle() })
-            };
-            let operations = Vec::from_iter(clients.iter().map(publish));
-            cx.json_patch(configuration, &operations).await?;
+        for caller in callers.iter().filter(|caller| !caller.trusts(&keyring.bundle())) {
+            caller.publish(&keyring.bundle(), cx).await?;
         }
         self.served.set(keyring.current.certificate.as_bytes(), keyring.current.key.as_bytes())?;
         Ok(Next::After(self.period.saturating_sub(keyring.age(now)).max(MIN_PERIOD)))
     }
+}
+
+impl Reconciler for Issuer {
+    type Resource = ValidatingWebhookConfiguration;
+
+    async fn reconcile(&self, configuration: &Self::Resource, cx: &mut Context) -> Result<Next> {
+        self.converge(Some(configuration), cx).await
+    }
 
     async fn gone(&self, key: &Key, _: Option<&Self::Resource>, cx: &mut Context) -> Result<Next> {
-        if cx.get::<Self::Resource>(key.name())?.is_none() {
-            tracing::warn!(
-                "there is no ValidatingWebhookConfiguration {key}, so objects are admitted unchecked"
-            );
+        match cx.get::<Self::Resource>(key.name())? {
+            Some(_successor) => Ok(Next::Idle),
+            None => self.converge(None, cx).await,
         }
-        Ok(Next::Idle)
     }
 }
 
-/// The name that the API server expects in the certificate.
-fn host(client: &WebhookClientConfig) -> Option<String> {
-    if let Some(service) = &client.service {
-        return Some(format!("{}.{}.svc", service.name, service.namespace));
+/// Those of `names` that exist. Each has a watch of its own, so that no permission on the others is needed.
+async fn named<K: Object>(names: &[String], cx: &Context) -> Result<Vec<Arc<K>>> {
+    let mut found = Vec::new();
+    for name in names {
+        found.extend(cx.objects::<K>().field("metadata.name", name).get(name).await?);
     }
-    let url: http::Uri = client.url.as_ref()?.parse().ok()?;
-    Some(url.host()?.trim_matches(['[', ']']).to_owned())
+    Ok(found)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_certificate_is_for_the_name_that_the_api_server_dials() {
-        let host = |client| host(&serde_json::from_value(client).unwrap()).unwrap();
-        assert_eq!(host(json!({ "service": { "name": "hook", "namespace": "edge" } })), "hook.edge.svc");
-        assert_eq!(host(json!({ "url": "https://[2001:db8::1]:9443/validate" })), "2001:db8::1");
-    }
+fn rule<K: Object>(names: &[String]) -> Option<PolicyRule> {
+    (!names.is_empty()).then(|| PolicyRule {
+        api_groups: Some(vec![K::group(&()).into()]),
+        resources: Some(vec![K::plural(&()).into()]),
+        resource_names: Some(names.to_vec()),
+        verbs: ["list", "patch", "watch"].map(Into::into).into(),
+        ..PolicyRule::default()
+    })
 }

@@ -1,34 +1,44 @@
-//! A server for validating admission webhooks.
+//! A server for validating, mutating and conversion webhooks.
 
+mod admission;
+#[cfg(feature = "issuer")]
+mod caller;
+mod carry_over;
 mod certificate;
+mod conversion;
 mod intake;
 #[cfg(feature = "issuer")]
 mod issuer;
 #[cfg(feature = "issuer")]
 mod keyring;
+mod manifests;
+mod review;
 mod verdict;
 
 use std::{net::SocketAddr, sync::Arc, time::Instant};
 
 use axum::{Json, Router, body::Body, routing::post};
-use futures::future::BoxFuture;
 use http::StatusCode;
 use kube::Client;
 use serde_json::{Value, json};
 
-use self::intake::{Intake, Refusal};
 #[cfg(feature = "issuer")]
 pub use self::issuer::Issuer;
-pub use self::{certificate::Certificate, verdict::Verdict};
+pub use self::{
+    admission::Mutation, certificate::Certificate, conversion::Conversion, review::Review, verdict::Verdict,
+};
+use self::{
+    admission::{Admitter, admit},
+    conversion::Converter,
+    intake::{Intake, Refusal},
+};
 use crate::{
     client::Rest,
-    core::{Error, Object, Registry, Result, contain_async, json},
+    core::{ApiKind, Error, KindId, Object, Registry, Result, json},
 };
 
-/// Takes the `request` of an AdmissionReview.
-type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;
-
-/// Serves validators over TLS. Register it with the API server in a `ValidatingWebhookConfiguration`.
+/// Serves validators, mutators and conversions over TLS, on one port. Register it with the API server by applying its
+/// [`manifests`](Self::manifests), or your own.
 ///
 /// ```
 /// # use k8s_openapi::api::apps::v1::Deployment;
@@ -44,59 +54,82 @@ type Validator = Arc<dyn Fn(&[u8], Client) -> BoxFuture<'static, Result<Verdict>
 #[must_use]
 pub struct Webhook {
     pub(crate) address: SocketAddr,
-    certificate: Certificate,
-    validators: Vec<(String, Validator)>,
+    pub(crate) certificate: Certificate,
+    hooks: Vec<Hook>,
 }
 
-/// An object on its way into the cluster.
-#[non_exhaustive]
-pub struct Review<K> {
-    /// The object as it would be stored, or, for a deletion, as it is.
-    pub object: K,
-    /// For an update, the object before it, unless that does not decode: a broken object can always be mended.
-    pub old: Option<K>,
-    /// Whether this is a deletion.
-    pub is_deletion: bool,
-    /// For live reads. A [`Reader`](crate::Reader) is cheaper, but can lag behind the request before this one.
-    pub client: Client,
+struct Hook {
+    path: String,
+    kind: ApiKind,
+    handler: Handler,
+}
+
+#[derive(Clone)]
+enum Handler {
+    Validate(Admitter),
+    Mutate(Admitter),
+    Convert(Converter),
+    /// A mistake, which fails the manager's start.
+    Unusable(String),
 }
 
 impl Webhook {
-    /// A server on `address` with no validators yet.
+    /// A server on `address` with no hooks yet.
     pub fn new(address: SocketAddr, certificate: Certificate) -> Self {
-        Self { address, certificate, validators: Vec::new() }
+        Self { address, certificate, hooks: Vec::new() }
     }
 
     /// Answers reviews of `K` that are posted to `path`. An object that does not decode is refused, with its
     /// field named. So is any object for which `validator` fails or panics.
     pub fn validate<K: Object, F>(
-        mut self,
+        self,
         path: &str,
         validator: impl Fn(Review<K>) -> F + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,
     {
-        let validator = Arc::new(validator);
-        let erased = move |request: &[u8], client| -> BoxFuture<'static, Result<Verdict>> {
-            let is_deletion = json::read::<String>(request, ["operation"]) == "DELETE";
-            let decode = |member| json::decode::<K>(json::find(request, [member]).unwrap_or_default());
-            let object = decode(if is_deletion { "oldObject" } else { "object" });
-            let old = (!is_deletion).then(|| decode("oldObject").ok()).flatten();
-            let validator = Arc::clone(&validator);
-            Box::pin(async move {
-                match object {
-                    Ok(object) => validator(Review { object, old, is_deletion, client }).await,
-                    Err(_) if is_deletion => Ok(Verdict::allow()),
-                    Err(defect) => {
-                        let (field, problem) = defect.split_once(": ").unwrap_or((".", &defect));
-                        Ok(Verdict::allow().invalid(field, problem))
-                    }
-                }
-            })
-        };
-        self.validators.push((path.to_owned(), Arc::new(erased)));
+        self.hook::<K>(path, Handler::Validate(admission::validator(validator)))
+    }
+
+    /// Like [`validate`](Self::validate), for a mutating webhook. The API server is sent a patch of what `mutator` changed.
+    ///
+    /// Fields that `K` lacks stay, so `K` can be a narrow view or older than the cluster. In a list they stay with their
+    /// item, also if that moves. An item is recognised by its contents, its `name`, or else by likeness and place.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::apps::v1::Deployment;
+    /// # use kubecast_actors::{Certificate, Mutation, Review, Webhook};
+    /// let webhook = Webhook::new(([0, 0, 0, 0], 9443).into(), Certificate::from_directory("/etc/tls"))
+    ///     .mutate("/defaults", async |mut review: Review<Deployment>| {
+    ///         review.object.spec.get_or_insert_default().min_ready_seconds.get_or_insert(5);
+    ///         Ok(Mutation::new(review.object))
+    ///     });
+    /// ```
+    #[doc(alias = "Defaulter")]
+    pub fn mutate<K: Object, F>(
+        self,
+        path: &str,
+        mutator: impl Fn(Review<K>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Mutation<K>>> + Send + 'static,
+    {
+        self.hook::<K>(path, Handler::Mutate(admission::mutator(mutator)))
+    }
+
+    /// Answers the conversions of `Hub`'s CRD that are posted to `path`.
+    pub fn convert<Hub: Object>(self, path: &str, conversion: Conversion<Hub>) -> Self {
+        self.hook::<Hub>(path, conversion.erase().map_or_else(Handler::Unusable, Handler::Convert))
+    }
+
+    fn hook<K: Object>(mut self, path: &str, handler: Handler) -> Self {
+        self.hooks.push(Hook { path: path.to_owned(), kind: ApiKind::of::<K>(), handler });
         self
+    }
+
+    pub(crate) fn converted(&self) -> impl Iterator<Item = KindId> {
+        self.hooks.iter().filter(|hook| matches!(hook.handler, Handler::Convert(_))).map(|hook| hook.kind.id)
     }
 
     pub(crate) fn tls(&self) -> Result<rustls::ServerConfig> {
@@ -104,19 +137,33 @@ impl Webhook {
     }
 
     pub(crate) fn routes(&self, rest: &Rest) -> Result<Router> {
-        let (mut routes, intake) = (Router::new(), Arc::new(Intake::new()));
-        for (index, (path, validator)) in self.validators.iter().enumerate() {
+        let (admissions, conversions) =
+            (Arc::new(Intake::for_admission()), Arc::new(Intake::for_conversion()));
+        let mut routes = Router::new();
+        for (index, Hook { path, handler, .. }) in self.hooks.iter().enumerate() {
             let is_plain = path.chars().all(|it| it.is_ascii_alphanumeric() || "/-._".contains(it));
-            let is_repeated = self.validators[..index].iter().any(|(other, _)| other == path);
+            let is_repeated = self.hooks[..index].iter().any(|other| other.path == *path);
             if !path.starts_with('/') || !is_plain || is_repeated {
                 let problem = format!("webhook path {path:?} must be a plain absolute path, used once");
                 return Err(Error::terminal(problem));
             }
-            let (label, validator, client) = (path.clone(), Arc::clone(validator), rest.client.clone());
-            let (intake, registry) = (Arc::clone(&intake), rest.registry.clone());
-            let handler =
-                move |body: Body| measured(registry, label, answer(body, intake, validator, client));
-            routes = routes.route(path, post(handler));
+            let (label, registry, client) = (path.clone(), rest.registry.clone(), rest.client.clone());
+            let route = match handler.clone() {
+                Handler::Validate(admitter) | Handler::Mutate(admitter) => {
+                    let intake = Arc::clone(&admissions);
+                    post(move |body: Body| {
+                        measured(registry, label, answer_admission(body, intake, admitter, client))
+                    })
+                }
+                Handler::Convert(converter) => {
+                    let intake = Arc::clone(&conversions);
+                    post(move |body: Body| {
+                        measured(registry, label, answer_conversion(body, intake, converter))
+                    })
+                }
+                Handler::Unusable(problem) => return Err(Error::terminal(problem)),
+            };
+            routes = routes.route(path, route);
         }
         Ok(routes)
     }
@@ -124,25 +171,30 @@ impl Webhook {
 
 type Answer = Result<Json<Value>, Refusal>;
 
-async fn answer(body: Body, intake: Arc<Intake>, validator: Validator, client: Client) -> Answer {
+async fn answer_admission(body: Body, intake: Arc<Intake>, admitter: Admitter, client: Client) -> Answer {
     let (body, _room) = intake.read(body).await?;
-    let request = json::find(&body, ["request"]).unwrap_or_default();
-    let text = |path: &[&str]| json::read::<String>(request, path.iter().copied());
-    let uid = text(&["uid"]);
-    if uid.is_empty() {
-        return Err((StatusCode::BAD_REQUEST, "expected an AdmissionReview with a request\n"));
-    }
-    let mut response = match contain_async(async { validator(request, client).await }).await {
-        Ok(verdict) => {
-            verdict.into_response(&text(&["kind", "group"]), &text(&["kind", "kind"]), &text(&["name"]))
-        }
-        Err(error) => {
-            tracing::error!("a validator failed: {error}");
-            json!({"allowed": false, "status": {"code": 500, "message": format!("could not be checked: {error}")}})
-        }
-    };
+    let (request, uid) = request_in(&body, "expected an AdmissionReview with a request\n")?;
+    Ok(reply("admission.k8s.io/v1", "AdmissionReview", uid, admit(&admitter, request, client).await))
+}
+
+async fn answer_conversion(body: Body, intake: Arc<Intake>, converter: Converter) -> Answer {
+    let (body, _room) = intake.read(body).await?;
+    let (request, uid) = request_in(&body, "expected a ConversionReview with a request\n")?;
+    Ok(reply("apiextensions.k8s.io/v1", "ConversionReview", uid, converter(request)))
+}
+
+/// A review's request, and that request's UID.
+fn request_in<'a>(review: &'a [u8], otherwise: &'static str) -> Result<(&'a [u8], String), Refusal> {
+    let request = json::find(review, ["request"]).unwrap_or_default();
+    let uid: String = json::read(request, ["uid"]);
+    if uid.is_empty() { Err((StatusCode::BAD_REQUEST, otherwise)) } else { Ok((request, uid)) }
+}
+
+fn reply(api_version: &str, kind: &str, uid: String, mut response: Value) -> Json<Value> {
     response["uid"] = uid.into();
-    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+    let mut review = json!({"apiVersion": api_version, "kind": kind});
+    review["response"] = response;
+    Json(review)
 }
 
 async fn measured(registry: Registry, path: String, answer: impl Future<Output = Answer>) -> Answer {

@@ -44,6 +44,16 @@ impl Verdict {
         self.problems.is_empty()
     }
 
+    /// The field and the message of each problem, for tests.
+    pub fn problems(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.problems.iter().map(|problem| (problem.field.as_str(), problem.message.as_str()))
+    }
+
+    /// The warnings, for tests.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     fn refuse(mut self, reason: &str, field: impl Display, message: impl Display) -> Self {
         let (field, message) = (field.to_string(), message.to_string());
         self.problems.push(StatusCause { reason: reason.into(), field, message });

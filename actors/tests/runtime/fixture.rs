@@ -1,6 +1,7 @@
 //! A test's namespace, a custom resource to work on, and a reconciler made from a closure.
 
 use std::{
+    any::TypeId,
     cell::RefCell,
     io,
     net::SocketAddr,
@@ -21,7 +22,7 @@ use kube::{
 };
 use kubecast_actors::{
     Cache, Context, Controller, Key, Manager, Next, Object, Reconciler, Result,
-    testing::{ApiServer, Proxy, Request, Running, until},
+    testing::{ApiServer, Proxy, Request, Running, eventually, until},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -268,6 +269,31 @@ impl World {
         api.get(name).await.unwrap().data["status"].clone()
     }
 
+    /// Waits until an object's `Ready` condition has this status and reason, and returns it.
+    pub async fn ready<K: Object>(&self, name: &str, status: &str, reason: &str) -> Value {
+        let kind = ApiResource::erase::<K>(&());
+        let api: Api<DynamicObject> = match TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>()
+        {
+            true => Api::namespaced_with(self.client.clone(), self.name, &kind),
+            false => Api::all_with(self.client.clone(), &kind),
+        };
+        eventually(&format!("{name} has Ready={status} because of {reason}"), async || {
+            let conditions = api.get(name).await.unwrap().data["status"]["conditions"].as_array()?.clone();
+            conditions
+                .into_iter()
+                .find(|it| it["type"] == "Ready" && it["status"] == status && it["reason"] == reason)
+        })
+        .await
+    }
+
+    /// The type and reason of each Event, sorted.
+    pub async fn event_reasons(&self) -> Vec<String> {
+        let describe = |event: Event| format!("{} {}", event.type_.unwrap(), event.reason.unwrap());
+        let mut reasons: Vec<_> = self.events().await.into_iter().map(describe).collect();
+        reasons.sort();
+        reasons
+    }
+
     pub async fn delete<K: Object>(&self, name: &str) {
         let api: Api<DynamicObject> =
             Api::namespaced_with(self.client.clone(), self.name, &ApiResource::erase::<K>(&()));
@@ -325,4 +351,17 @@ pub async fn get(running: &Running, server: &str, path: &str) -> (u16, String) {
 pub async fn why(running: &Running, name: &str) -> Value {
     let (_, text) = get(running, "debug", &format!("/debug/why?kind=widget&name={name}&output=json")).await;
     serde_json::from_str::<Value>(&text).unwrap_or_default()[0].clone()
+}
+
+/// How many of the supervisor's children have `name` in their line of the tree.
+pub async fn in_tree(running: &Running, name: &str) -> usize {
+    get(running, "debug", "/debug/tree").await.1.lines().filter(|line| line.contains(name)).count()
+}
+
+/// A namespaced kind in `test.example.com` that takes any spec.
+pub fn crd_of(kind: &str, plural: &str) -> CustomResourceDefinition {
+    let mut crd = lenient(Widget::crd());
+    crd.metadata.name = Some(format!("{plural}.test.example.com"));
+    crd.spec.names = serde_json::from_value(json!({"kind": kind, "plural": plural})).unwrap();
+    crd
 }

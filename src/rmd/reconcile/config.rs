@@ -1,10 +1,8 @@
 //! Keeps one `RmdNodeState` for each node that the `RmdConfig` selects.
 
-use std::collections::HashSet;
-
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
-use kubecast_actors::{Cache, Context, Controller, Error, Next, Reconciler, Result};
+use kubecast_actors::{Cache, Context, Controller, Next, Reconciler, Result};
 
 use super::locate::Node;
 use crate::rmd::api::{CONFIG_NAME, ConfigStatus, NodeSpec, READY, RmdConfig, RmdNodeState, node_state_name};
@@ -40,12 +38,11 @@ impl Reconciler for Configs {
 
         let nodes = Node::matching(&config.spec.rmd_node_selector, cx)?;
         let names: Vec<String> = nodes.iter().map(|node| node.name_any()).collect();
-        let wanted: HashSet<String> = names.iter().map(|node| node_state_name(node)).collect();
-        let (mut obsolete, _) = cx.owned::<RmdNodeState>().partial();
-        obsolete.retain(|state| !wanted.contains(&state.name_any()));
-        let mut failures =
-            failures_of(nodes.iter().map(|node| ensure_state(config, node, cx)).collect()).await;
-        failures.extend(failures_of(obsolete.iter().map(|state| cx.delete(&**state)).collect()).await);
+        // Every write is made, so that one node's failure is no other's.
+        let writes: Vec<_> = nodes.iter().map(|node| ensure_state(config, node, cx)).collect();
+        let results: Vec<_> = stream::iter(writes).buffered(CONCURRENT_WRITES).collect().await;
+        let mut failures: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+        failures.extend(cx.prune::<RmdNodeState>().await.err());
 
         // A conflict is only a poll that wrote first.
         let condition = match failures.iter().find(|failure| !failure.is_conflict()) {
@@ -55,12 +52,6 @@ impl Reconciler for Configs {
         cx.set_status(&ConfigStatus { nodes: names, conditions: vec![condition] }).await?;
         failures.into_iter().next().map_or(Ok(Next::Idle), Err)
     }
-}
-
-/// Makes every write, so that one node's failure is no other's.
-async fn failures_of(writes: Vec<impl Future<Output = Result<()>>>) -> Vec<Error> {
-    let results: Vec<_> = stream::iter(writes).buffered(CONCURRENT_WRITES).collect().await;
-    results.into_iter().filter_map(Result::err).collect()
 }
 
 async fn ensure_state(config: &RmdConfig, node: &Node, cx: &Context) -> Result<()> {

@@ -10,7 +10,13 @@ const SECOND: Duration = Duration::from_secs(1);
 fn scheduler(concurrency: usize, seed: u64) -> Scheduler {
     let backoff = Backoff { first: SECOND, limit: 60 * SECOND };
     Scheduler::new(
-        Policy { concurrency, backoff, resync: Duration::from_hours(10), debounce: Duration::ZERO },
+        Policy {
+            concurrency,
+            backoff,
+            resync: Duration::from_hours(10),
+            debounce: Duration::ZERO,
+            rate: Rate::default(),
+        },
         fastrand::Rng::with_seed(seed),
     )
 }
@@ -306,5 +312,33 @@ fn another_view_of_the_object_wakes_it_at_a_version_that_it_has_read() {
         let observed = Some(vec![ObservedVersion { is_subject, ..observed_at(&key, 2) }]);
         scheduler.wake(key.clone(), Wake { observed, ..event(&key, 2) }, now);
         assert_eq!(scheduler.start(now).is_none(), is_subject);
+    }
+}
+
+#[test]
+fn a_rate_limit_spaces_starts_and_gives_the_next_turn_to_a_live_change() {
+    let policy = Policy { rate: Rate::per_second(1), ..scheduler(16, 0).policy };
+    let (mut scheduler, now) = (Scheduler::new(policy, fastrand::Rng::with_seed(0)), Instant::now());
+    for name in ["a", "b"] {
+        scheduler.wake(key(name), Wake::new(Cause::Startup, Priority::Backlog), now);
+    }
+    assert_eq!(scheduler.start(now).unwrap().key, key("a"));
+    scheduler.wake(key("live"), Wake::new(Cause::Changed, Priority::Live), now);
+    assert!(scheduler.start(now).is_none());
+    assert_eq!(scheduler.next_timer(), Some(now + SECOND));
+
+    scheduler.tick(now + SECOND);
+    assert_eq!(scheduler.next_timer(), None, "a parked controller would spin on a turn that has come");
+    assert_eq!(scheduler.start(now + SECOND).unwrap().key, key("live"));
+}
+
+#[test]
+fn an_errors_own_delay_takes_the_place_of_the_backoff() {
+    for delay in [SECOND / 100, 3600 * SECOND] {
+        let (mut scheduler, now) = (scheduler(1, 0), Instant::now());
+        scheduler.wake(key("a"), Wake::new(Cause::Changed, Priority::Live), now);
+        scheduler.start(now).unwrap();
+        scheduler.finish(&key("a"), &RunResult::Failed(Error::msg("busy").retry_after(delay)), now);
+        assert_eq!(scheduler.next_timer(), Some(now + delay));
     }
 }

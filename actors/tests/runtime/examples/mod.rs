@@ -1,11 +1,17 @@
 //! The examples, each under exactly the role that it prints.
 
 #[expect(dead_code, reason = "its main")]
-#[path = "../../examples/announcer.rs"]
+#[path = "../../../examples/announcer.rs"]
 mod announcer;
 #[expect(dead_code, reason = "its main")]
-#[path = "../../examples/website.rs"]
+#[path = "../../../examples/website.rs"]
 mod website;
+
+mod applier;
+mod cronjob;
+mod replicator;
+mod traced;
+mod volumes;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::CustomResourceExt;
@@ -26,6 +32,17 @@ use crate::fixture::*;
 async fn start(name: &str, manager: Manager) -> (Running, Proxy) {
     let proxy = Proxy::for_kubeconfig(&server().await.account(name, &manager.rbac()).await).await;
     (Running::start(manager.config(proxy.config())).await, proxy)
+}
+
+#[test]
+fn each_example_is_under_150_lines_and_uses_no_other_runtime() {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+    let examples: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        let text = std::fs::read_to_string(&example).unwrap();
+        assert!(text.lines().count() < 150 && !text.contains("runtime::"), "{}", example.display());
+    }
 }
 
 #[tokio::test]
