@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a finding is reported")]
 
 mod annotation;
+mod ordered;
 mod ovsdb;
 mod packet;
 mod rules;
@@ -23,8 +24,8 @@ struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 5] =
-    [packet::TARGET, watch::TARGET, ovsdb::TARGET, annotation::TARGET, rules::TARGET];
+const TARGETS: [Target; 6] =
+    [packet::TARGET, watch::TARGET, ovsdb::TARGET, annotation::TARGET, rules::TARGET, ordered::TARGET];
 
 fn target(name: &str) -> &'static Target {
     let found = TARGETS.iter().find(|target| target.name == name);

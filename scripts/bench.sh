@@ -9,7 +9,7 @@ out=$(realpath -m "${CARGO_TARGET_DIR:-target}/bench")
 results=$out/results.json
 declare -A ids_of=(
   [reconcile]="cold-start memory cold-start-view events converge urgent timers growth handover"
-  [packet]="packet packet-large packet-clustered packet-replies"
+  [packet]="packet packet-large packet-clustered packet-replies ordered-compile ordered-memory ordered-refusal ordered-packet"
   [firewall]="edit-to-wire flood fleet idle idle-flows ordered-edit ordered-bytes ordered-cpu node-join"
   [ovn]="ovn"
 )

@@ -68,8 +68,10 @@ build() {
     need_rust
     need_llvm
     need_linker
-    bpf_cargo rustc --crate-type cdylib
+    # Closures too must be inlined: older verifiers take every value for significant in a program with calls.
+    bpf_cargo rustc --crate-type cdylib -- -Cllvm-args=--inline{,-cold-callsite}-threshold=1000000
     "$llvm/bin/llvm-objcopy" --strip-debug "$target/bpfel-unknown-none/ebpf/libkubecast_ebpf.so" "$target/firewall.bpf.o"
+    ! "$llvm/bin/llvm-objdump" --syms "$target/firewall.bpf.o" | grep -E ' l +F \.text' || die "these were not inlined"
 }
 
 # Of the object, and of all that it is made from: the source, the locked dependencies, the profile and this script.

@@ -17,7 +17,7 @@ use crate::flow::Flow;
 use crate::flow_table::FlowTable;
 use crate::limit::Limit;
 use crate::packet::{Defect, Family, Framing, Service, Source};
-use crate::ranges::{Ranges, U128};
+use crate::ranges::{Key as _, Ranges, U128};
 use crate::verifier::{opaque, record};
 
 /// Changes whenever the bytes mean something new. It is part of the pin's name, so that no program
@@ -144,9 +144,10 @@ const _: () = assert!(size_of::<Binding>() == 64);
 impl Binding {
     #[inline(always)]
     pub fn framing(&self) -> Framing {
-        if self.framing == Framing::Ethernet as u8 {
+        let framing = opaque(self.framing);
+        if framing == Framing::Ethernet as u8 {
             Framing::Ethernet
-        } else if self.framing == Framing::Ip as u8 {
+        } else if framing == Framing::Ip as u8 {
             Framing::Ip
         } else {
             Framing::Tunnel
@@ -215,6 +216,13 @@ pub struct RuleSet {
     pub audited: u32,
     /// The rule set for replies, which lacks the Deny rules that let them pass.
     pub replies: u32,
+    /// The rule set that answers for the services that this one leaves blank. It has no base of its own.
+    pub base: u32,
+}
+
+impl RuleSet {
+    /// In place of an outcome: there is none, whatever the base says.
+    pub const NO_OUTCOME: u32 = 1;
 }
 
 /// What a rule set says about a packet: a verdict, and the rule or defect behind it.
@@ -349,7 +357,7 @@ impl<'a> Table<'a> {
         if direction == Direction::Ingress {
             return Some(&binding.ingress);
         }
-        let place = usize::from(binding.egress).checked_sub(1)?;
+        let place = usize::from(opaque(binding.egress)).checked_sub(1)?;
         record(self.0, self.header()?.egress as usize + place * size_of::<Entry>())
     }
 
@@ -366,7 +374,7 @@ impl<'a> Table<'a> {
             _ if opaque(source.family) == Family::Unknown => entry.unknown,
             Direction::Ingress => self.rule_set(entry, source, destination),
             Direction::Egress => {
-                self.rule_set(entry, Source { bits: destination(), ..source }, || source.bits)
+                self.rule_set(entry, Source { bits: destination().opaque(), ..source }, || source.bits)
             }
         };
         Rules { table: self.0, at: opaque(at) }
@@ -375,13 +383,13 @@ impl<'a> Table<'a> {
     #[inline(always)]
     fn rule_set(self, entry: &Entry, remote: Source, local: impl FnOnce() -> U128) -> u32 {
         let found = entry.remote.find(self.0, remote);
-        if entry.column == 0 {
+        if opaque(entry.column) == 0 {
             return found;
         }
         let at = self.element(entry.column, found, remote.family);
         match self.header() {
             Some(header) if at & BY_LOCAL != 0 => {
-                let class = header.local.find(self.0, Source { bits: local(), ..remote });
+                let class = header.local.find(self.0, Source { bits: local().opaque(), ..remote });
                 self.element(at & !BY_LOCAL, class, remote.family)
             }
             _ => at,
@@ -441,9 +449,15 @@ impl<'a> Rules<'a> {
 
     #[inline(always)]
     fn outcome(self, service: Service) -> Option<Outcome> {
+        let found = self.find(service).or_else(|| self.follow(|set| set.base).find(service));
+        opaque(found).filter(|bits| bits.get() != RuleSet::NO_OUTCOME).map(Outcome)
+    }
+
+    #[inline(always)]
+    fn find(self, service: Service) -> Option<NonZeroU32> {
         let services: &Ranges<u32> =
             self.field(opaque(opaque(service).class()) * size_of::<Ranges<u32>>())?;
-        services.find(self.table, service.key()).map(Outcome)
+        services.find(self.table, service.key())
     }
 
     #[inline(always)]

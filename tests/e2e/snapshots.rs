@@ -97,7 +97,7 @@ fn the_structs_that_the_kernel_shares_are_as_recorded() {
         layout!(table::Binding: ifindex framing tracking role egress ingress port),
         layout!(table::Header: bindings local egress seed event_interval jiffy jiffy_fraction),
         layout!(table::Port: bridge destination mark),
-        layout!(table::RuleSet: services audited replies),
+        layout!(table::RuleSet: services audited replies base),
     ];
     let name = |lines: &Vec<String>| lines[0].split([' ', '<']).next().unwrap().to_owned();
     let sources =

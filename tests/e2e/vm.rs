@@ -44,7 +44,11 @@ async fn assert_passes(vm: Command) {
 }
 
 async fn gate(kernel: &str) {
-    assert_passes(machine(kernel, "datapath::gate::")).await;
+    assert_passes(machine(
+        kernel,
+        "datapath::gate:: datapath::model::a_few datapath::ordered:: --skip=flood",
+    ))
+    .await;
 }
 
 #[tokio::test]
@@ -65,7 +69,9 @@ async fn the_gate_on_linux_6_12() {
 async fn all_hooks_and_devices(kernel: &str, skipped: &str) {
     let mut vm = machine(
         kernel,
-        &format!("datapath:: --skip=gate:: --skip=kubectl:: --skip=upgrade:: --skip=flood{skipped}"),
+        &format!(
+            "datapath:: --skip=gate:: --skip=model:: --skip=ordered:: --skip=kubectl:: --skip=upgrade:: --skip=flood{skipped}"
+        ),
     );
     let nics: String =
         (0..2 * HUBS).map(|number| nic(number, &format!("hubport,hubid={}", number / 2))).collect();

@@ -38,7 +38,7 @@ fn bucket(home: FlowTable, key: &Key) -> Option<(&'static Bucket, u16)> {
 #[inline(always)]
 pub fn record<H: Hook>(hook: H, table: Table<'_>, binding: &Binding, direction: Direction) -> Option<()> {
     let back = direction.opposite();
-    let entry = table.entry(binding, back).filter(|_| binding.tracking == Tracking::Flows as u8)?;
+    let entry = table.entry(binding, back).filter(|_| opaque(binding.tracking) == Tracking::Flows as u8)?;
     let frame = FirstBuffer(hook);
     let packet = fast_path::parse(&frame, binding.framing());
     let (flow, signal) = packet.and_then(|packet| Flow::of_segment(&frame, &packet)).or_else(|| {
@@ -66,7 +66,7 @@ pub fn admits(table: Table<'_>, binding: &Binding, home: FlowTable, flow: &Flow,
     if opaque(signal) == Signal::Syn {
         return false;
     }
-    if binding.tracking == Tracking::Stateless as u8 {
+    if opaque(binding.tracking) == Tracking::Stateless as u8 {
         return true;
     }
     let (key, signal) = (flow.key().map(opaque), opaque(signal));

@@ -75,24 +75,26 @@ fn table() -> Option<Table<'static>> {
 fn drops<H: Hook>(hook: H) -> Option<bool> {
     let table = table()?;
     let binding = table.binding(hook.interface()).filter(|binding| hook.claim(binding))?;
-    let drops = filter(hook, table, binding, Direction::Ingress)?;
-    if !opaque(drops) {
-        flows::record(hook, table, binding, Direction::Ingress);
+    if opaque(filter(hook, table, binding, Direction::Ingress)?) {
+        return Some(true);
     }
-    Some(drops)
+    flows::record(hook, table, binding, Direction::Ingress);
+    Some(false)
 }
 
 #[inline(always)]
 fn drops_outgoing(hook: Tc) -> Option<bool> {
     let table = table()?;
     let binding = table.binding(hook.ifindex())?;
-    let drops =
-        binding.role != Role::StandIn as u8 && filter(hook, table, binding, Direction::Egress) == Some(true);
+    let is_judged = opaque(binding.role) != Role::StandIn as u8;
+    if opaque(is_judged && filter(hook, table, binding, Direction::Egress) == Some(true)) {
+        return Some(true);
+    }
     // What is forwarded back to where it came from is still inbound traffic.
-    if !opaque(drops) && !opaque(hook.is_hairpin(binding)) {
+    if !opaque(hook.is_hairpin(binding)) {
         flows::record(hook, table, binding, Direction::Egress);
     }
-    Some(drops)
+    Some(false)
 }
 
 /// Judges, counts and reports a frame, and says whether it is dropped. `None` if the rules say nothing about it.
@@ -141,7 +143,8 @@ fn judge_on_slow_path<H: Hook>(
     let frame = AllBuffers::new(hook, binding);
     let packet = frame.parse()?;
     // Only ordered policies tell upkeep from other traffic.
-    let upkeep = (entry.column != 0).then(|| upkeep::classify(&frame, &packet.opaque(), direction)).flatten();
+    let upkeep =
+        (opaque(entry.column) != 0).then(|| upkeep::classify(&frame, &packet.opaque(), direction)).flatten();
     // A pod must not get out by picking the ports of DHCP.
     let upkeep = upkeep.filter(|_| direction == Direction::Ingress || !(upkeep::may_be_dhcp(packet.service, direction) && hook.is_forwarded()));
     let service = opaque(upkeep.unwrap_or(packet.service));

@@ -19,6 +19,9 @@ use crate::firewall::model::{Family, RuleAction};
 /// In place of a step's index.
 pub const NO_STEP: u32 = u32::MAX;
 
+/// A step is common if it applies to at least so many classes of remote addresses, and to one in so many of all.
+const COMMON: usize = 16;
+
 /// The runs of services that no step tells apart, by their first keys.
 pub struct Atoms(Vec<u32>);
 
@@ -64,6 +67,13 @@ pub struct View {
 }
 
 impl View {
+    pub const ALL: [Self; 4] = [
+        Self { audited: false, reply: false },
+        Self { audited: false, reply: true },
+        Self { audited: true, reply: false },
+        Self { audited: true, reply: true },
+    ];
+
     fn index(self) -> usize {
         2 * usize::from(self.audited) + usize::from(self.reply)
     }
@@ -73,13 +83,15 @@ impl View {
     }
 }
 
-/// For each atom, the first step that matches.
-#[derive(Clone, Default)]
-struct Matches {
-    first: Vec<u32>,
-    /// The same after the Admin tier. It is empty unless that tier has a Pass.
-    past_admin: Vec<u32>,
+/// The first step that matches an atom in one view.
+#[derive(Clone, Copy)]
+pub struct First {
+    of_all: u32,
+    past_admin: u32,
 }
+
+/// By atom, and then by view.
+pub type Matches = Vec<[First; View::ALL.len()]>;
 
 pub struct Chain<'a> {
     pub steps: &'a [Step],
@@ -91,9 +103,10 @@ pub struct Chain<'a> {
     any_remote: Vec<u32>,
     /// Each step's local lists.
     local: Vec<Option<Vec<u32>>>,
-    /// For each view, the work of the steps that look at no address.
-    base: [Matches; 4],
-    has_pass: bool,
+    /// Whether each step applies to many classes of remote addresses.
+    is_common: Vec<bool>,
+    /// Of the steps that look at no address.
+    unconditional: Matches,
 }
 
 impl<'a> Chain<'a> {
@@ -109,14 +122,20 @@ impl<'a> Chain<'a> {
         let locals = |step: &Step| {
             step.local.as_ref().map(|lists| lists.iter().map(|list| local.number(list)).collect())
         };
+        let (classes, spreads) = (remote.classes.len(), remote.spreads());
+        let spread = |step: &Step| {
+            step.remote
+                .as_ref()
+                .map_or(classes, |lists| lists.iter().map(|list| spreads[remote.number(list) as usize]).sum())
+        };
         let mut chain = Self {
             steps,
             spans: steps.iter().map(spans).collect(),
             by_remote: HashMap::new(),
             any_remote: Vec::new(),
             local: steps.iter().map(locals).collect(),
-            base: Default::default(),
-            has_pass: steps.iter().any(|step| step.action == RuleAction::Pass),
+            is_common: steps.iter().map(|step| spread(step) >= COMMON.max(classes / COMMON)).collect(),
+            unconditional: Matches::new(),
         };
         let mut unconditional = Vec::new();
         for (index, step) in (0..).zip(steps) {
@@ -128,17 +147,10 @@ impl<'a> Chain<'a> {
                 (None, None) => unconditional.push(index),
             }
         }
-        let admin_passes = steps.iter().any(|step| step.is_admin && step.action == RuleAction::Pass);
-        let blank = Matches {
-            first: vec![NO_STEP; atoms.len()],
-            past_admin: vec![NO_STEP; if admin_passes { atoms.len() } else { 0 }],
-        };
-        for view in
-            [false, true].into_iter().flat_map(|audited| [false, true].map(|reply| View { audited, reply }))
-        {
-            chain.base[view.index()] = chain.add(blank.clone(), &unconditional, view, work)?;
-        }
-        Ok(chain)
+        let mut matches =
+            vec![[First { of_all: NO_STEP, past_admin: NO_STEP }; View::ALL.len()]; atoms.len()];
+        chain.add(&mut matches, &unconditional, work)?;
+        Ok(Self { unconditional: matches, ..chain })
     }
 
     /// The steps that look at addresses, and whose remote ones include this class.
@@ -162,46 +174,52 @@ impl<'a> Chain<'a> {
         Ok(steps.iter().copied().filter(|step| self.local[*step as usize].as_ref().is_none_or(has)).collect())
     }
 
-    /// For each atom, the Accept or Deny that decides it, among these steps and those that look at no address.
-    pub fn deciders(&self, steps: &[u32], view: View, work: &mut Work) -> Result<Vec<u32>, TableFull> {
-        let Matches { mut first, past_admin } =
-            self.add(self.base[view.index()].clone(), steps, view, work)?;
-        work.spend(2 * first.len())?;
-        let passing =
-            |index: u32| self.steps.get(index as usize).filter(|step| step.action == RuleAction::Pass);
-        for (atom, index) in first.iter_mut().enumerate().take_while(|_| self.has_pass) {
-            if let Some(pass) = passing(*index) {
-                *index = if pass.is_admin && passing(past_admin[atom]).is_none() {
-                    past_admin[atom]
-                } else {
-                    NO_STEP
-                };
+    pub fn is_common(&self, step: u32) -> bool {
+        self.is_common[step as usize]
+    }
+
+    /// The atoms that these steps match, some of them repeatedly.
+    pub fn spans(&self, steps: &[u32]) -> impl Iterator<Item = Range<usize>> {
+        steps.iter().flat_map(|step| &self.spans[*step as usize][0]).cloned()
+    }
+
+    /// The matches of these steps and of those that look at no address.
+    pub fn matches(&self, steps: &[u32], work: &mut Work) -> Result<Matches, TableFull> {
+        let mut matches = self.unconditional.clone();
+        self.add(&mut matches, steps, work).map(|()| matches)
+    }
+
+    pub fn add(&self, matches: &mut Matches, steps: &[u32], work: &mut Work) -> Result<(), TableFull> {
+        for &index in steps {
+            let step = &self.steps[index as usize];
+            let past_admin = if step.is_admin { NO_STEP } else { index };
+            for view in View::ALL.into_iter().filter(|view| view.has(step)) {
+                for span in &self.spans[index as usize][usize::from(view.reply)] {
+                    work.spend(4 + span.len())?;
+                    for first in matches[span.clone()].iter_mut().map(|views| &mut views[view.index()]) {
+                        *first = First {
+                            of_all: index.min(first.of_all),
+                            past_admin: past_admin.min(first.past_admin),
+                        };
+                    }
+                }
             }
         }
-        Ok(first)
+        Ok(())
+    }
+
+    /// The Accept or Deny that decides an atom.
+    pub fn decider(&self, matches: &Matches, atom: usize, view: View) -> u32 {
+        let First { of_all, past_admin } = matches[atom][view.index()];
+        let pass = |index: u32| self.steps.get(index as usize).filter(|step| step.action == RuleAction::Pass);
+        match pass(of_all) {
+            None => of_all,
+            Some(step) if step.is_admin && pass(past_admin).is_none() => past_admin,
+            Some(_) => NO_STEP,
+        }
     }
 
     pub fn denies(&self, step: u32) -> bool {
         self.steps.get(step as usize).is_some_and(|step| step.action == RuleAction::Deny)
-    }
-
-    fn add(
-        &self,
-        mut matches: Matches,
-        steps: &[u32],
-        view: View,
-        work: &mut Work,
-    ) -> Result<Matches, TableFull> {
-        for &index in steps.iter().filter(|index| view.has(&self.steps[**index as usize])) {
-            for span in &self.spans[index as usize][usize::from(view.reply)] {
-                work.spend(1 + span.len())?;
-                let past_admin =
-                    matches.past_admin.get_mut(span.clone()).filter(|_| !self.steps[index as usize].is_admin);
-                for firsts in [&mut matches.first[span.clone()]].into_iter().chain(past_admin) {
-                    firsts.iter_mut().for_each(|first| *first = index.min(*first));
-                }
-            }
-        }
-        Ok(matches)
     }
 }

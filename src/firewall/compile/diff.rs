@@ -158,21 +158,18 @@ fn compare(
     atoms: &Atoms,
     work: &mut Work,
 ) -> Result<Vec<Rc<Shape>>, TableFull> {
-    let mut deciders = |reply| {
-        let mut of =
-            |version: usize| chains[version].deciders(&steps[version], View { audited: false, reply }, work);
-        Ok::<_, TableFull>([of(0)?, of(1)?])
-    };
-    let (firsts, replies) = (deciders(false)?, deciders(true)?);
-    work.spend(12 * atoms.len())?;
+    let matches = [chains[0].matches(&steps[0], work)?, chains[1].matches(&steps[1], work)?];
+    work.spend(20 * atoms.len())?;
     let mut causes = BTreeMap::<Cause<u32>, Services>::new();
     for atom in 0..atoms.len() {
-        let judge = |deciders: &[Vec<u32>; 2]| {
-            let steps = [deciders[0][atom], deciders[1][atom]];
+        let judge = |reply| {
+            let steps = [0, 1].map(|version| {
+                chains[version].decider(&matches[version], atom, View { audited: false, reply })
+            });
             let effect = if chains[1].denies(steps[1]) { Effect::Closes } else { Effect::Opens };
             (chains[0].denies(steps[0]) != chains[1].denies(steps[1])).then_some((effect, steps))
         };
-        let (first, reply) = (judge(&firsts), judge(&replies));
+        let (first, reply) = (judge(false), judge(true));
         let is_alike = first.map(|it| it.0) == reply.map(|it| it.0);
         let mut add =
             |(effect, steps), scope| causes.entry((effect, scope, steps)).or_default().push(atoms.keys(atom));

@@ -2,7 +2,7 @@
 //!
 //! An interface with only IngressNodeFirewalls is compiled by `merged`. For any other, all three tiers become one list
 //! of `steps`. A `partition` cuts the addresses into classes that no step tells apart, a `chain` finds the step that
-//! decides each service for a class, and `ordered` writes that down.
+//! decides each service for a class, `outcomes` says what the kernel does then, and `ordered` writes that down.
 
 mod chain;
 mod diff;
@@ -12,6 +12,7 @@ mod intervals;
 mod merged;
 mod numbers;
 mod ordered;
+mod outcomes;
 mod partition;
 mod services;
 mod steps;

@@ -1,32 +1,34 @@
 //! Writes the verdicts of a list of steps into the table.
+//!
+//! Most classes of addresses differ from many others in a few ports. Such a class's rule set has only those, and leaves
+//! the rest to a *base* with the common steps. So it takes room and time for its own rules alone.
 
 use std::{collections::HashMap, sync::Arc};
 
 use kubecast_ebpf::{
     IntoBytes,
-    limit::Limit,
-    packet::{Defect, Service, Transport},
+    packet::{Defect, Service},
     ranges::{self, Ranges},
-    table::{AddressMap, BY_LOCAL, Entry, Header, Outcome, RuleSet},
+    table::{AddressMap, BY_LOCAL, Entry, Header, RuleSet},
 };
 
 use super::{
-    chain::{Atoms, Chain, NO_STEP, View},
+    chain::{Atoms, Chain, Matches, View},
     encode::{self, TableFull, Work, Writer},
     numbers::Numbering,
+    outcomes::{Denies, Judge, Outcomes},
     partition::{Class, Distinct, Partition, distinct},
-    services,
-    steps::{Standing, Step, Steps},
-};
-use crate::firewall::{
-    api::ordered::LimitKey,
-    model::{AnyRule, NamedRule, RateLimit, RuleAction},
+    steps::Steps,
 };
 
 /// A map of services with more steps than this shares its buckets with the other classes' maps.
 const MAX_UNSHARED_STEPS: usize = 64;
 /// More would make a search shorter, and each class's directory longer.
 const SHARED_BUCKETS: usize = 128;
+/// The most atoms of all the bases that are kept at once, which then take 14 MiB.
+const MAX_BASE_ATOMS: usize = 1 << 18;
+/// The [`Work`] of judging and writing one atom.
+const ATOM_COST: usize = 40;
 
 /// The classes of addresses, for all interfaces and both directions. An edit that changes no list leaves them as they are.
 #[derive(Debug)]
@@ -79,56 +81,35 @@ pub fn entry(
         .map(|class| compiler.element(class, &local.classes))
         .collect::<Result<Vec<_>, _>>()?;
     // A frame that hides its addresses could be for any step.
-    let mut unknown = Outcomes::blank(atoms.len());
-    compiler.refuse_defects(&mut unknown, Denies::among(steps.list.iter()));
-    let unknown = compiler.write(&unknown, 0)?;
+    let refusals = Defect::ALL.map(|defect| Denies::default().with(&steps.list).outcomes(defect));
+    let [unknown, ..] =
+        compiler.write(&Vec::from_iter(compiler.judge.defects.clone().zip(refusals)), Sets::default())?;
     Ok(Entry { remote: addresses.remote.map, column: writer.intern(column.as_bytes())?, unknown })
 }
 
-/// The bits of an [`Outcome`] for each atom, or zero.
-struct Outcomes {
-    enforced: Vec<u32>,
-    audited: Vec<u32>,
-}
+/// For each of [`View::ALL`], the offset of a rule set, or zero. The first leads to the others.
+type Sets = [u32; View::ALL.len()];
 
-impl Outcomes {
-    fn blank(atoms: usize) -> Self {
-        Self { enforced: vec![0; atoms], audited: vec![0; atoms] }
-    }
-}
-
-/// Whether some steps include a Deny, as they are and as they would be with audited policies enforced.
-#[derive(Clone, Copy)]
-struct Denies([bool; 2]);
-
-impl Denies {
-    fn among<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Self {
-        let denials = steps.filter(|step| step.action == RuleAction::Deny);
-        Self(
-            [false, true].map(|audited| denials.clone().any(|step| View { audited, reply: false }.has(step))),
-        )
-    }
-}
-
-/// The step that decides each atom, for a packet that answers nothing and for a reply.
-struct Deciders {
-    first: Vec<u32>,
-    reply: Vec<u32>,
+/// Rule sets that answer for every service.
+struct Base {
+    matches: Matches,
+    denies: Denies,
+    /// By atom.
+    outcomes: Vec<(usize, Outcomes)>,
+    sets: Sets,
 }
 
 struct Compiler<'a> {
-    steps: &'a Steps,
     chain: &'a Chain<'a>,
     atoms: &'a Atoms,
+    judge: Judge<'a>,
     writer: &'a mut Writer,
-    numbers: &'a mut Numbering,
     work: &'a mut Work,
-    has_audit: bool,
     /// Of the steps that look at no address.
     always: Denies,
-    /// Each step's outcome, and its outcome where replies skip it.
-    outcomes: Vec<[u32; 2]>,
     grids: [Ranges<u32>; Service::CLASSES],
+    /// By their steps.
+    bases: HashMap<Vec<u32>, Base>,
     /// The offset of the rule set for each combination of steps.
     written: HashMap<Vec<u32>, u32>,
 }
@@ -142,8 +123,7 @@ impl<'a> Compiler<'a> {
         numbers: &'a mut Numbering,
         work: &'a mut Work,
     ) -> Result<Self, TableFull> {
-        let outcomes =
-            steps.list.iter().map(|step| outcomes_of(step, writer, numbers)).collect::<Result<_, _>>()?;
+        let judge = Judge::new(steps, chain, atoms, writer, numbers)?;
         let grids = std::array::from_fn(|class| {
             // A few stray ports must not widen the buckets of all others.
             let span = atoms.span(&Service::keys_of(class));
@@ -151,20 +131,17 @@ impl<'a> Compiler<'a> {
                 .map(|atom| *atoms.keys(atom).start());
             encode::grid(first, last, SHARED_BUCKETS)
         });
-        let has_audit = steps.list.iter().any(|step| step.standing != Standing::Stays);
-        let always =
-            Denies::among(steps.list.iter().filter(|step| step.remote.is_none() && step.local.is_none()));
+        let always = Denies::default()
+            .with(steps.list.iter().filter(|step| step.remote.is_none() && step.local.is_none()));
         Ok(Self {
-            steps,
             chain,
             atoms,
+            judge,
             writer,
-            numbers,
             work,
-            has_audit,
             always,
-            outcomes,
             grids,
+            bases: HashMap::new(),
             written: HashMap::new(),
         })
     }
@@ -192,155 +169,113 @@ impl<'a> Compiler<'a> {
         if let Some(offset) = self.written.get(&steps) {
             return Ok(*offset);
         }
-        let now = self.deciders(&steps, false)?;
-        let then = self.has_audit.then(|| self.deciders(&steps, true)).transpose()?;
-        self.work.spend(12 * self.atoms.len())?;
-
-        let (mut first, mut replies) = (Outcomes::blank(self.atoms.len()), Outcomes::blank(self.atoms.len()));
-        for atom in 0..self.atoms.len() {
-            let (step, for_reply) = (now.first[atom], now.reply[atom]);
-            // Replies skip only Deny rules, so another step decides them only where this one is such a rule.
-            let mut spares = step != for_reply;
-            first.enforced[atom] = self.outcome(step, spares);
-            if let Some(then) = &then {
-                first.audited[atom] =
-                    self.audited(step, then.first[atom], then.first[atom] != then.reply[atom]);
-                spares |= !self.chain.denies(step) && then.first[atom] != then.reply[atom];
-                replies.audited[atom] =
-                    if spares { self.audited(for_reply, then.reply[atom], false) } else { 0 };
+        let (common, own): (Vec<_>, Vec<_>) = steps.iter().partition(|step| self.chain.is_common(**step));
+        let width: usize = self.chain.spans(&own).map(|span| span.len()).sum();
+        let [offset, ..] = if (1..self.atoms.len() / 2).contains(&width) {
+            let mut base = self.bases.remove(&common).map_or_else(|| self.base(&common), Ok)?;
+            let sets = self.on_top_of(&mut base, &own)?;
+            if self.bases.len() * self.atoms.len() > MAX_BASE_ATOMS {
+                self.bases.clear();
             }
-            replies.enforced[atom] = if spares { self.outcome(for_reply, false) } else { 0 };
-        }
-        let Denies(here) = Denies::among(steps.iter().map(|step| &self.steps.list[*step as usize]));
-        self.refuse_defects(&mut first, Denies([0, 1].map(|view| here[view] || self.always.0[view])));
-
-        let replies = self.write(&replies, 0)?;
-        let offset = self.write(&first, replies)?;
+            self.bases.insert(common, base);
+            sets
+        } else {
+            self.base(&steps)?.sets
+        };
         self.written.insert(steps, offset);
         Ok(offset)
     }
 
-    fn deciders(&mut self, steps: &[u32], audited: bool) -> Result<Deciders, TableFull> {
-        let mut first = self.chain.deciders(steps, View { audited, reply: false }, self.work)?;
-        let mut reply = self.chain.deciders(steps, View { audited, reply: true }, self.work)?;
-        for transport in Transport::ALL {
-            let step = self.for_later_fragments(transport, &first, &reply);
-            let atom = self.atom_of(Service::later_fragment(transport));
-            first[atom] = step;
-            reply[atom] = step;
-        }
-        Ok(Deciders { first, reply })
+    fn base(&mut self, steps: &[u32]) -> Result<Base, TableFull> {
+        self.work.spend(ATOM_COST * self.atoms.len())?;
+        let (matches, denies) = (self.chain.matches(steps, self.work)?, self.denies(self.always, steps));
+        let judge = |atom| Ok((atom, self.judge.outcomes(&matches, denies, atom, self.work)?));
+        let outcomes = (0..self.atoms.len()).map(judge).collect::<Result<Vec<_>, _>>()?;
+        Ok(Base { sets: self.write(&outcomes, Sets::default())?, matches, denies, outcomes })
     }
 
-    /// A later fragment has no ports, so it passes if its first one might have. That one is judged in full, and without
-    /// it nothing is delivered.
-    fn for_later_fragments(&self, transport: Transport, first: &[u32], reply: &[u32]) -> u32 {
-        let keys = if transport == Transport::Hidden {
-            services::up_to(Transport::Other)
-        } else {
-            services::all_of(transport)
+    /// Writes what further steps change. It leaves the base as it was.
+    fn on_top_of(&mut self, base: &mut Base, steps: &[u32]) -> Result<Sets, TableFull> {
+        let special = [self.judge.later_fragments.clone(), self.judge.defects.clone()];
+        let mut atoms = Vec::from_iter(self.chain.spans(steps).chain(special).flatten());
+        atoms.sort_unstable();
+        atoms.dedup();
+        self.work.spend(2 * ATOM_COST * atoms.len())?;
+
+        let before = Vec::from_iter(atoms.iter().map(|atom| base.matches[*atom]));
+        self.chain.add(&mut base.matches, steps, self.work)?;
+        let (denies, mut changes) = (self.denies(base.denies, steps), Vec::new());
+        for &atom in &atoms {
+            let ((_, old), new) =
+                (base.outcomes[atom], self.judge.outcomes(&base.matches, denies, atom, self.work)?);
+            let change = |view: usize| match new[view] {
+                same if same == old[view] => 0,
+                0 => RuleSet::NO_OUTCOME,
+                other => other,
+            };
+            changes.push((atom, std::array::from_fn(change)));
+        }
+        for (atom, matches) in atoms.into_iter().zip(before) {
+            base.matches[atom] = matches;
+        }
+        self.write(&changes, base.sets)
+    }
+
+    fn denies(&self, so_far: Denies, steps: &[u32]) -> Denies {
+        so_far.with(steps.iter().map(|step| &self.chain.steps[*step as usize]))
+    }
+
+    /// The atoms are in ascending order, and those that are left out are blank.
+    fn write(&mut self, atoms: &[(usize, Outcomes)], bases: Sets) -> Result<Sets, TableFull> {
+        let mut write = |view: usize, audited, replies| {
+            let mut set = RuleSet { audited, replies, base: bases[view], ..RuleSet::default() };
+            if atoms.iter().all(|(_, outcomes)| outcomes[view] == 0) {
+                if audited == 0 && replies == 0 {
+                    return Ok(set.base);
+                }
+            } else {
+                set.services = self.maps(atoms, view)?;
+            }
+            self.writer.intern(set.as_bytes())
         };
-        let span = self.atoms.span(&keys);
-        // No ICMP error needs fragments, and IngressNodeFirewalls drop hidden ones though they pass other protocols.
-        let is_no_reason = |atom: usize| {
-            let key = *self.atoms.keys(atom).start();
-            reply[atom] == NO_STEP
-                && (services::errors().any(|(family, kind)| services::icmp_type(family, kind).contains(&key))
-                    || transport == Transport::Hidden && services::all_of(Transport::Other).contains(&key))
-        };
-        if span.clone().all(|atom| self.chain.denies(reply[atom]) || is_no_reason(atom)) {
-            return reply[span].iter().copied().filter(|step| *step != NO_STEP).max().unwrap_or(NO_STEP);
-        }
-        let step = first[span.start];
-        let is_plain_accept = self
-            .steps
-            .list
-            .get(step as usize)
-            .is_some_and(|it| it.action == RuleAction::Accept && it.limit.is_none());
-        if is_plain_accept && first[span].iter().all(|other| *other == step) { step } else { NO_STEP }
+        let (audited, audited_replies) = (write(2, 0, 0)?, write(3, 0, 0)?);
+        let replies = write(1, audited_replies, 0)?;
+        Ok([write(0, audited, replies)?, replies, audited, audited_replies])
     }
 
-    /// A defect might be hiding a match, so such a packet is dropped wherever a step denies.
-    fn refuse_defects(&self, outcomes: &mut Outcomes, Denies([enforced, audited]): Denies) {
-        let outcomes = if enforced { &mut outcomes.enforced } else { &mut outcomes.audited };
-        for defect in Defect::ALL.into_iter().filter(|_| enforced || audited) {
-            outcomes[self.atom_of(Service::defective(defect))] = Outcome::refuse(defect).0.get();
-        }
-    }
-
-    fn atom_of(&self, service: Service) -> usize {
-        self.atoms.span(&services::one(service)).start
-    }
-
-    fn outcome(&self, step: u32, spares_replies: bool) -> u32 {
-        self.outcomes.get(step as usize).map_or(0, |outcomes| outcomes[usize::from(spares_replies)])
-    }
-
-    /// The outcome of the step `then`, if its verdict is the opposite of that of the step `now`.
-    fn audited(&mut self, now: u32, then: u32, spares_replies: bool) -> u32 {
-        if self.chain.denies(now) == self.chain.denies(then) {
-            return 0;
-        }
-        let no_rule = || AnyRule::Named(NamedRule::no_rule(self.steps.auditor.clone(), self.steps.direction));
-        let rule = self.steps.list.get(then as usize).map_or_else(no_rule, |step| step.rule.audited());
-        let number = self.numbers.of(&rule);
-        let outcome = match (rule.denies(), spares_replies) {
-            (false, _) => Outcome::allow(number),
-            (true, false) => Outcome::deny(number),
-            (true, true) => Outcome::deny_all_but_replies(number),
-        };
-        outcome.0.get()
-    }
-
-    /// Returns the offset of the enforced rule set, or zero if it would say nothing.
-    fn write(&mut self, outcomes: &Outcomes, replies: u32) -> Result<u32, TableFull> {
-        let audited = self.write_one(&outcomes.audited, 0, 0)?;
-        self.write_one(&outcomes.enforced, audited, replies)
-    }
-
-    fn write_one(&mut self, outcomes: &[u32], audited: u32, replies: u32) -> Result<u32, TableFull> {
-        if audited == 0 && outcomes.iter().all(|outcome| *outcome == 0) {
-            return Ok(0);
-        }
-        let mut set = RuleSet { audited, replies, ..RuleSet::default() };
-        for (class, map) in set.services.iter_mut().enumerate() {
-            let span = self.atoms.span(&Service::keys_of(class));
-            let changes =
-                span.clone().filter(|atom| *atom == span.start || outcomes[*atom] != outcomes[atom - 1]);
-            let steps: Vec<_> = changes
-                .map(|atom| ranges::Step { start: *self.atoms.keys(atom).start(), value: outcomes[atom] })
-                .collect();
+    fn maps(
+        &mut self,
+        mut atoms: &[(usize, Outcomes)],
+        view: usize,
+    ) -> Result<[Ranges<u32>; Service::CLASSES], TableFull> {
+        let mut maps = [Ranges::default(); Service::CLASSES];
+        for (class, map) in maps.iter_mut().enumerate() {
+            let (span, mut steps) =
+                (self.atoms.span(&Service::keys_of(class)), Vec::<ranges::Step<u32>>::new());
+            let mut set = |atom: usize, value: u32| {
+                if steps.last().is_none_or(|last| { last.value } != value) {
+                    steps.push(ranges::Step { start: *self.atoms.keys(atom).start(), value });
+                }
+            };
+            let (own, rest) = atoms.split_at(atoms.partition_point(|(atom, _)| *atom < span.end));
+            let mut next = span.start;
+            for &(atom, outcomes) in own {
+                if next < atom {
+                    set(next, 0);
+                }
+                set(atom, outcomes[view]);
+                next = atom + 1;
+            }
+            if next < span.end {
+                set(next, 0);
+            }
             *map = if steps.len() > MAX_UNSHARED_STEPS {
                 self.writer.map_on(self.grids[class], &steps)?
             } else {
                 self.writer.map(&steps)?
             };
+            atoms = rest;
         }
-        self.writer.intern(set.as_bytes())
+        Ok(maps)
     }
-}
-
-fn outcomes_of(step: &Step, writer: &mut Writer, numbers: &mut Numbering) -> Result<[u32; 2], TableFull> {
-    if step.action == RuleAction::Pass || step.standing == Standing::WouldCome {
-        return Ok([0; 2]);
-    }
-    let number = numbers.of(&step.rule);
-    let outcomes = match step.limit.zip(step.rule.named()) {
-        _ if step.action == RuleAction::Deny => {
-            [Outcome::deny(number), Outcome::deny_all_but_replies(number)]
-        }
-        None => [Outcome::allow(number); 2],
-        Some((RateLimit { per_minute, burst, by }, rule)) => {
-            let interval = 60_000_000_000 / u64::from(per_minute);
-            let limit = Limit {
-                interval,
-                window: interval * u64::from(burst),
-                within: Outcome::allow(number).0.get(),
-                over: Outcome::deny(numbers.of(&AnyRule::Named(rule.excess()))).0.get(),
-                by_source: (by == LimitKey::Source).into(),
-            };
-            [Outcome::allow_within(writer.intern(limit.as_bytes())?); 2]
-        }
-    };
-    Ok(outcomes.map(|outcome| outcome.0.get()))
 }

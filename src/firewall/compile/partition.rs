@@ -69,6 +69,13 @@ impl Partition {
         self.digests.partition_point(|digest| digest.as_str() < list.digest()) as u32
     }
 
+    /// For each list, how many classes it has.
+    pub fn spreads(&self) -> Vec<usize> {
+        let mut spreads = vec![0; self.digests.len()];
+        self.classes.iter().flat_map(|class| &class.lists).for_each(|list| spreads[*list as usize] += 1);
+        spreads
+    }
+
     /// The ranges of addresses in each class.
     pub fn ranges(&self, boundaries: &Boundaries) -> Vec<Vec<(Family, u128, u128)>> {
         let mut ranges = vec![Vec::new(); self.classes.len()];

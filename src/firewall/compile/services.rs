@@ -106,6 +106,8 @@ pub fn parsed(packet: Packet) -> Service {
     match packet.traffic {
         Traffic::Port(transport, port) => Service::new(kernel_transport(transport), port),
         Traffic::Icmp { kind, code } => Service::new(icmp(packet.family()), u16::from_be_bytes([kind, code])),
+        // The other family's ICMP.
+        Traffic::Other(number @ (1 | 58)) => Service::new(Transport::MisplacedIcmp, number.into()),
         Traffic::Other(number) => Service::new(Transport::Other, number.into()),
     }
 }

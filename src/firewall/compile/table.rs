@@ -29,7 +29,7 @@ pub struct Compiled {
     pub(super) bytes: Vec<u8>,
     pub(super) interfaces: BTreeMap<String, Binding>,
     pub(crate) numbers: RuleNumbers,
-    addresses: Arc<AddressMaps>,
+    pub(super) addresses: Arc<AddressMaps>,
 }
 
 /// One device whose packets are judged by the rules of a named interface.

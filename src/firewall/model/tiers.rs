@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    AnyRule, BoundPolicy, Direction, InterfaceRules, Mode, NamedRule, NodeRules, Packet, Rule, RuleAction,
-    Tier, Traffic,
+    AnyRule, BoundPolicy, Direction, Family, InterfaceRules, Mode, NamedRule, NodeRules, Packet, Rule,
+    RuleAction, Tier, Traffic,
 };
 
 /// Ordered policies.
@@ -116,7 +116,8 @@ impl Tiers {
             Some(AnyRule::Named(rule))
         };
         let merged = || {
-            let is_seen = filter_other_protocols || !matches!(packet.traffic, Traffic::Other(_));
+            let is_seen = filter_other_protocols
+                || !matches!(packet.traffic, Traffic::Other(number) if !Family::BOTH.map(Family::icmp).contains(&number));
             let rules =
                 self.merged_on(interface).filter(|_| is_seen && packet.direction == Direction::Ingress)?;
             let applies = |rule: &&Rule| {

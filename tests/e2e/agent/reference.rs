@@ -83,7 +83,7 @@ fn first_match<'a>(
     None
 }
 
-fn defect(packet: &Described, nameable: bool) -> Option<&'static str> {
+pub fn defect(packet: &Described, nameable: bool) -> Option<&'static str> {
     let extension_headers = packet.extras + usize::from(packet.fragment != Fragment::Whole);
     if packet.vlan_tags > 2 {
         Some("vlan_depth")

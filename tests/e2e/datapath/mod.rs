@@ -6,11 +6,15 @@
 mod bridge;
 mod clsact;
 mod devices;
+mod edited;
 mod gate;
 mod gear;
 mod hooks;
 mod kubectl;
 mod loading;
+mod model;
+mod objects;
+mod ordered;
 mod replies;
 mod upgrade;
 

@@ -7,50 +7,32 @@ use std::{
 };
 
 use kubecast::firewall::{
-    kernel::{Datapath, Flows, Pins, Retain, Settings, sys},
+    kernel::{Flows, Pins, sys},
     model::{Action, Match, Rule, Transport},
 };
 use kubecast_actors::testing::until;
 use kubecast_ebpf::flow_table::{ESTABLISHED_TIMEOUT, FlowTable, RESET_TIMEOUT, TIMEOUT};
 
-use super::{deny, deny_but_replies, for_every_source, port, sh};
+use super::{
+    deny, deny_but_replies,
+    edited::{Edited, MAX_FLOWS},
+    for_every_source, port, sh,
+};
 use crate::agent::{
     traffic::{Request, connect, transfer},
     wire::Probe::Udp,
-    world::{Node, PIN_DIR},
+    world::PIN_DIR,
 };
 
 const SSH: u16 = 22;
-/// The agent's default.
-const MAX_FLOWS: u32 = 1 << 17;
 
 fn deny_all() -> Vec<Rule> {
     vec![deny_but_replies(9, Match::Any)]
 }
 
-/// A node whose rules can be edited with no cluster.
-struct Edited {
-    node: Node,
-    datapath: Datapath,
-}
-
 impl Edited {
-    fn new() -> Option<Self> {
-        let settings = Settings {
-            node: "node".into(),
-            pins: Pins::new(PIN_DIR),
-            hook: Default::default(),
-            filter_other_protocols: false,
-            event_rate: 0,
-            max_flows: MAX_FLOWS,
-        };
-        Some(Self { node: Node::alone()?, datapath: Datapath::new(settings) })
-    }
-
     fn enforce(&mut self, interfaces: &[&str], rules: Vec<Rule>) {
-        self.datapath.want(&for_every_source(interfaces, rules).into()).unwrap();
-        let synced = self.node.namespace.run(|| self.datapath.sync(&(), Retain::Needed));
-        assert!(synced.error.is_none() && synced.interfaces.iter().all(|it| it.enforced), "{synced:?}");
+        self.want(&for_every_source(interfaces, rules).into());
     }
 
     /// The node's end comes first.

@@ -1,16 +1,18 @@
-//! The firewall's cost per packet, beside an empty XDP program, through `BPF_PROG_TEST_RUN`.
+//! The firewall's cost per packet, beside an empty XDP program, through `BPF_PROG_TEST_RUN`, and the cost of
+//! [large policies](ordered).
 //!
 //! It prints a table on stderr, and on stdout the JSON `{"<id>": {"ratio": ...}}` with the raw figures.
 //! Name ids to run only those. It needs root. Without `--bench`, as under `cargo test`, it only checks
 //! that each case gets the verdict it is meant to.
 #![allow(clippy::unwrap_used, reason = "a failed step should end the benchmark")]
 
-#[path = "../tests/e2e/agent/bpf.rs"]
+#[path = "../../tests/e2e/agent/bpf.rs"]
 mod bpf;
-#[path = "../tests/e2e/agent/frames.rs"]
+#[path = "../../tests/e2e/agent/frames.rs"]
 mod frames;
-#[path = "../tests/e2e/support/netns.rs"]
+#[path = "../../tests/e2e/support/netns.rs"]
 mod netns;
+mod ordered;
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -188,19 +190,24 @@ fn with_replies(programs: &mut Programs, count: u32, layout: Layout, repeat: u32
 fn main() {
     let (flags, ids): (Vec<_>, Vec<_>) =
         std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
+    if flags == [ordered::CHILD] {
+        return ordered::compile_input();
+    }
+    let is_wanted = |id: &str| ids.is_empty() || ids.iter().any(|wanted| wanted == id);
     let repeat = if flags.iter().any(|flag| flag == "--bench") { 1_000_000 } else { 1 };
     let Some(namespace) = netns::Netns::new() else { return };
     let results = namespace.run(|| {
         std::fs::create_dir("/sys/fs/bpf/maps").unwrap();
         let mut programs = Programs::new(Some(&Pins::new(PINS)), FLOWS).unwrap();
         let mut results = serde_json::Map::new();
-        for (id, count, layouts, measure) in
-            ROWS.into_iter().filter(|row| ids.is_empty() || ids.iter().any(|id| id == row.0))
-        {
+        for (id, count, layouts, measure) in ROWS.into_iter().filter(|row| is_wanted(row.0)) {
             let cases: Vec<_> =
                 layouts.iter().flat_map(|layout| measure(&mut programs, count, *layout, repeat)).collect();
             let ratio = cases.iter().filter_map(|case| case["ratio"].as_f64()).fold(0.0, f64::max);
             results.insert(id.into(), json!({"ratio": ratio, "cases": cases}));
+        }
+        for (id, measure) in ordered::ROWS.into_iter().filter(|row| is_wanted(row.0)) {
+            results.insert(id.into(), measure(&mut programs, repeat));
         }
         results
     });
