@@ -11,6 +11,7 @@ declare -A ids_of=(
   [reconcile]="cold-start memory cold-start-view events converge urgent timers growth handover"
   [packet]="packet packet-large packet-clustered packet-replies ordered-compile ordered-memory ordered-refusal ordered-packet"
   [firewall]="edit-to-wire flood fleet idle idle-flows ordered-edit ordered-bytes ordered-cpu node-join"
+  [admission]="review check"
   [ovn]="ovn"
 )
 
@@ -32,7 +33,7 @@ build_etcd() {
 PATH=$out/bin:$PATH
 unset KUBEBUILDER_ASSETS
 
-for bench in reconcile packet firewall ovn; do
+for bench in reconcile packet firewall admission ovn; do
   wanted=()
   for id in ${ids_of[$bench]}; do
     [[ $# -gt 0 && " $* " != *" $id "* ]] || wanted+=("$id")

@@ -18,8 +18,6 @@ apiVersion: kubecast.io/v1alpha1
 kind: NodeFirewallPolicy
 metadata:
   name: ssh
-  annotations:
-    kubecast.io/acknowledge: override # SSH is closed to nodes and pods too
 spec:
   priority: 900
   subject:
@@ -38,8 +36,6 @@ apiVersion: kubecast.io/v1alpha1
 kind: NodeFirewallPolicy
 metadata:
   name: database
-  annotations:
-    kubecast.io/acknowledge: override # the port is closed to pods too
 spec:
   subject:
     nodes: { matchLabels: { pool: db } }

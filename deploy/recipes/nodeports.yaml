@@ -19,8 +19,6 @@ apiVersion: kubecast.io/v1alpha1
 kind: NodeFirewallPolicy
 metadata:
   name: nodeports
-  annotations:
-    kubecast.io/acknowledge: override # NodePorts are closed to pods too
 spec:
   priority: 900
   subject:

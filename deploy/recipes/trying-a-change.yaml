@@ -7,8 +7,6 @@ apiVersion: kubecast.io/v1alpha1
 kind: NodeFirewallPolicy
 metadata:
   name: ssh-next
-  annotations:
-    kubecast.io/acknowledge: override # SSH is closed to nodes and pods too
 spec:
   mode: Audit
   replaces: ssh

@@ -5,7 +5,6 @@ metadata:
   name: ssh-from-office
   annotations:
     kubecast.io/mode: audit
-    kubecast.io/acknowledge: override # beside firewall-zero-trust.yaml, SSH would close to the cluster too
 spec:
   nodeSelector:
     matchExpressions:

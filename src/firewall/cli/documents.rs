@@ -1,6 +1,7 @@
 //! Turns a file into its YAML or JSON documents, within limits that bound the memory it can take.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io::{self, Read},
     path::Path,
@@ -8,6 +9,8 @@ use std::{
 
 use serde_json::Value;
 use serde_saphyr::{Error, budget::BudgetBreach};
+
+use crate::support::quote::quoted;
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 /// Keys, scalars, lists and maps. Size alone is no bound: parsed, a map of five bytes takes 700.
@@ -43,29 +46,37 @@ pub fn read(path: &Path) -> Result<Vec<Value>, String> {
     serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| describe(&error))
 }
 
-/// Holds well-formed JSON to the limits without building it.
+/// Holds well-formed JSON to the limits, and to unique keys, without building it.
 fn check_json(text: &str) -> Result<(), String> {
-    let (mut bytes, mut values, mut depth) = (text.bytes(), 0, 0);
+    let (mut bytes, mut values, mut string) = (text.bytes(), 0, "");
+    // The keys so far of each list or map that is open.
+    let mut open = Vec::<HashSet<&str>>::new();
     // A value inside a document is counted by the mark before it.
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => {
+                let start = text.len() - bytes.len();
                 while let Some(byte) = bytes.next().filter(|byte| *byte != b'"') {
                     if byte == b'\\' {
                         bytes.next();
                     }
                 }
-                values += usize::from(depth == 0);
+                string = &text[start..text.len() - bytes.len() - 1];
+                values += usize::from(open.is_empty());
             }
             b'{' | b'[' => {
                 values += 1;
-                depth += 1;
+                open.push(HashSet::new());
             }
-            b'}' | b']' => depth -= 1,
+            b'}' | b']' => drop(open.pop()),
+            b':' if values <= MAX_VALUES && open.last_mut().is_some_and(|keys| !keys.insert(string)) => {
+                let line = text[..text.len() - bytes.len()].lines().count();
+                return Err(format!("has the key {} twice in one object, at line {line}", quoted(string)));
+            }
             b',' | b':' => values += 1,
-            _ => values += usize::from(depth == 0),
+            _ => values += usize::from(open.is_empty()),
         }
-        if depth > MAX_DEPTH {
+        if open.len() > MAX_DEPTH {
             return Err(too_deep());
         }
     }

@@ -2,26 +2,41 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fmt, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use k8s_openapi::Resource;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::documents;
+use super::{
+    documents,
+    schema::{decode, is_our_kind},
+};
 use crate::firewall::{
-    api::{AddressSet, CONFIG_NAME, Config, Firewall, GROUP, NodePolicy, NodeState},
+    admission::Warning,
+    api::{AddressSet, CONFIG_NAME, Config, Firewall, GROUP, NodePolicy, NodeState, OWN_GROUP},
     merge::{Fleet, FleetNode},
-    model::{FieldError, Policy},
+    model::{FieldError, MAX_ERRORS, Policy},
     wire::{NodeView, StoredPolicy, StoredSet},
 };
-use crate::support::names::is_object_name;
+use crate::support::{names::is_object_name, quote::printable};
 
-/// Each policy is compared with every other.
-const MAX_POLICIES: usize = 1_000;
+/// Of each kind. Each policy is compared with every other.
+const MAX_OBJECTS: usize = 1_000;
+
+/// The kinds that people write.
+const KINDS: [&str; 3] = [Firewall::KIND, NodePolicy::KIND, AddressSet::KIND];
+
+/// How much of a folder is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Folder,
+    Subfolders,
+}
 
 /// Something to say about a file, an object in it, or one of the object's fields.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -32,13 +47,23 @@ pub struct Remark {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
     pub message: String,
+    /// Of a warning, what acknowledges it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<&'static str>,
+}
+
+impl Remark {
+    fn on_file(file: &str, message: String) -> Self {
+        Self { file: file.to_owned(), object: None, field: None, message, name: None }
+    }
 }
 
 impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.file)?;
-        self.object.iter().chain(&self.field).try_for_each(|part| write!(f, "{part}: "))?;
-        f.write_str(&self.message)
+        let mut place = [&self.file].into_iter().chain(&self.object).chain(&self.field);
+        place.try_for_each(|part| write!(f, "{}: ", printable(part)))?;
+        f.write_str(&printable(&self.message))?;
+        self.name.iter().try_for_each(|name| write!(f, " [{name}]"))
     }
 }
 
@@ -53,7 +78,17 @@ pub struct Origin {
 impl Origin {
     pub fn remark(&self, error: &FieldError) -> Remark {
         let Self { file, object } = self.clone();
-        Remark { file, object: Some(object), field: Some(error.field.clone()), message: error.detail() }
+        Remark {
+            file,
+            object: Some(object),
+            field: Some(error.field.clone()),
+            message: error.detail(),
+            name: None,
+        }
+    }
+
+    pub fn warning(&self, Warning { topic, field, message }: &Warning) -> Remark {
+        Remark { name: Some(topic.name()), ..self.remark(&FieldError::new(field, (), message)) }
     }
 }
 
@@ -68,24 +103,34 @@ pub struct Manifests {
     pub nodes: BTreeMap<String, Arc<FleetNode>>,
     /// What could not be read. Everything else still is.
     pub errors: Vec<Remark>,
+    /// The documents that are no Kubernetes objects.
+    pub kindless: Vec<Remark>,
+    /// The subfolders with manifests that were not read.
+    pub skipped: Vec<Remark>,
 }
 
-#[allow(dead_code, reason = "not every command reads a whole fleet yet")]
 impl Manifests {
     /// Reads files, the manifests directly in folders, and standard input for `-`.
     pub fn read(paths: &[PathBuf]) -> Self {
+        Self::read_to(Depth::Folder, paths)
+    }
+
+    pub fn read_to(depth: Depth, paths: &[PathBuf]) -> Self {
         let mut manifests = Self::default();
         for path in paths {
-            match expand(path) {
-                Ok(files) => files.iter().for_each(|file| manifests.add_file(file)),
-                Err(error) => manifests.fail(&path.display().to_string(), error.to_string()),
-            }
+            if path.is_dir() { manifests.add_folder(path, depth) } else { manifests.add_file(path) }
         }
-        if manifests.policies.len() > MAX_POLICIES {
-            let file = manifests.policies[MAX_POLICIES].0.file.clone();
-            manifests
-                .fail(&file, format!("passes the limit of {MAX_POLICIES} policies; check fewer at once"));
-            manifests.policies.clear();
+        let excess = [
+            manifests.policies.get(MAX_OBJECTS).map(|(origin, _)| (origin.file.clone(), "policies")),
+            manifests.ordered.get(MAX_OBJECTS).map(|(origin, _)| (origin.file.clone(), "policies")),
+            manifests.sets.get(MAX_OBJECTS).map(|(origin, _)| (origin.file.clone(), "sets")),
+        ];
+        if let Some((file, kind)) = excess.into_iter().flatten().next() {
+            manifests.fail(
+                &file,
+                format!("passes the limit of {MAX_OBJECTS} {kind} of one kind; check fewer at once"),
+            );
+            return Self { errors: manifests.errors, ..Self::default() };
         }
         manifests
     }
@@ -121,7 +166,27 @@ impl Manifests {
     }
 
     fn fail(&mut self, file: &str, message: String) {
-        self.errors.push(Remark { file: file.to_owned(), object: None, field: None, message });
+        self.errors.push(Remark::on_file(file, message));
+    }
+
+    fn add_folder(&mut self, folder: &Path, depth: Depth) {
+        let (files, folders) = match list(folder) {
+            Ok(listed) => listed,
+            Err(error) => return self.fail(&folder.display().to_string(), error.to_string()),
+        };
+        files.iter().for_each(|file| self.add_file(file));
+        // Hidden ones, such as .github, hold other YAML.
+        for folder in folders
+            .iter()
+            .filter(|it| !it.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."))
+        {
+            if depth == Depth::Subfolders {
+                self.add_folder(folder, depth);
+            } else if has_manifests(folder) {
+                let message = "this subfolder was not read; name it too, or add -R".to_owned();
+                self.skipped.push(Remark::on_file(&folder.display().to_string(), message));
+            }
+        }
     }
 
     fn add_file(&mut self, path: &Path) {
@@ -170,18 +235,34 @@ impl Manifests {
             "Node" if api_version == "v1" => FieldError::decode::<NodeView>(&object, "")
                 .map(|node| drop(self.nodes.insert(name, FleetNode::from(&node).into())))
                 .map_err(|error| vec![error]),
+            _ if is_our_kind(&kind) => Ok(()),
             // Skipping a policy with a slip in its first lines would pass it unchecked.
-            _ if api_version.starts_with(GROUP)
-                || kind.eq_ignore_ascii_case(Firewall::KIND)
-                || (kind.is_empty() && object.pointer("/spec/ingress").is_some()) =>
+            _ if [GROUP, OWN_GROUP].iter().any(|group| api_version.starts_with(group))
+                || KINDS.iter().any(|ours| kind.eq_ignore_ascii_case(ours))
+                || KINDS[..2]
+                    .iter()
+                    .any(|ours| kind.len() < 64 && strsim::osa_distance(&kind, ours) <= 2)
+                || (kind.is_empty()
+                    && ["/spec/ingress", "/spec/subject"].iter().any(|it| object.pointer(it).is_some())) =>
             {
                 Err(vec![FieldError::new(
                     "kind",
                     kind,
-                    format!("must be {}, or another kind of its group", Firewall::KIND),
+                    format!("must be {}, or another kind of their groups", KINDS.join(", ")),
                 )])
             }
-            _ => Ok(()),
+            _ => {
+                let missing = [("kind", &kind), ("apiVersion", &api_version)]
+                    .into_iter()
+                    .find(|(_, text)| text.is_empty());
+                let missing = missing.filter(|_| {
+                    !object.is_null() && kind != "Kustomization" && self.kindless.len() < MAX_ERRORS
+                });
+                let reason = "is required, or kubectl refuses the file; is there a stray --- in an object?";
+                self.kindless
+                    .extend(missing.map(|(field, _)| origin.remark(&FieldError::new(field, (), reason))));
+                Ok(())
+            }
         };
         self.errors.extend(added.err().iter().flatten().map(|error| origin.remark(error)));
     }
@@ -207,94 +288,43 @@ where
     if !name.as_deref().is_some_and(is_object_name) {
         return refuse("must be a name of lower-case letters, digits, '-' and '.'".to_owned());
     }
-    if list.len() > MAX_POLICIES {
+    if list.len() > MAX_OBJECTS {
         return Ok(());
     }
     match list.iter().find(|(_, earlier)| earlier.metadata().name == *name) {
         None => list.push((origin.clone(), object)),
         Some((_, earlier)) if *earlier == object => {}
-        Some((earlier, _)) => return refuse(format!("also names a different policy in {}", earlier.file)),
+        Some((earlier, _)) => {
+            return refuse(format!(
+                "also names a different {} in {}",
+                if K::KIND == AddressSet::KIND { "set" } else { "policy" },
+                earlier.file
+            ));
+        }
     }
     Ok(())
 }
 
-fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| {
-        let known = |extension: &std::ffi::OsStr| {
+/// The manifests directly in a folder, and its subfolders. Like kubectl, it follows no link to a folder.
+fn list(folder: &Path) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    let (mut files, mut folders) = (Vec::new(), Vec::new());
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let path = entry.path();
+        let known = |extension: &OsStr| {
             ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
         };
-        file.is_file() && file.extension().is_some_and(known)
-    });
+        if entry.file_type()?.is_dir() {
+            folders.push(path);
+        } else if path.extension().is_some_and(known) && (path.is_file() || !path.exists()) {
+            files.push(path);
+        }
+    }
     files.sort();
-    Ok(files)
+    folders.sort();
+    Ok((files, folders))
 }
 
-/// The schema of each kind's spec.
-static SCHEMAS: std::sync::LazyLock<BTreeMap<String, Value>> = std::sync::LazyLock::new(|| {
-    let spec = |crd: &_| {
-        serde_json::json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
-            .take()
-    };
-    crate::firewall::api::crds().iter().map(|crd| (crd.spec.names.kind.clone(), spec(crd))).collect()
-});
-
-fn decode<K: Resource + DeserializeOwned>(mut object: Value) -> Result<K, Vec<FieldError>> {
-    let spec = &SCHEMAS[K::KIND];
-    let mut errors = Vec::new();
-    if object["apiVersion"] != K::API_VERSION {
-        errors.push(FieldError::new(
-            "apiVersion",
-            &object["apiVersion"],
-            format!("must be {}", K::API_VERSION),
-        ));
-    }
-    let any = serde_json::json!({});
-    let root = serde_json::json!({
-        "properties": { "apiVersion": any, "kind": any, "metadata": any, "spec": spec, "status": any },
-    });
-    check_fields(&mut object, &root, "", &mut errors);
-    if !errors.is_empty() {
-        return Err(errors);
-    }
-    serde_path_to_error::deserialize(object)
-        .map_err(|error| vec![FieldError::new(error.path().to_string(), (), error.inner().to_string())])
-}
-
-/// Does what kubectl and the API server do: refuses unknown fields, drops empty ones, and reads 80.0 as 80.
-fn check_fields(value: &mut Value, schema: &Value, path: &str, errors: &mut Vec<FieldError>) {
-    match value {
-        Value::Number(number) => {
-            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15) {
-                *value = (whole as i64).into();
-            }
-        }
-        Value::Array(items) => {
-            for (i, item) in items.iter_mut().enumerate() {
-                check_fields(item, &schema["items"], &format!("{path}[{i}]"), errors);
-            }
-        }
-        Value::Object(fields) => {
-            let Some(known) = schema["properties"].as_object() else { return };
-            fields.retain(|name, field| !(field.is_null() && known.contains_key(name)));
-            for (name, field) in fields {
-                let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-                match known.get(name) {
-                    Some(schema) => check_fields(field, schema, &path, errors),
-                    None => {
-                        let names = known.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-                        errors.push(FieldError::new(
-                            path,
-                            (),
-                            format!("unknown field; the fields here are {names}"),
-                        ));
-                    }
-                }
-            }
-        }
-        _ => {}
-    }
+fn has_manifests(folder: &Path) -> bool {
+    list(folder).is_ok_and(|(files, folders)| !files.is_empty() || folders.iter().any(|it| has_manifests(it)))
 }

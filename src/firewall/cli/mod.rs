@@ -13,6 +13,7 @@ mod files;
 mod fixtures;
 mod follower;
 mod remote;
+mod schema;
 mod source;
 mod status;
 mod table;

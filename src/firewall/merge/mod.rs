@@ -108,9 +108,9 @@ pub fn merge(policies: &[&Policy], state: Option<&NodeState>) -> Result<Merged, 
     }
 }
 
-/// Checks that valid `policies` fit on one node together.
-pub fn check_limits(policies: &[&Policy]) -> Result<(), LimitError> {
-    attempt(policies, &MergeErrors::new(), &Current::default()).map(drop)
+/// Checks that valid `policies` fit on one node together, and gives their rules.
+pub fn check_limits(policies: &[&Policy]) -> Result<NodeRules, LimitError> {
+    attempt(policies, &MergeErrors::new(), &Current::default()).map(|merged| merged.rules)
 }
 
 fn contributes(policy: &Policy, limit: &LimitError) -> bool {

@@ -137,7 +137,7 @@ fn the_byte_limits_are_named() {
 
     let entries: Vec<_> = (1..4000).map(|i| format!("2001:db8:{i}::/48: 1 Deny TCP {i}")).collect();
     let varied = firewall("varied", &entries.iter().map(String::as_str).collect::<Vec<_>>());
-    assert_eq!(check_limits(&[&varied.read()]), Ok(()));
+    assert!(check_limits(&[&varied.read()]).is_ok());
     assert!(matches!(check_limits(&[&varied.in_mode("audit").read()]), Err(LimitError::Provenance { .. })));
 }
 

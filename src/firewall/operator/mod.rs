@@ -115,5 +115,5 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         manager =
             manager.controller(issuer.controller("firewall-certificate", &options.webhook_configuration));
     }
-    Ok(webhook::register(manager, Webhook::new(address, certificate)))
+    Ok(webhook::register(manager, Webhook::new(address, certificate), namespace))
 }

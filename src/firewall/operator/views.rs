@@ -13,8 +13,8 @@ use super::{
 };
 use crate::firewall::{
     api::{
-        AGENT_FINALIZER, CONFIG_NAME, Config, Firewall, FirewallSpec, FirewallStatus, Heartbeat, NodeState,
-        NodeStateStatus, Report,
+        AGENT_FINALIZER, CONFIG_NAME, Config, Firewall, FirewallStatus, Heartbeat, MODE_ANNOTATION,
+        NodeState, NodeStateStatus, Report,
     },
     model::Policy,
     wire::{NodeView, StoredPolicy, provenance::Provenance},
@@ -33,21 +33,30 @@ pub fn reports(namespace: &str) -> Cache<Report> {
     Cache::new().namespaces([namespace]).keep_decoded().optional()
 }
 
-/// A policy that is read once for all the nodes that it selects.
-#[derive(Default, Resource, Serialize, Deserialize)]
+/// A policy that is read as it is decoded, once for all the nodes that it selects. Its text would take several times the room.
+#[derive(Clone, Debug, Resource, Serialize, Deserialize)]
 #[resource(inherit = Firewall)]
-#[serde(default)]
+#[serde(from = "Firewall")]
 pub struct CachedPolicy {
     pub metadata: ObjectMeta,
-    spec: FirewallSpec,
     pub status: Option<FirewallStatus>,
     #[serde(skip)]
-    read: OnceLock<Arc<Policy>>,
+    policy: Arc<Policy>,
+}
+
+impl From<Firewall> for CachedPolicy {
+    fn from(firewall: Firewall) -> Self {
+        let policy = Policy::read(&firewall).into();
+        let Firewall { mut metadata, status, .. } = firewall;
+        // kubectl keeps a copy of the whole policy in one.
+        metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key == MODE_ANNOTATION));
+        Self { metadata, status, policy }
+    }
 }
 
 impl CachedPolicy {
     pub fn policy(&self) -> &Arc<Policy> {
-        self.read.get_or_init(|| Arc::new(Policy::from_parts(&self.metadata, &self.spec)))
+        &self.policy
     }
 }
 

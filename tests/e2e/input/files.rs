@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Scratch, nested};
+use super::{Scratch, crowd::thousands, nested};
 use crate::support::{KUBECAST, Output, run};
 
 const SAMPLE: &str = include_str!("../../../deploy/samples/firewall.yaml");
@@ -49,6 +49,16 @@ async fn a_file_past_a_limit_is_refused_and_the_next_is_still_read() {
     );
     assert!(
         firewall("check", &scratch.path("many")).await.stdout.contains("passes the limit of 1000 policies")
+    );
+}
+
+#[tokio::test]
+async fn the_most_policies_are_checked_within_the_memory() {
+    let (scratch, [(_, policies), ..]) = (Scratch::new(), thousands());
+    scratch.write("many", serde_json::json!(policies.as_array().unwrap()[1..]).to_string());
+    assert_eq!(
+        firewall("check", &scratch.path("many")).await.ok(),
+        "1000 policies checked: 0 errors, 0 warnings\n"
     );
 }
 

@@ -1,5 +1,6 @@
 //! Bad input and mistakes of set-up, given to the real binary. docs/operators/limits.md has the promises.
 
+mod crowd;
 mod files;
 mod mistakes;
 mod peers;

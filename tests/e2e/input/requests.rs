@@ -10,7 +10,11 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{OPERATOR_MIB, Scratch, complaints, nested};
+use super::{
+    OPERATOR_MIB, Scratch, complaints,
+    crowd::{Crowd, small_policies},
+    nested,
+};
 use crate::support::{Daemon, Kubectl, http_get, run};
 
 const PATH: &str = "validate-ingressnodefirewall-openshift-io-v1alpha1-ingressnodefirewall";
@@ -91,6 +95,19 @@ async fn no_request_exhausts_the_operator_or_shuts_out_another() {
     assert_eq!(webhook.refusal(&spec(r#""192.0.2.0/24""#)).await, None);
     assert_eq!(complaints(&operator), [""; 0]);
     operator.terminate().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reviews_among_three_million_cidrs_stay_within_the_operators_memory() {
+    let (crowd, small) = (Crowd::start(OPERATOR_MIB).await, small_policies());
+    for response in join_all(small.iter().chain(&small).map(|policy| crowd.review(policy))).await {
+        assert_eq!(response["allowed"], true, "{response}");
+    }
+    let mut rival = small[0].clone();
+    rival["spec"]["ingress"][0]["sourceCIDRs"] = json!(["11.0.0.2/32"]);
+    rival["spec"]["ingress"][0]["rules"][0]["order"] = 1.into();
+    assert!(crowd.review(&rival).await["status"].to_string().contains("of policy list-0;"));
+    crowd.operator.terminate().await;
 }
 
 async fn leaked_connections_do_not_fail_a_probe(health: SocketAddr) {

@@ -172,6 +172,7 @@ fn check_compares_policies_and_flags_shadowed_rules() {
     let warning = json!({
         "file": "p.json", "object": "IngressNodeFirewall/late", "field": "spec.ingress[0].rules[0]",
         "message": "order 2 (Deny TCP 22) never applies to 10.0.0.0/8: it is shadowed by order 1 (Allow all) of policy open",
+        "name": "dead-rule",
     });
     assert_eq!(
         (code, output.parse::<Value>().unwrap()),

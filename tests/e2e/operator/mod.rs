@@ -5,6 +5,7 @@
 
 mod certificate;
 mod changes;
+mod check;
 mod commands;
 mod config;
 mod demo;

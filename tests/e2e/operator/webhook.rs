@@ -45,7 +45,7 @@ async fn only_labels_can_be_edited_while_the_other_policies_cannot_be_read() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_review_asks_the_api_server_only_for_the_policies() {
+async fn a_review_asks_the_api_server_only_which_policies_there_are() {
     let world = with_webhook().await;
     world.await_idle().await;
     world.proxy.take_requests();
@@ -176,6 +176,80 @@ async fn doubtful_policies_get_warnings() {
         let warnings = world.apply(&policy);
         assert!(warnings.starts_with("Warning: spec.") && warnings.contains(warning), "{warnings}");
     }
+}
+
+fn set(name: &str, network: &str) -> Value {
+    json!({ "apiVersion": "kubecast.io/v1alpha1", "kind": "AddressSet", "metadata": { "name": name }, "spec": { "networks": [network] } })
+}
+
+fn blocking(set: &str) -> Value {
+    json!({
+        "apiVersion": "kubecast.io/v1alpha1", "kind": "NodeFirewallPolicy", "metadata": { "name": "block" },
+        "spec": { "subject": { "nodes": {} }, "ingress": [{ "action": "Deny", "from": [{ "addressSet": set }] }] },
+    })
+}
+
+fn list(items: &[Value]) -> Value {
+    json!({ "apiVersion": "v1", "kind": "List", "metadata": {}, "items": items })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_objects_of_one_apply_see_each_other() {
+    let world = with_webhook().await;
+    assert_eq!(world.apply(&list(&[set("threats", "198.51.100.0/24"), blocking("threats")])), "");
+    let rivals =
+        [policy("one", &["10.0.0.0/8: 1 Deny TCP 22"]), policy("two", &["10.0.0.0/8: 1 Deny TCP 23"])];
+    assert_refused(&world, &list(&rivals), "conflicts with order 1 (Deny TCP 22) of policy one");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_set_cannot_be_deleted_until_no_policy_uses_it() {
+    let world = with_webhook().await;
+    world.apply(&list(&[
+        set("threats", "198.51.100.0/24"),
+        set("spare", "203.0.113.7"),
+        blocking("threats"),
+    ]));
+    let refusal = world.kubectl.run(&["delete", "addressset/threats"]).await.err();
+    assert!(refusal.contains("NodeFirewallPolicy block uses this set"), "{refusal}");
+    world.kubectl("delete addressset/spare");
+    world.kubectl("delete --wait=false nodefirewallpolicy/block addressset/threats");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ordered_policies_and_sets_are_reviewed() {
+    let world = with_webhook().await;
+    assert_refused(
+        &world,
+        &set("threats", "10.0.0.0/33"),
+        r#"spec.networks[0]: "10.0.0.0/33": the prefix length"#,
+    );
+    let subject = json!({ "nodes": {}, "interfaces": ["eth[01]"] });
+    assert_refused(&world, &with(blocking("threats"), "subject", subject), "only * is special");
+    assert!(world.apply(&blocking("threats")).contains("there is no valid AddressSet threats"));
+    assert!(!world.kubectl_succeeds("annotate nodefirewallpolicy/block kubecast.io/mode=audit"));
+
+    let warnings = world.apply(&set("threats", "192.0.2.0/24"));
+    assert!(
+        warnings.contains("of policy block would drop the API server's connections to the kubelet"),
+        "{warnings}"
+    );
+    let mut audited = with(blocking("threats"), "mode", json!("Audit"));
+    audited["metadata"]["annotations"] = json!({ "kubecast.io/acknowledge": "kubelet" });
+    let warnings = world.apply(&audited);
+    assert!(warnings.ends_with("[turns-off]\n") && warnings.lines().count() == 1, "{warnings}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn annotating_a_policy_gets_its_warnings() {
+    let world = with_old_policy().await;
+    let annotated = |key: &str| {
+        let mut old = selecting(policy("old", &["10.0.0.1/8: 1 Deny TCP 22"]), "worker");
+        old["metadata"]["annotations"] = json!({ key: "audit" });
+        world.apply(&old)
+    };
+    assert!(annotated("kubecast.io/mdoe").contains("did you mean kubecast.io/mode?"));
+    assert!(annotated("kubecast.io/mode").contains("turns off an enforced IngressNodeFirewall"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -291,6 +291,9 @@ impl World {
                 "rules": [{
                     "apiGroups": ["ingressnodefirewall.openshift.io"], "apiVersions": ["v1alpha1"],
                     "resources": ["ingressnodefirewalls"], "operations": ["CREATE", "UPDATE"],
+                }, {
+                    "apiGroups": ["kubecast.io"], "apiVersions": ["v1alpha1"],
+                    "resources": ["nodefirewallpolicies", "addresssets"], "operations": ["CREATE", "UPDATE", "DELETE"],
                 }],
             }],
         }));

@@ -1,45 +1,29 @@
-//! What a policy may do, but its author probably did not mean.
+//! The surprises that follow from an IngressNodeFirewall's rule that only the longest CIDR counts.
 
 use std::collections::{HashMap, HashSet};
 
 use ipnet::IpNet;
 
-use super::{Candidate, FAILSAFE_PORTS, Overlap, coverage::gets_past};
-use crate::firewall::{
-    api::{Firewall, RuleSpec},
-    model::{
-        Action, Budget, FieldError, InterfaceRules, Match, PortRange, Rule, Transport, enclosing,
-        merge_interface,
-    },
+use super::{
+    FAILSAFE_PORTS,
+    candidate::FirewallCandidate,
+    cluster::Cluster,
+    coverage::gets_past,
+    findings::{Findings, Topic},
+    firewall::{Overlap, overlap},
+    nearby::Nearby,
 };
-
-/// Where replies arrive: Linux's default range of ephemeral ports.
-const REPLIES: Match = Match::Ports(Transport::Tcp, PortRange { first: 32768, last: 60999 });
+use crate::firewall::model::{Action, Budget, InterfaceRules, Match, Rule, enclosing, merge_interface};
 
 /// Neighbour solicitation and advertisement.
 const NEIGHBOUR_DISCOVERY: [Match; 2] =
     [Match::Icmpv6 { kind: 135, code: 0 }, Match::Icmpv6 { kind: 136, code: 0 }];
 
-/// Every rule that can be read, with its path.
-pub(super) fn listed_rules(firewall: &Firewall) -> impl Iterator<Item = (String, &RuleSpec, Rule)> {
-    firewall.spec.ingress.iter().enumerate().flat_map(|(i, entry)| {
-        let rules = entry.rules.iter().enumerate();
-        rules.filter_map(move |(j, spec)| {
-            Some((format!("spec.ingress[{i}].rules[{j}]"), spec, Rule::parse(spec).ok()?))
-        })
-    })
-}
-
-/// The warnings, gravest first, and each at most once for a field.
-pub(super) fn all(firewall: &Firewall, candidate: &Candidate) -> Vec<FieldError> {
-    let policy = candidate.policy;
-    let overlapping: Vec<_> = candidate
-        .others
-        .iter()
-        .copied()
-        .filter(|other| !other.audit && candidate.overlap(other) == Overlap::Certain)
-        .collect();
-    let mut found = Found::default();
+pub fn review(cluster: &Cluster, nearby: &Nearby, candidate: &FirewallCandidate, found: &mut Findings) {
+    let policy = &candidate.policy;
+    let overlapping = Vec::from_iter(
+        nearby.policies.iter().flatten().filter(|it| overlap(cluster, candidate, it) == Overlap::Certain),
+    );
     let (mut seen, mut budget) = (HashSet::new(), Budget::default());
     for interface in &policy.interfaces {
         let here: Vec<_> =
@@ -48,69 +32,17 @@ pub(super) fn all(firewall: &Firewall, candidate: &Candidate) -> Vec<FieldError>
             continue;
         }
         let Ok((merged, _)) = merge_interface(here.into_iter().chain([policy]), &mut budget) else { break };
-        let preview = Preview::new(candidate, &merged);
-        preview.api_server_replies(&mut found);
-        preview.catch_alls(&mut found);
-        preview.escapes(&mut found);
-        preview.lone_default_route(&mut found);
-        preview.dead_rules(&mut found);
-    }
-    omitted_icmp_fields(firewall, &mut found);
-    if candidate.nodes.is_empty() && !candidate.context.nodes.is_empty() {
-        found.add(Kind::NoNodes, "spec.nodeSelector".to_owned(), "matches no node at present".to_owned());
-    }
-    found.warnings.sort_by_key(|(kind, _)| *kind);
-    found.warnings.into_iter().map(|(_, warning)| warning).collect()
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Kind {
-    Replies,
-    CatchAll,
-    Escape,
-    BothFamilies,
-    DeadRule,
-    OmittedIcmp,
-    NoNodes,
-}
-
-#[derive(Default)]
-struct Found {
-    warnings: Vec<(Kind, FieldError)>,
-    seen: HashSet<(Kind, String)>,
-}
-
-impl Found {
-    fn add(&mut self, kind: Kind, path: String, reason: String) {
-        if self.seen.insert((kind, path.clone())) {
-            self.warnings.push((kind, FieldError::new(path, (), reason)));
-        }
-    }
-}
-
-fn omitted_icmp_fields(firewall: &Firewall, found: &mut Found) {
-    for (path, spec, rule) in listed_rules(firewall) {
-        let Some(icmp) = spec.protocol_config.as_ref().and_then(|config| config.icmp.or(config.icmpv6))
-        else {
-            continue;
-        };
-        let has_codes = matches!(
-            rule.matcher,
-            Match::Icmp { kind: 3 | 5 | 11 | 12, .. } | Match::Icmpv6 { kind: 1 | 3 | 4, .. }
-        );
-        let omitted = match (icmp.icmp_type, icmp.icmp_code) {
-            (None, _) => "icmpType",
-            (_, None) if has_codes => "icmpCode",
-            _ => continue,
-        };
-        let reason = format!("an omitted {omitted} means 0, not any: this matches only {}", rule.matcher);
-        found.add(Kind::OmittedIcmp, path, reason);
+        let lookup = Lookup::new(candidate, &merged);
+        lookup.catch_alls(found);
+        lookup.escapes(found);
+        lookup.lone_default_route(found);
+        lookup.dead_rules(found);
     }
 }
 
 /// One interface as it would be with the policy enforced beside those that it overlaps.
-struct Preview<'a> {
-    candidate: &'a Candidate<'a>,
+struct Lookup<'a> {
+    candidate: &'a FirewallCandidate,
     /// Each group's CIDRs and rules.
     groups: Vec<(&'a [IpNet], Vec<&'a Rule>)>,
     group_of: HashMap<IpNet, usize>,
@@ -118,8 +50,8 @@ struct Preview<'a> {
     lone_default: Option<IpNet>,
 }
 
-impl<'a> Preview<'a> {
-    fn new(candidate: &'a Candidate<'a>, merged: &'a InterfaceRules) -> Self {
+impl<'a> Lookup<'a> {
+    fn new(candidate: &'a FirewallCandidate, merged: &'a InterfaceRules) -> Self {
         let groups: Vec<_> =
             merged.groups().iter().map(|group| (&group.cidrs[..], group.rules.with_audit())).collect();
         let group_of: HashMap<_, _> = groups
@@ -151,33 +83,7 @@ impl<'a> Preview<'a> {
         own.filter_map(move |(i, rule)| Some((self.candidate.path_of(cidr, rule)?, *rule, &rules[..i])))
     }
 
-    fn api_server_replies(&self, found: &mut Found) {
-        let known = &self.candidate.context.api_servers;
-        let mut sources: Vec<_> = known.iter().copied().map(IpNet::from).collect();
-        if known.is_empty() {
-            sources.extend(enclosing(IpNet::default()));
-        }
-        for source in sources {
-            let Some((cidr, rules)) = self.lookup(source) else { continue };
-            for (path, rule, earlier) in self.own(cidr, rules).filter(|(_, rule, _)| denies_replies(rule)) {
-                if rule
-                    .matcher
-                    .intersection(REPLIES)
-                    .is_some_and(|replies| gets_past(replies, &for_replies(earlier)))
-                {
-                    let from =
-                        if known.is_empty() { "its address".to_owned() } else { source.addr().to_string() };
-                    let reason = format!(
-                        "would drop the API server's replies, which cuts nodes off until their agents roll it back; \
-                         set spec.allowReplies, or first allow {REPLIES} from {from}"
-                    );
-                    found.add(Kind::Replies, path, reason);
-                }
-            }
-        }
-    }
-
-    fn catch_alls(&self, found: &mut Found) {
+    fn catch_alls(&self, found: &mut Findings) {
         for (cidrs, rules) in &self.groups {
             let has_ipv6 = cidrs.iter().any(|cidr| cidr.addr().is_ipv6() || Some(*cidr) == self.lone_default);
             for (path, rule, earlier) in self.own(cidrs[0], rules) {
@@ -199,7 +105,7 @@ impl<'a> Preview<'a> {
                         "a Deny with no protocol also blocks failsafe traffic from its sources: {}",
                         blocked.join(", ")
                     );
-                    found.add(Kind::CatchAll, path, reason);
+                    found.warn(Topic::Failsafe, path, reason);
                 }
             }
         }
@@ -237,7 +143,7 @@ impl<'a> Preview<'a> {
         pairs
     }
 
-    fn escapes(&self, found: &mut Found) {
+    fn escapes(&self, found: &mut Findings) {
         let rules_of = |cidr| &self.groups[self.group_of[&cidr]].1;
         for (narrow, broad) in self.nestings() {
             if !gets_past(Match::Any, rules_of(narrow)) {
@@ -263,13 +169,13 @@ impl<'a> Preview<'a> {
                     "{narrow} escapes {deny} of policy {owner} for {broad}, as only the longest matching CIDR \
                      applies; repeat the rule for {narrow}"
                 );
-                found.add(Kind::Escape, path, reason);
+                found.warn(Topic::Escape, path, reason);
                 break;
             }
         }
     }
 
-    fn lone_default_route(&self, found: &mut Found) {
+    fn lone_default_route(&self, found: &mut Findings) {
         let Some((cidr, rules)) = self.lone_default.and_then(|cidr| self.lookup(cidr)) else { return };
         let Some(other) = enclosing(cidr).last() else { return };
         let mut own = self.own(cidr, rules);
@@ -279,11 +185,11 @@ impl<'a> Preview<'a> {
             let family = if other.addr().is_ipv4() { "IPv4" } else { "IPv6" };
             let reason =
                 format!("also applies to {family}: {cidr} covers both families unless {other} is listed too");
-            found.add(Kind::BothFamilies, path, reason);
+            found.warn(Topic::BothFamilies, path, reason);
         }
     }
 
-    fn dead_rules(&self, found: &mut Found) {
+    fn dead_rules(&self, found: &mut Findings) {
         for (cidrs, rules) in &self.groups {
             for (path, rule, earlier) in self.own(cidrs[0], rules) {
                 // Behind a Deny that lets replies pass, a rule matters only if some Deny applies to them.
@@ -304,7 +210,7 @@ impl<'a> Preview<'a> {
                     "{rule} never applies to {}: it is shadowed by {first} of policy {owner}{others}",
                     cidrs[0]
                 );
-                found.add(Kind::DeadRule, path, reason);
+                found.warn(Topic::DeadRule, path, reason);
             }
         }
         for (i, entry) in self.candidate.policy.entries.iter().enumerate() {
@@ -315,7 +221,7 @@ impl<'a> Preview<'a> {
                     .any(|cidr| Some(*cidr) == self.lone_default || can_match(rule.matcher, *cidr))
                 {
                     let reason = format!("{rule} never applies: the entry has no CIDR of its address family");
-                    found.add(Kind::DeadRule, format!("spec.ingress[{i}].rules[{j}]"), reason);
+                    found.warn(Topic::DeadRule, format!("spec.ingress[{i}].rules[{j}]"), reason);
                 }
             }
         }

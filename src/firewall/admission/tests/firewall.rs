@@ -1,32 +1,4 @@
 use super::*;
-use crate::firewall::fixtures::{firewall, hosts};
-
-fn among(others: &[&Firewall]) -> AdmissionContext {
-    AdmissionContext {
-        policies: others.iter().map(|other| other.read()).collect(),
-        ..AdmissionContext::default()
-    }
-}
-
-fn with_node(mut context: AdmissionContext, labels: &[&str]) -> AdmissionContext {
-    context
-        .nodes
-        .insert(labels.concat(), labels.iter().map(|key| (key.to_string(), String::new())).collect());
-    context
-}
-
-fn refusals(firewall: &Firewall, context: &AdmissionContext) -> Vec<String> {
-    review(firewall, context).refusals().map(ToString::to_string).collect()
-}
-
-/// The warnings that have `word` in them, about a policy that is admitted.
-fn warnings(word: &str, firewall: &Firewall, context: &AdmissionContext) -> Vec<String> {
-    let findings = review(firewall, context);
-    assert_eq!(findings.refusals().next(), None);
-    findings.warnings.iter().map(ToString::to_string).filter(|warning| warning.contains(word)).collect()
-}
-
-const NONE: [&str; 0] = [];
 
 #[test]
 fn each_error_is_reported_once_with_its_field_and_value() {
@@ -126,10 +98,13 @@ fn a_catch_all_deny_names_what_it_leaves_blocked() {
     let policy = |cidr: &str, more: &str| firewall("a", &[&format!("{cidr}: {allowed}, {more}9 Deny")]);
     let start =
         "spec.ingress[0].rules[3]: a Deny with no protocol also blocks failsafe traffic from its sources";
-    assert_eq!(warnings("failsafe", &policy("10.0.0.0/8", ""), &among(&[])), [format!("{start}: TCP 6443")]);
+    assert_eq!(
+        warnings("failsafe", &policy("10.0.0.0/8", ""), &among(&[])),
+        [format!("{start}: TCP 6443 [failsafe]")]
+    );
     assert_eq!(
         warnings("failsafe", &policy("0.0.0.0/0", ""), &among(&[])),
-        [format!("{start}: TCP 6443, IPv6 neighbour discovery (ICMPv6 135 and 136)")]
+        [format!("{start}: TCP 6443, IPv6 neighbour discovery (ICMPv6 135 and 136) [failsafe]")]
     );
     let rest = "4 Allow TCP 6443, 5 Allow ICMPv6 135, 6 Allow ICMPv6 136, ";
     assert_eq!(warnings("failsafe", &policy("::/0", rest), &among(&[])), NONE);
@@ -138,13 +113,13 @@ fn a_catch_all_deny_names_what_it_leaves_blocked() {
 #[test]
 fn a_deny_that_lets_replies_pass_cuts_nobody_off_and_shadows_no_plain_deny() {
     let guarded = firewall("guarded", &["0.0.0.0/0 ::/0: 10 Deny"]).allowing_replies();
-    assert_eq!(warnings("replies,", &guarded, &among(&[])), NONE);
+    assert_eq!(warnings("API server's replies", &guarded, &among(&[])), NONE);
     assert!(warnings("failsafe", &guarded, &among(&[]))[0].contains("TCP 10250"));
     let with_a_way_in =
         firewall("way-in", &["0.0.0.0/0 ::/0: 10 Deny", "10.0.0.0/8: 1 Allow"]).allowing_replies();
     assert_eq!(warnings("TCP 10250", &with_a_way_in, &among(&[])), NONE);
     let later = firewall("later", &["0.0.0.0/0 ::/0: 20 Deny TCP 40000"]);
-    assert_eq!(warnings("replies,", &later, &among(&[&guarded])).len(), 1);
+    assert_eq!(warnings("API server's replies", &later, &among(&[&guarded])).len(), 1);
     assert_eq!(warnings("shadowed", &later, &among(&[&guarded])), NONE);
     assert_eq!(warnings("shadowed", &later.allowing_replies(), &among(&[&guarded])).len(), 1);
     let rival = firewall("rival", &["0.0.0.0/0: 10 Deny"]);
@@ -156,8 +131,9 @@ fn a_deny_that_lets_replies_pass_cuts_nobody_off_and_shadows_no_plain_deny() {
 
 #[test]
 fn dropping_the_api_servers_replies_is_flagged() {
-    let at = |address: &str| AdmissionContext { api_servers: vec![address.parse().unwrap()], ..among(&[]) };
-    let flagged = |entries: &[&str], context| warnings("replies", &firewall("a", entries), &context).len();
+    let at = |address: &str| among(&[]).with_api_server(address);
+    let flagged =
+        |entries: &[&str], context| warnings("API server's replies", &firewall("a", entries), &context).len();
     assert_eq!(flagged(&["10.0.0.0/8: 1 Deny"], at("10.0.0.1")), 1);
     assert_eq!(flagged(&["10.0.0.0/8: 1 Deny TCP 30000-40000"], at("10.0.0.1")), 1);
     assert_eq!(flagged(&["0.0.0.0/0: 1 Allow TCP 6443, 2 Deny"], at("2001:db8::1")), 1);
@@ -174,12 +150,21 @@ fn a_narrower_cidr_that_escapes_a_deny_is_flagged_whichever_policy_comes_second(
     let narrow = firewall("narrow", &["10.1.0.0/16: 5 Deny TCP 20-29"]);
     let reason = "10.1.0.0/16 escapes order 1 (Deny TCP 20-30) of policy broad for 10.0.0.0/8, as only the longest \
                   matching CIDR applies; repeat the rule for 10.1.0.0/16";
-    assert_eq!(warnings("", &narrow, &among(&[&broad])), [format!("spec.ingress[0]: {reason}")]);
-    assert_eq!(warnings("", &broad, &among(&[&narrow])), [format!("spec.ingress[0].rules[0]: {reason}")]);
+    assert_eq!(
+        warnings("[escape]", &narrow, &among(&[&broad])),
+        [
+            "spec.ingress[0]: 10.1.0.0/16 escapes order 1 (Deny TCP 20-30) of policy broad, as only the longest matching \
+          CIDR applies. That opens TCP 29; repeat the rule here [escape]"
+        ]
+    );
+    assert_eq!(
+        warnings("[escape]", &broad, &among(&[&narrow])),
+        [format!("spec.ingress[0].rules[0]: {reason} [escape]")]
+    );
     for deliberate in
         ["10.1.0.0/16: 1 Allow", "10.1.0.0/16: 1 Allow TCP 20-23, 2 Deny TCP 23-30", "11.0.0.0/16"]
     {
-        assert_eq!(warnings("", &firewall("narrow", &[deliberate]), &among(&[&broad])), NONE);
+        assert_eq!(warnings("[escape]", &firewall("narrow", &[deliberate]), &among(&[&broad])), NONE);
     }
     let across_families = firewall("a", &["::/0: 1 Deny TCP 22", "10.0.0.0/8"]);
     assert_eq!(warnings("escapes", &across_families, &among(&[])).len(), 1);
@@ -192,17 +177,22 @@ fn rules_that_never_apply_are_flagged() {
         &["10.0.0.0/8: 9 Deny TCP 85-95, 1 Allow TCP 80-90, 2 Allow TCP 90-99, 3 Deny ICMPv6 128"],
     );
     assert_eq!(
-        warnings("", &policy, &among(&[])),
+        warnings("[dead-rule]", &policy, &among(&[])),
         [
             "spec.ingress[0].rules[0]: order 9 (Deny TCP 85-95) never applies to 10.0.0.0/8: it is shadowed by \
-             order 1 (Allow TCP 80-90) of policy a and others",
+             order 1 (Allow TCP 80-90) of policy a and others [dead-rule]",
             "spec.ingress[0].rules[3]: order 3 (Deny ICMPv6 type 128 code 0) never applies: the entry has no CIDR \
-             of its address family",
+             of its address family [dead-rule]",
         ]
     );
     let open = firewall("open", &["10.0.0.0/8: 1 Allow"]);
     assert_eq!(
-        warnings("of policy open", &firewall("a", &["10.0.0.0/8: 2 Deny UDP 53"]), &among(&[&open])).len(),
+        warnings(
+            "shadowed by order 1 (Allow all) of policy open",
+            &firewall("a", &["10.0.0.0/8: 2 Deny UDP 53"]),
+            &among(&[&open])
+        )
+        .len(),
         1
     );
 }
@@ -213,20 +203,125 @@ fn surprising_defaults_are_flagged() {
     assert_eq!(
         alone("omitted", "10.0.0.0/8: 1 Deny ICMP, 2 Deny ICMP 3, 3 Deny ICMP 8, 4 Deny ICMP 11 0"),
         [
-            "spec.ingress[0].rules[0]: an omitted icmpType means 0, not any: this matches only ICMP type 0 code 0",
-            "spec.ingress[0].rules[1]: an omitted icmpCode means 0, not any: this matches only ICMP type 3 code 0",
+            "spec.ingress[0].rules[0]: an omitted icmpType means 0, not any: this matches only ICMP type 0 code 0 [icmp-default]",
+            "spec.ingress[0].rules[1]: an omitted icmpCode means 0, not any: this matches only ICMP type 3 code 0 [icmp-default]",
         ]
     );
     assert_eq!(
         alone("", "0.0.0.0/0: 1 Deny TCP 22"),
         [
-            "spec.ingress[0].rules[0]: also applies to IPv6: 0.0.0.0/0 covers both families unless ::/0 is listed too"
+            "spec.ingress[0].rules[0]: also applies to IPv6: 0.0.0.0/0 covers both families unless ::/0 is listed too [both-families]"
         ]
     );
     assert_eq!(alone("", "0.0.0.0/0 ::/0: 1 Deny TCP 22"), NONE);
     let typo = firewall("a", &["10.0.0.0/8"]).selecting("wroker", "");
     assert_eq!(
         warnings("", &typo, &with_node(among(&[]), &["worker"])),
-        ["spec.nodeSelector: matches no node at present"]
+        ["spec.nodeSelector: matches no node at present [no-nodes]"]
     );
+}
+
+#[test]
+fn a_range_names_the_port_that_it_leaves_out() {
+    let of = |rules: &str| {
+        warnings("[range-end]", &firewall("a", &[&format!("10.0.0.0/8: {rules}")]), &among(&[]))
+    };
+    assert_eq!(
+        of("1 Deny TCP 22623-22624"),
+        [
+            "spec.ingress[0].rules[0]: \"22623-22624\" does not deny TCP 22624, as a range excludes its end; to include it, \
+          write \"22623-22625\" [range-end]"
+        ]
+    );
+    assert!(of("1 Allow UDP 30000-32767")[0].contains("does not allow UDP 32767"));
+    assert!(of("1 Deny SCTP 1-65535")[0].contains("add a rule for it"));
+    for deliberate in [
+        "1 Allow TCP 30000-32768",
+        "1 Deny TCP 8000-9001",
+        "1 Deny TCP 80-90, 2 Deny TCP 90",
+        "1 Deny TCP 80",
+    ] {
+        assert_eq!(of(deliberate), NONE, "{deliberate}");
+    }
+}
+
+#[test]
+fn slips_in_prefix_lengths_and_interface_names_are_flagged() {
+    let of = |cidr: &str| warnings("", &firewall("a", &[cidr]), &among(&[]));
+    assert_eq!(
+        of("172.20.0.7/2"),
+        [
+            "spec.ingress[0].sourceCIDRs[0]: 172.20.0.7/2 is 128.0.0.0/2, which covers 128.0.0.0 to 191.255.255.255; \
+          one host is /32 [prefix-length]"
+        ]
+    );
+    for slip in ["192.168.1.5/8", "192.168.0.0/12", "2001:db8::7/32", "2001:db8::7/12", "0.0.0.0/32"] {
+        assert_eq!(of(slip).len(), 1, "{slip}");
+    }
+    for fine in ["10.0.0.1/24", "1.1.1.1/24", "224.0.0.0/4", "2001:db8::1/64", "fc00::/7"] {
+        assert_eq!(of(fine), NONE, "{fine}");
+    }
+    let pattern = firewall("a", &["10.0.0.0/8"]).on(&["eth0.100", "enp*", "eth0,eth1"]);
+    assert_eq!(warnings("matches nothing", &pattern, &among(&[])).len(), 2);
+}
+
+#[test]
+fn a_policy_for_a_pool_with_no_nodes_is_told_what_it_will_open() {
+    let platform =
+        firewall("platform", &["10.0.0.0/16: 1 Allow", "0.0.0.0/0 ::/0: 9 Deny"]).selecting("worker", "");
+    let ssh = firewall("ssh", &["203.0.113.0/24: 1 Deny TCP 22"]).selecting("pool", "gpu");
+    for context in [among(&[&platform]), with_node(among(&[&platform]), &["worker"])] {
+        let found = warnings("[escape]", &ssh, &context);
+        let parts = [
+            "203.0.113.0/24 escapes order 9",
+            "on a new node with pool=gpu,worker=",
+            "TCP but 22",
+            "etcd, kubelet",
+        ];
+        assert!(parts.iter().all(|part| found.concat().contains(part)), "{found:?}");
+    }
+    assert_eq!(warnings("[escape]", &ssh.selecting("worker", "no"), &among(&[&platform])), NONE);
+}
+
+#[test]
+fn a_closing_deny_is_told_what_it_takes_from_others_and_a_block_list_is_not() {
+    let platform = firewall("platform", &["0.0.0.0/0 ::/0: 1 Allow TCP 443, 9 Deny"]).allowing_replies();
+    let of = |entry: &str| {
+        warnings("[override]", &firewall("team", &[entry]).allowing_replies(), &among(&[&platform]))
+    };
+    assert_eq!(
+        of("10.5.0.0/24: 1 Allow TCP 5432, 2 Deny"),
+        [
+            "spec.ingress[0].rules[1]: closes TCP 443 from 10.5.0.0/24, which order 1 (Allow TCP 443) of policy platform \
+          allows; narrow this Deny, or allow that first [override]"
+        ]
+    );
+    assert_eq!(of("10.5.0.0/24: 2 Deny"), NONE);
+    assert_eq!(of("10.5.0.0/24: 1 Allow TCP 5432, 2 Deny TCP 443, 3 Deny"), NONE);
+}
+
+#[test]
+fn a_long_list_is_searched_for_what_bears_on_a_small_policy() {
+    let list = firewall("list", &[&format!("{} 198.0.0.0/8: 1 Deny", hosts(5000))]);
+    let inside = firewall("inside", &["198.200.0.0/24: 1 Deny TCP 22"]);
+    assert_eq!(
+        warnings("198.200.0.0/24 escapes order 1 (Deny all) of policy list", &inside, &among(&[&list])).len(),
+        1
+    );
+
+    let allowed = firewall("allowed", &[&format!("{}: 1 Allow", hosts(5000))]);
+    let rest = firewall("rest", &["0.0.0.0/0 ::/0: 9 Deny"]).allowing_replies();
+    let at = |address| warnings("[kubelet]", &rest, &among(&[&allowed]).with_api_server(address)).len();
+    assert_eq!([at("198.18.19.1"), at("198.18.20.1")], [0, 1]);
+}
+
+#[test]
+fn copies_that_would_crowd_etcd_point_to_convert() {
+    let list = firewall("list", &[&hosts(10_000)]);
+    let on = |nodes: usize| {
+        let mut context = among(&[]);
+        context.fleet.nodes = (0..nodes).map(|i| (i.to_string(), Arc::default())).collect();
+        warnings("kubecast firewall convert", &list, &context).len()
+    };
+    assert_eq!([on(300), on(400)], [0, 1]);
 }
