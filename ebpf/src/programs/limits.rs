@@ -53,7 +53,8 @@ fn is_over<H: Hook>(
     let now = unsafe { bpf_ktime_get_ns() };
     // The first word is all of an IPv4 address, and the /64 of an IPv6 one.
     let source = || (headers.ip_version(), headers.addresses(frame)[0]);
-    let (bucket, tag) = limit.place(table.header()?.seed, binding.ifindex, (limit.by_source != 0).then(source));
+    let (bucket, tag) =
+        limit.place(table.header()?.seed, binding.ifindex, (limit.by_source != 0).then(source));
     // SAFETY: the pointer is to a map's value, which is never freed. CPUs that race may both pass for the price of one.
     let clock = unsafe { (*CLOCKS.get_ptr_mut(bucket)?).clock(tag) };
     Some(!limit.take(clock, now))

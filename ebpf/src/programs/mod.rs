@@ -146,7 +146,10 @@ fn judge_on_slow_path<H: Hook>(
     let upkeep =
         (opaque(entry.column) != 0).then(|| upkeep::classify(&frame, &packet.opaque(), direction)).flatten();
     // A pod must not get out by picking the ports of DHCP.
-    let upkeep = upkeep.filter(|_| direction == Direction::Ingress || !(upkeep::may_be_dhcp(packet.service, direction) && hook.is_forwarded()));
+    let upkeep = upkeep.filter(|_| {
+        direction == Direction::Ingress
+            || !(upkeep::may_be_dhcp(packet.service, direction) && hook.is_forwarded())
+    });
     let service = opaque(upkeep.unwrap_or(packet.service));
     let is_reply = |home| Some(flows::is_reply(&frame, table, binding, (entry, direction), &packet, home));
     let length = || hook.length();

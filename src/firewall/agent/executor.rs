@@ -131,7 +131,10 @@ impl Executor {
         if let Some(desired) = desired.filter(|_| matches!(self.planner.merged, Merged::Unknown)) {
             self.take(desired);
         }
-        let is_news = self.has_policies() || self.is_clearing || !offer.policies.is_empty() || !self.planner.problems.is_empty();
+        let is_news = self.has_policies()
+            || self.is_clearing
+            || !offer.policies.is_empty()
+            || !self.planner.problems.is_empty();
         self.planner.offer = Some(offer);
         if is_news { self.try_converge(Cause::Other) } else { Ok(()) }
     }
@@ -194,7 +197,9 @@ impl Executor {
             Merged::Rules { .. } => false,
         };
         let event = match wanted.policies.is_empty() {
-            true if self.is_clearing && !matches!(self.planner.merged, Merged::Rules { .. }) => Event::TearDown,
+            true if self.is_clearing && !matches!(self.planner.merged, Merged::Rules { .. }) => {
+                Event::TearDown
+            }
             true if has_no_state && (cause == Cause::Removal || *self.state() != State::Open) => {
                 Event::TearDown
             }

@@ -1,6 +1,9 @@
 //! Hands the ordered policies to the map owner, and reports what came of them.
 
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use kube::{Resource, ResourceExt};
 use kubecast_actors::{
@@ -99,7 +102,11 @@ impl Policies {
         Ok(Some((report, node)))
     }
 
-    fn offer(&self, in_force: &BTreeSet<ListName>, cx: &Context) -> Result<(Offer, Option<Arc<NodeView>>), Unknown> {
+    fn offer(
+        &self,
+        in_force: &BTreeSet<ListName>,
+        cx: &Context,
+    ) -> Result<(Offer, Option<Arc<NodeView>>), Unknown> {
         let (stored, gaps) = cx.list::<StoredPolicy>().partial();
         let mut offer = Offer::default();
         for gap in gaps {

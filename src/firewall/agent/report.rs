@@ -141,8 +141,7 @@ pub fn policies(
     for ReportedProblem { message, .. } in &mut problems {
         *message = printable(&message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
     }
-    let interfaces =
-        BTreeSet::from_iter(target.rules.ordered().iter().flat_map(|it| &it.interfaces));
+    let interfaces = BTreeSet::from_iter(target.rules.ordered().iter().flat_map(|it| &it.interfaces));
     let (open, count) = (interfaces.iter().copied().filter(is_open).count(), revisions.len());
     ReportSpec {
         summary: format!(
@@ -162,7 +161,10 @@ pub fn policies(
 pub fn held_removals(target: &Target) -> impl Iterator<Item = ReportedProblem> {
     target.held.merged.iter().flat_map(|rollback| &rollback.holds).take(MAX_PROBLEMS).map(|hold| {
         let name = hold.policy.as_ref().map_or("", |it| &it.name);
-        let message = format!("the removal of IngressNodeFirewall {name} is held back: {}", describe(&hold.rule, &hold.packet));
+        let message = format!(
+            "the removal of IngressNodeFirewall {name} is held back: {}",
+            describe(&hold.rule, &hold.packet)
+        );
         problem(name, None, ReportedProblem::ROLLED_BACK, printable(&message))
     })
 }

@@ -92,7 +92,11 @@ impl Target {
         }
         // So that a node that joins is admitted, and a rule expires, under a held policy too.
         let is_understood = ordered.iter().all(|held| drops(&before, &held.packet));
-        for fresh in wanted.stand_ins.iter().filter(|it| is_understood && ordered.iter().any(|held| held.name == *it.name())) {
+        for fresh in wanted
+            .stand_ins
+            .iter()
+            .filter(|it| is_understood && ordered.iter().any(|held| held.name == *it.name()))
+        {
             rules = freshen(rules, fresh, |rules| !ordered.iter().any(|held| drops(rules, &held.packet)));
         }
         Self { rules, held: HeldBack { merged: rollback, ordered } }
@@ -185,7 +189,10 @@ fn freshen(mut rules: Tiers, fresh: &BoundPolicy, is_harmless: impl Fn(&Tiers) -
             rules = edited;
         }
     };
-    fresh.lists.iter().for_each(|(name, list)| try_out(&|it| drop(it.lists.insert(name.clone(), list.clone()))));
+    fresh
+        .lists
+        .iter()
+        .for_each(|(name, list)| try_out(&|it| drop(it.lists.insert(name.clone(), list.clone()))));
     fresh.absent.iter().for_each(|rule| try_out(&|it| it.absent.extend([*rule])));
     try_out(&|it| it.interfaces.retain(|name| fresh.interfaces.contains(name)));
     fresh.interfaces.iter().for_each(|name| try_out(&|it| it.interfaces.extend([name.clone()])));

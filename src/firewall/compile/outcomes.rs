@@ -24,7 +24,7 @@ use crate::firewall::{
 /// For each of [`View::ALL`], the bits of an [`Outcome`], or zero.
 pub type Outcomes = [u32; View::ALL.len()];
 
-/// Whether some steps include a Deny, as they are and as they would be with audited policies enforced.
+/// Whether some steps include a Deny or a rate limit, as they are and as they would be with audited policies enforced.
 #[derive(Clone, Copy, Default)]
 pub struct Denies {
     enforced: bool,
@@ -34,13 +34,14 @@ pub struct Denies {
 impl Denies {
     #[must_use]
     pub fn with<'a>(self, steps: impl IntoIterator<Item = &'a Step>) -> Self {
-        steps.into_iter().filter(|step| step.action == RuleAction::Deny).fold(self, |so_far, step| Self {
+        let can_drop = |step: &&Step| step.action == RuleAction::Deny || step.limit.is_some();
+        steps.into_iter().filter(can_drop).fold(self, |so_far, step| Self {
             enforced: so_far.enforced || step.standing != Standing::WouldCome,
             audited: so_far.audited || step.standing != Standing::WouldGo,
         })
     }
 
-    /// A defect might be hiding a match, so such a packet is dropped wherever a step denies.
+    /// A defect might be hiding a match, so such a packet is dropped wherever a step can drop.
     pub fn outcomes(self, defect: Defect) -> Outcomes {
         let refusal = Outcome::refuse(defect).0.get();
         [self.enforced, false, self.audited && !self.enforced, false]

@@ -176,7 +176,11 @@ impl Machine {
             Event::Booted(saved) => {
                 let untried = saved.tiers().interfaces().into_iter().cloned().collect();
                 let fallback = Some(saved.rules.clone());
-                let ordered = OrderedCheckpoint { fallback: saved.ordered.policies.clone(), untried: None, ..saved.ordered };
+                let ordered = OrderedCheckpoint {
+                    fallback: saved.ordered.policies.clone(),
+                    untried: None,
+                    ..saved.ordered
+                };
                 install(State::restore(Checkpoint { fallback, untried, ordered, ..saved }), self.guard)
             }
             Event::Desired(wanted) => {
@@ -402,7 +406,11 @@ impl State {
             untried: (!rules.ordered().is_empty()).then(|| untried.clone()),
         };
         // An agent that knows only the merged rules must put them on trial, as they were never tried alone.
-        let untried = if ordered.untried.is_some() { rules.merged.interfaces.keys().cloned().collect() } else { untried };
+        let untried = if ordered.untried.is_some() {
+            rules.merged.interfaces.keys().cloned().collect()
+        } else {
+            untried
+        };
         let fallback = fallback.map(|it| it.merged);
         let checkpoint =
             Checkpoint { rules: rules.merged, fallback, untried, ordered, ..Checkpoint::default() };

@@ -77,7 +77,11 @@ fn edited_lists<'a>(change: &Change, current: &Tiers, wanted: &'a Tiers) -> Vec<
     let Change::Policy(name) = change else { return Vec::new() };
     let both = current.policy(name).zip(wanted.policy(name)).filter(|(old, new)| old.policy == new.policy);
     let edited = |(old, new): (&Arc<BoundPolicy>, &'a Arc<BoundPolicy>)| {
-        new.lists.iter().filter(|(name, list)| old.lists.get(name) != Some(list)).map(|(name, _)| name).collect()
+        new.lists
+            .iter()
+            .filter(|(name, list)| old.lists.get(name) != Some(list))
+            .map(|(name, _)| name)
+            .collect()
     };
     both.map(edited).unwrap_or_default()
 }

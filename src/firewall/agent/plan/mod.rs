@@ -144,11 +144,16 @@ impl Planner {
         }
         // A version that is kept still loses its expired rules, and follows its interfaces and, with room, its lists.
         let [kept] = self.bind([kept], last, &fitted.rules.merged)?;
-        let with = |versions: &Policies| versions.iter().fold(fitted.rules.clone(), |rules, it| rules.with_policy(it.name(), Some(it)));
+        let with = |versions: &Policies| {
+            versions.iter().fold(fitted.rules.clone(), |rules, it| rules.with_policy(it.name(), Some(it)))
+        };
         let choices = [with(&kept.iter().map(|it| self.refreshed(it).into()).collect()), with(&kept)];
         // One that was refused before is refused still.
         let is_new = |rules: &Tiers| *rules != wanted && Some(rules) != self.too_fresh.as_ref();
-        let chosen = choices.iter().find(|rules| **rules == fitted.rules || (is_new(rules) && fits(rules).is_ok())).cloned();
+        let chosen = choices
+            .iter()
+            .find(|rules| **rules == fitted.rules || (is_new(rules) && fits(rules).is_ok()))
+            .cloned();
         self.too_fresh = Some(choices[0].clone()).filter(|it| Some(it) != chosen.as_ref());
         fitted.rules = chosen.unwrap_or(fitted.rules);
         self.last_fit = Some((wanted, fitted.clone()));

@@ -178,7 +178,10 @@ mod tests {
         let mut offer = offer(Some(Ok(policy.into())));
         let first = Arc::new(offer.choose(&Tiers::default(), &mut Vec::new()).remove(0));
         offer.lists.insert(ListName::Set("there".into()), Err(Gap::Missing(String::new())));
-        assert_eq!(offer.choose(&Tiers::new(Arc::default(), vec![first.clone()]), &mut Vec::new()), [(*first).clone()]);
+        assert_eq!(
+            offer.choose(&Tiers::new(Arc::default(), vec![first.clone()]), &mut Vec::new()),
+            [(*first).clone()]
+        );
     }
 
     #[test]
