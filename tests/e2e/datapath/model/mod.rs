@@ -36,7 +36,7 @@ const LATER_FRAGMENTS: usize = 12;
 
 #[test]
 fn a_few_mixes_get_the_models_verdicts() {
-    compare(0..if let Ok(n) = std::env::var("KUBECAST_N") { n.parse().unwrap() } else { 16 }, false);
+    compare(0..20, false);
 }
 
 #[test]

@@ -94,7 +94,10 @@ impl Model {
             let whole = Probe { packet, ..probe.clone() };
             self.decide(&whole, World::Enforced, can_answer(&whole)).0.drops()
         };
-        if !edges.chain([0, 129 << 8]).all(is_dropped) {
+        // No ICMP error needs fragments.
+        let errors: &[u16] = if probe.is_ipv6() { &[1, 2, 3, 4] } else { &[3, 11, 12] };
+        let may_be_long = |port: &u16| !(probe.is_icmp() && errors.contains(&(port >> 8)));
+        if !edges.chain([0, 129 << 8]).filter(may_be_long).all(is_dropped) {
             return Some(false);
         }
         (has_ports(probe) && self.is_ordered(probe)).then_some(true)
