@@ -147,7 +147,7 @@ impl<'a, K: Resource + Serialize + DeserializeOwned + Send + Sync + 'static> Obj
 
     /// See [`Context::keep`].
     pub fn keep(&self, child: &K) {
-        self.cx.want(self.scope.kind.id, &Key::of(child));
+        self.cx.keep_at(&self.to(), child);
     }
 
     fn to(&self) -> Destination {

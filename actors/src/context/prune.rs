@@ -34,9 +34,16 @@ impl Context {
         self.prune_among(self.owned::<K>(), || self.destination::<K>()).await
     }
 
-    /// Spares `child` from [`prune`](Self::prune) in this run, without writing it.
+    /// Spares `child` from [`prune`](Self::prune) in this run, without writing it. Its namespace defaults as in
+    /// [`get`](Self::get).
     pub fn keep<K: Object>(&self, child: &K) {
-        self.want(self.kind_of::<K>().id, &Key::of(child));
+        self.keep_at(&self.destination::<K>(), child);
+    }
+
+    pub(super) fn keep_at<K: Resource>(&self, to: &Destination, child: &K) {
+        let key = Key::of(child);
+        let located = self.locate(&to.kind, key.namespace().or(to.namespace.as_deref()), key.name());
+        self.want(to.kind.id, &located.unwrap_or(key));
     }
 
     pub(super) fn want(&self, kind: KindId, key: &Key) {

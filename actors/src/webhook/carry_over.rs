@@ -8,7 +8,7 @@ use std::{
     collections::{HashMap, VecDeque},
 };
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// Past this many pairs, a list's edited items are not compared but matched in order.
 const MAX_COMPARISONS: usize = 100_000;
@@ -26,6 +26,8 @@ pub(super) fn carry_over(sent: &Value, before: &Value, after: &Value) -> Value {
             }
             result.into()
         }
+        // A type can leave out a part in which it knows nothing, as with `skip_serializing_if`.
+        (Value::Object(_), Value::Null, Value::Object(_)) => carry_over(sent, &Map::new().into(), after),
         (Value::Array(sent), Value::Array(before), Value::Array(after)) => {
             // A set puts its items in an order of its own.
             let is_in_order = sent.len() == before.len() && sent.iter().zip(before).all(agree);

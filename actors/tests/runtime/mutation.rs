@@ -61,6 +61,46 @@ async fn a_narrow_type_drops_no_field_even_of_an_item_that_moves() {
     assert_eq!(spec.hostname.as_deref(), Some("till"));
 }
 
+#[derive(Resource, Deserialize, Serialize)]
+#[resource(inherit = Pod)]
+struct SparsePod {
+    metadata: ObjectMeta,
+    spec: SparseSpec,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SparseSpec {
+    #[serde(default, skip_serializing_if = "SparseSecurity::is_empty")]
+    security_context: SparseSecurity,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SparseSecurity {
+    fs_group: Option<i64>,
+}
+
+impl SparseSecurity {
+    fn is_empty(&self) -> bool {
+        self.fs_group.is_none()
+    }
+}
+
+#[tokio::test]
+async fn a_part_that_the_type_leaves_out_while_empty_keeps_its_unknown_fields() {
+    let set_group = async |mut review: Review<SparsePod>| {
+        review.object.spec.security_context.fs_group = Some(7);
+        Ok(Mutation::new(review.object))
+    };
+    let world = World::new("mutate-sparse").await;
+    let _running = install(&world, |webhook| webhook.mutate("/pods", set_group)).await;
+    let spec = json!({"securityContext": {"runAsUser": 5}, "containers": [{"name": "app", "image": "shop"}]});
+    let pod = serde_json::from_value(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap();
+    let stored = world.api::<Pod>().create(&Default::default(), &pod).await.unwrap();
+    assert_eq!(json!(stored.spec.unwrap().security_context), json!({"fsGroup": 7, "runAsUser": 5}));
+}
+
 #[tokio::test]
 async fn a_mutator_can_refuse_and_its_edit_does_not_hinder_a_deletion() {
     let grow = async |mut review: Review<Widget>| {

@@ -207,3 +207,25 @@ async fn a_child_whose_write_failed_stays_and_one_failed_deletion_stops_no_other
             .starts_with("deleting ConfigMap prune-failing/a1")
     );
 }
+
+#[tokio::test]
+async fn a_kept_child_that_names_no_namespace_is_not_pruned() {
+    let body: Body = body!(|widget, cx, _| {
+        let [declared, on_demand, unwanted] =
+            ["declared", "on-demand", "unwanted"].map(|name| config_map(name, json!({})));
+        if widget.spec.size == 1 {
+            for child in [&declared, &on_demand, &unwanted] {
+                cx.apply_owned(child).await?;
+            }
+        } else {
+            cx.keep(&declared);
+            cx.objects().keep(&on_demand);
+        }
+        cx.prune::<ConfigMap>().await?;
+    });
+    let world = World::new("keep").await;
+    let running = run(&world, body).await;
+    world.widget("a", 2).await;
+    running.idle().await;
+    assert_eq!(names(&world).await, ["declared", "on-demand"]);
+}
