@@ -56,14 +56,17 @@ impl Reconciler for Configs {
 
 async fn ensure_state(config: &RmdConfig, node: &Node, cx: &Context) -> Result<()> {
     let name = node_state_name(&node.name_any());
+    let spec = NodeSpec { node: node.name_any(), node_uid: node.uid().unwrap_or_default() };
+    let wanted = RmdNodeState::new(&name, spec);
+    // The read below can fail, and that is no reason to prune it.
+    cx.keep(&wanted);
     // Upstream's first release made the Node the owner. Such a state is polled all the same, and goes with its node.
     let is_anothers = cx.get::<RmdNodeState>(&name)?.is_some_and(|state| {
         let controller = state.owner_references().iter().find(|owner| owner.controller == Some(true));
         controller.is_some_and(|owner| Some(&owner.uid) != config.metadata.uid.as_ref())
     });
     if !is_anothers {
-        let spec = NodeSpec { node: node.name_any(), node_uid: node.uid().unwrap_or_default() };
-        cx.apply_owned(&RmdNodeState::new(&name, spec)).await?;
+        cx.apply_owned(&wanted).await?;
     }
     Ok(())
 }
