@@ -46,6 +46,21 @@ impl Cpus {
         Self(self.0.iter().zip(&others.0).map(|(ours, theirs)| ours & theirs).collect())
     }
 
+    /// Such as `0-3` and `6`.
+    pub fn ranges(&self) -> Vec<String> {
+        let members: Vec<usize> = self.members().collect();
+        let runs = members.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        runs.collect()
+    }
+
+    /// The daemon takes a range, but releases only the CPUs that it was given one by one.
+    pub fn one_by_one(&self) -> Vec<String> {
+        self.members().map(|cpu| cpu.to_string()).collect()
+    }
+
     fn members(&self) -> impl Iterator<Item = usize> {
         self.0.iter().enumerate().filter_map(|(cpu, is_member)| is_member.then_some(cpu))
     }
@@ -59,12 +74,7 @@ impl PartialEq for Cpus {
 
 impl fmt::Display for Cpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let members: Vec<usize> = self.members().collect();
-        let runs = members.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        f.write_str(&runs.collect::<Vec<_>>().join(","))
+        f.write_str(&self.ranges().join(","))
     }
 }
 

@@ -37,6 +37,12 @@ pub struct PState {
     pub monitoring: Option<String>,
 }
 
+impl Mba {
+    pub fn is_set(self) -> bool {
+        self != Self::default()
+    }
+}
+
 impl PState {
     /// The ratio as status shows it, which is also the precision at which two are compared.
     pub fn ratio_text(&self) -> Option<String> {
@@ -113,7 +119,7 @@ struct Plugins {
 
 impl From<Json> for Workload {
     fn from(listed: Json) -> Self {
-        let rdt = listed.rdt.unwrap_or_default();
+        let (rdt, policy) = (listed.rdt.unwrap_or_default(), listed.policy.unwrap_or_default());
         Self {
             id: listed.id,
             uuid: listed.uuid.unwrap_or_default(),
@@ -122,9 +128,10 @@ impl From<Json> for Workload {
             origin: listed.origin.unwrap_or_default(),
             allocation: Allocation {
                 core_ids: listed.core_ids.unwrap_or_default(),
-                policy: listed.policy.unwrap_or_default(),
                 cache: rdt.cache.or(listed.cache).unwrap_or_default(),
-                mba: rdt.mba.unwrap_or_default(),
+                // Beside a policy, a cap is listed but not applied.
+                mba: rdt.mba.filter(|_| policy.is_empty()).unwrap_or_default(),
+                policy,
                 pstate: listed.plugins.and_then(|it| it.pstate).or(listed.pstate).unwrap_or_default(),
             },
         }

@@ -12,10 +12,11 @@ use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
+    time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::tls;
+use super::{tls, turns::Turns};
 use crate::rmd::api::{
     cpus::Cpus,
     daemon::{Allocation, L3, Workload},
@@ -90,6 +91,7 @@ pub enum Scheme {
 pub struct Client {
     scheme: Scheme,
     credentials: TlsFiles,
+    writes: Turns,
 }
 
 impl Client {
@@ -100,7 +102,7 @@ impl Client {
         let has_files =
             [private_key, certificate, ca_certificate].iter().any(|path| path.try_exists().unwrap_or(true));
         let scheme = if scheme == Scheme::Auto && has_files { Scheme::Https } else { scheme };
-        Self { scheme, credentials }
+        Self { scheme, credentials, writes: Turns::default() }
     }
 
     pub fn session(&self, address: SocketAddr) -> Session<'_> {
@@ -189,6 +191,8 @@ impl Session<'_> {
         path: &str,
         body: Option<Value>,
     ) -> Result<(StatusCode, Bytes), Error> {
+        let turn = (method != Method::GET).then(|| timeout(TIMEOUT, self.client.writes.wait(self.address)));
+        let _turn = OptionFuture::from(turn).await.transpose().map_err(|_| Error::TimedOut)?;
         let mut request = Request::builder().method(method).uri(path);
         request =
             request.header(header::HOST, self.address.to_string()).header(header::ACCEPT, "application/json");
@@ -197,7 +201,7 @@ impl Session<'_> {
         }
         let body = Full::from(body.map(|body| body.to_string()).unwrap_or_default());
         let exchange = self.exchange(request.body(body).map_err(Error::connection)?);
-        let (code, reply) = tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| Error::TimedOut)??;
+        let (code, reply) = timeout(TIMEOUT, exchange).await.map_err(|_| Error::TimedOut)??;
         // The daemon refuses a write to a foreign workload with a 200 and a text.
         if code.is_success() && !reply.starts_with(b"200: ") {
             Ok((code, reply))

@@ -3,3 +3,4 @@
 pub mod client;
 pub mod sync;
 mod tls;
+mod turns;

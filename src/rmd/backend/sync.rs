@@ -110,7 +110,7 @@ impl<'a> NodeSync<'a> {
             if cores.is_empty() {
                 return Err(Error::NoCores);
             }
-            allocation.core_ids = vec![cores.to_string()];
+            allocation.core_ids = cores.one_by_one();
         }
         Ok(allocation)
     }

@@ -10,7 +10,7 @@ pub enum Change {
     None,
     Patch,
     /// Delete, then create. A PATCH fails on new cores alone, takes them unchecked along with other changes, and
-    /// keeps every value that it omits.
+    /// keeps every value that it omits. It also swaps an unchanged cap for the last one that any workload was given.
     Replace,
 }
 
@@ -29,7 +29,7 @@ impl Change {
         if had.iter().zip(&wants).any(|(had, wants)| had.is_some() && wants.is_none()) {
             Self::Replace
         } else if had != wants || has.cache != wanted.cache {
-            Self::Patch
+            if wanted.mba.is_set() { Self::Replace } else { Self::Patch }
         } else {
             Self::None
         }
@@ -83,9 +83,14 @@ mod tests {
             Change::between(held, &wanted, Some(&held.allocation))
         };
         assert_eq!(after(&held, |it| it.core_ids = vec!["2".into(), "0,1".into()]), Change::None);
-        assert_eq!(after(&held, |it| it.cache.max = Some(3)), Change::Patch);
-        assert_eq!(after(&held, |it| it.mba.percentage = Some(60)), Change::Patch);
-        assert_eq!(after(&held, |it| it.pstate.monitoring = Some("on".into())), Change::Patch);
+        let mut uncapped = held.clone();
+        uncapped.allocation.mba.percentage = None;
+        let edits: [fn(&mut Allocation); 2] =
+            [|it| it.cache.max = Some(3), |it| it.pstate.monitoring = Some("on".into())];
+        for edit in edits {
+            assert_eq!([after(&uncapped, edit), after(&held, edit)], [Change::Patch, Change::Replace]);
+        }
+        assert_eq!(after(&held, |it| it.mba.percentage = Some(60)), Change::Replace);
         assert_eq!(after(&held, |it| it.policy = "gold".into()), Change::Replace);
         assert_eq!(after(&held, |it| it.core_ids = vec!["0-3".into()]), Change::Replace);
         assert_eq!(after(&held, |it| it.mba.percentage = None), Change::Replace);

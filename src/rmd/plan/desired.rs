@@ -19,14 +19,16 @@ pub struct Desired {
     pub allocation: Allocation,
     /// If set, the cores are all of a node's but these.
     pub all_cores_but: Option<Cpus>,
+    /// The spec has a cap beside a policy. The daemon would list it and not apply it, so it is left out.
+    pub lacks_cap: bool,
 }
 
 impl Desired {
     pub fn new(spec: &WorkloadSpec) -> Result<Self> {
         let reserved = cores(&spec.reserved_core_ids).context("reservedCoreIds")?;
-        if !spec.all_cores {
-            ensure!(!cores(&spec.core_ids).context("coreIds")?.is_empty(), "set coreIds or allCores");
-        }
+        let named =
+            if spec.all_cores { Cpus::default() } else { cores(&spec.core_ids).context("coreIds")? };
+        ensure!(spec.all_cores || !named.is_empty(), "set coreIds or allCores");
         ensure!(spec.policy.len() <= MAX_TEXT_BYTES, "policy is longer than {MAX_TEXT_BYTES} bytes");
 
         let rdt = spec.rdt.clone().unwrap_or_default();
@@ -46,14 +48,16 @@ impl Desired {
         let plugin =
             spec.plugins.as_ref().and_then(|plugins| plugins.pstate.as_ref()).or(spec.pstate.as_ref());
         let unless_zero = |value| (value > 0).then_some(value);
+        let cap = Mba { percentage: unless_zero(percentage), mbps: unless_zero(mbps) };
+        let lacks_cap = cap.is_set() && !spec.policy.is_empty();
         let allocation = Allocation {
-            core_ids: spec.core_ids.clone(),
+            core_ids: named.one_by_one(),
             policy: spec.policy.clone(),
             cache: Ways { max: Some(max), min: Some(min) },
-            mba: Mba { percentage: unless_zero(percentage), mbps: unless_zero(mbps) },
+            mba: if lacks_cap { Mba::default() } else { cap },
             pstate: plugin.map(pstate).transpose()?.unwrap_or_default(),
         };
-        Ok(Self { allocation, all_cores_but: spec.all_cores.then_some(reserved) })
+        Ok(Self { allocation, all_cores_but: spec.all_cores.then_some(reserved), lacks_cap })
     }
 }
 

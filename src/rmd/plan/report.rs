@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::rmd::api::{
     Bandwidth, CacheWays, Labels, PState, Plugins, Rdt, WorkloadState,
+    cpus::Cpus,
     daemon::{Allocation, Workload},
 };
 
@@ -35,7 +36,7 @@ fn fields(held: &Workload) -> Labels {
         ("Cos Name", text(&held.cos_name)),
         ("Origin", text(&held.origin)),
         ("Policy", text(policy)),
-        ("Core IDs", text(&core_ids.join(","))),
+        ("Core IDs", text(&as_ranges(core_ids).join(","))),
         ("Cache Max", number(cache.max)),
         ("Cache Min", number(cache.min)),
         ("MBA Percentage", number(mba.percentage)),
@@ -60,11 +61,16 @@ pub fn workload_state(held: &Workload) -> WorkloadState {
         cos_name: held.cos_name.clone(),
         status: held.status.clone(),
         policy,
-        core_ids,
+        core_ids: as_ranges(&core_ids),
         rdt: unless_empty(Rdt { cache: unless_empty(cache), mba: unless_empty(mba) }),
         plugins: unless_empty(Plugins { pstate: unless_empty(pstate) }),
         ..WorkloadState::default()
     }
+}
+
+/// Status repeats the cores for each node, so they must stay short.
+fn as_ranges(core_ids: &[String]) -> Vec<String> {
+    Cpus::parse(core_ids).map_or_else(|_| core_ids.to_vec(), |cpus| cpus.ranges())
 }
 
 fn unless_empty<T: Default + PartialEq>(value: T) -> Option<T> {

@@ -95,6 +95,11 @@ impl Reconciler for Workloads {
             None if targets.is_empty() => {
                 cx.condition(READY, false, "NoTargets", "no node is named or selected")
             }
+            None if wanted.lacks_cap => {
+                let message = "it is placed with no cap, since the daemon ignores rdt.mba beside a policy; \
+                    remove one of the two";
+                cx.condition(READY, false, "CapIgnored", message)
+            }
             None => cx.condition(READY, true, "Placed", format!("nodes that hold it: {}", targets.len())),
         };
         publish(entries.states, condition, cx).await?;

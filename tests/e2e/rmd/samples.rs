@@ -62,7 +62,9 @@ async fn upstreams_samples_reach_the_daemons_and_come_back() {
         let cache = json!({"max": 2, "min": min});
         for (node, double) in &nodes {
             let (held, entry) = (double.workload(&name), &placed["status"]["workloadStates"][node]);
-            assert_eq!((&held["core_ids"], &held["rdt"]["cache"]), (&cores, &cache), "{name}");
+            let joined: Vec<_> = cores.as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
+            let one_by_one = super::double::cpus(&joined.join(","));
+            assert_eq!((&held["core_ids"], &held["rdt"]["cache"]), (&one_by_one, &cache), "{name}");
             assert_eq!((&entry["coreIds"], &entry["rdt"]["cache"]), (&cores, &cache), "{name}");
             assert_eq!((&entry["response"], &entry["id"]), (&json!("Success: 201"), &held["id"]));
             assert_eq!(
@@ -72,7 +74,6 @@ async fn upstreams_samples_reach_the_daemons_and_come_back() {
             assert_eq!(entry["plugins"]["pstate"]["ratio"], fields["P-State Ratio"]);
             assert_eq!(entry["plugins"]["pstate"]["monitoring"], fields["P-State Monitoring"]);
 
-            let joined: Vec<_> = cores.as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
             let common = json!({
                 "ID": held["id"], "Status": "Successful", "Cos Name": "COS2", "Origin": "REST",
                 "Core IDs": joined.join(","), "Cache Max": "2", "Cache Min": min.to_string(),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     cluster::{Cluster, POLLED, UNPOLLED, node, pod, state, workload},
-    double::{Double, Fault, Setup, Version},
+    double::{Double, Fault, Setup, Version, cpus},
 };
 
 /// A workload and a node of one name.
@@ -71,15 +71,13 @@ async fn every_kind_of_change_takes_effect() {
     let pstate = |ratio: Value| json!({"pstate": {"ratio": ratio, "monitoring": "on"}});
     let mba = |percentage: Value| json!({"rdt": {"mba": {"percentage": percentage}}});
     for (edit, methods, field, value) in [
-        (json!({"coreIds": ["3", "0-2"]}), "", "/core_ids", json!(["0-3"])),
+        (json!({"coreIds": ["3", "0-2"]}), "", "/core_ids", cpus("0-3")),
         (json!({"rdt": ways(3)}), "PATCH", "/rdt/cache/max", json!(3)),
-        (json!({"rdt": {"mba": {"percentage": 40}}}), "PATCH", "/rdt/mba", json!({"percentage": 40})),
+        (mba(json!(40)), "DELETE POST", "/rdt/mba", json!({"percentage": 40})),
         (json!({"rdt": {"mba": null}}), "DELETE POST", "/rdt/mba", json!({})),
-        (json!({"coreIds": ["4-5"]}), "DELETE POST", "/core_ids", json!(["4-5"])),
-        (mba(json!(50)), "PATCH", "/rdt/mba", json!({"percentage": 50})),
+        (json!({"coreIds": ["4-5"]}), "DELETE POST", "/core_ids", cpus("4-5")),
+        (mba(json!(50)), "DELETE POST", "/rdt/mba", json!({"percentage": 50})),
         (json!({"policy": "gold", "rdt": {"mba": null}}), "DELETE POST", "/rdt/mba", json!({})),
-        (mba(json!(30)), "DELETE POST", "/rdt/mba", json!({"percentage": 30})),
-        (mba(json!(null)), "DELETE POST", "/rdt/mba", json!({})),
         (json!({"rdt": ways(1)}), "", "/rdt/cache/max", json!(4)),
         (json!({"policy": "silver", "rdt": ways(3)}), "DELETE POST", "/rdt/cache/min", json!(1)),
         (json!({"policy": null}), "DELETE POST", "/rdt/cache/min", json!(3)),
@@ -87,7 +85,7 @@ async fn every_kind_of_change_takes_effect() {
             json!({"allCores": true, "reservedCoreIds": ["0-1", "36"]}),
             "DELETE POST",
             "/core_ids",
-            json!(["2-35,37-71"]),
+            cpus("2-35,37-71"),
         ),
         (json!({"plugins": pstate(json!("1.5"))}), "PATCH", "/plugins", pstate(json!(1.5))),
     ] {
@@ -101,9 +99,47 @@ async fn every_kind_of_change_takes_effect() {
     }
     let expected = json!({
         "response": "Success: 200", "claimed": true, "id": "9", "cosName": "COS2", "status": "Successful",
-        "coreIds": ["2-35,37-71"], "rdt": ways(3), "plugins": pstate(json!("1.500000")),
+        "coreIds": ["2-35", "37-71"], "rdt": ways(3), "plugins": pstate(json!("1.500000")),
     });
     assert_eq!(case.reports("Placed", "").await, expected);
+    assert_eq!(case.double.unreleased_cpus(), [0u32; 0]);
+}
+
+#[tokio::test]
+async fn each_workload_has_its_own_cap_after_a_reboot_and_an_edit() {
+    let cluster = &Cluster::shared().await;
+    let double = cluster.rmd_node("capped", POLLED, Setup::default()).await;
+    let caps = [10, 20, 30, 40];
+    let (name, path) = (|cap| format!("cap-{cap}"), |cap| workload("default", &format!("cap-{cap}")));
+    for cap in caps {
+        let rdt = json!({"cache": {"max": 1, "min": 1}, "mba": {"percentage": cap}});
+        let spec = json!({"coreIds": [format!("{cap}")], "rdt": rdt, "nodes": ["capped"]});
+        cluster.create(&path(cap), json!({"spec": spec})).await;
+    }
+    let listed = |it: &Value| it["status"]["workloads"].as_object().is_some_and(|all| all.len() == 4);
+    cluster.wait(&state("capped"), "lists them", listed).await;
+    double.restart_with(&[]);
+    until("all are back", async || double.workloads().len() == 4).await;
+    assert_eq!(caps.map(|cap| double.cap(&name(cap))), caps.map(Some));
+
+    for cap in [10, 20] {
+        cluster.patch(&path(cap), json!({"spec": {"rdt": ways(2)}})).await;
+        cluster.reports(&path(cap), "Placed", "").await;
+    }
+    assert_eq!(caps.map(|cap| double.cap(&name(cap))), caps.map(Some));
+}
+
+#[tokio::test]
+async fn a_cap_beside_a_policy_is_not_reported_as_set() {
+    let cluster = &Cluster::shared().await;
+    let case = Case::new(cluster, "golden", UNPOLLED).await;
+    let mba = json!({"mba": {"percentage": 30}});
+    case.double.preload(&json!({"uuid": "golden", "core_ids": ["0-3"], "policy": "gold", "rdt": mba}));
+    case.create(json!({"policy": "gold", "rdt": mba})).await;
+    assert_eq!(case.reports("CapIgnored", "rdt.mba beside a policy").await["rdt"], ways(4));
+    case.edit(json!({"rdt": null})).await;
+    case.reports("Placed", "").await;
+    assert_eq!((case.double.cap("golden"), case.double.writes()), (None, Vec::new()));
 }
 
 #[tokio::test]
@@ -170,7 +206,7 @@ async fn a_restarted_daemon_gets_its_workloads_back() {
     cluster
         .wait(&case.path, "has a new id", |it| it["status"]["workloadStates"][case.name]["id"] == "2")
         .await;
-    assert_eq!(case.held()["core_ids"], json!(["0-3"]));
+    assert_eq!(case.held()["core_ids"], cpus("0-3"));
     assert_eq!(case.double.workload("bystander"), untouched);
 }
 
@@ -334,7 +370,7 @@ async fn an_old_daemon_is_served_without_flapping() {
     case.edit(json!({"rdt": {"mba": {"percentage": 50}}})).await;
     case.reports("NodesFailing", "does not hold what was asked for").await;
     case.run_again("NodesFailing").await;
-    assert_eq!(case.double.writes(), ["POST /v1/workloads", "PATCH /v1/workloads/1"]);
+    assert_eq!(case.double.writes(), ["POST /v1/workloads", "DELETE /v1/workloads/1", "POST /v1/workloads"]);
 }
 
 #[tokio::test]

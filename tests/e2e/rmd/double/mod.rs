@@ -9,7 +9,7 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use rustls::ServerConfig;
@@ -24,6 +24,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::model::Model;
 pub use self::{model::Version, pki::Authority};
+
+/// From reading a POST until it takes effect.
+const ALLOCATING: Duration = Duration::from_millis(30);
 
 /// What happens to a request in place of the usual.
 #[derive(Clone, Debug)]
@@ -74,6 +77,11 @@ impl State {
 }
 
 type Shared = Arc<Mutex<State>>;
+
+/// CPUs as the controller sends them.
+pub fn cpus(list: &str) -> Value {
+    model::cores(&serde_json::json!({"core_ids": [list]})).iter().map(u32::to_string).collect()
+}
 
 /// Stops when dropped.
 pub struct Double {
@@ -146,6 +154,15 @@ impl Double {
         self.state().model.allocated().cloned().collect()
     }
 
+    /// The cap that really applies, whatever is listed.
+    pub fn cap(&self, uuid: &str) -> Option<u64> {
+        self.state().model.cap(uuid)
+    }
+
+    pub fn unreleased_cpus(&self) -> Vec<u32> {
+        self.state().model.unreleased.iter().copied().collect()
+    }
+
     /// Every request so far.
     pub fn requests(&self) -> Vec<Request> {
         self.state().requests.clone()
@@ -199,6 +216,10 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, state: &Shared) -
         let mut body = vec![0; header("content-length:").map_or(0, |length| length.parse().unwrap())];
         stream.read_exact(&mut body).await?;
 
+        if head.starts_with("POST") {
+            state.lock().unwrap().model.receive(&serde_json::from_slice(&body).unwrap());
+            tokio::time::sleep(ALLOCATING).await;
+        }
         let (fault, reply) = {
             let mut state = state.lock().unwrap();
             if state.life != life {

@@ -26,6 +26,12 @@ pub struct Model {
     /// Those whose reallocation failed: still listed as successful, but holding nothing.
     hollow: BTreeSet<String>,
     last_id: u64,
+    /// One for all requests. A POST sets it as it arrives, and any allocation reads it.
+    last_cap: Option<u64>,
+    /// The caps that really apply, by uuid.
+    caps: BTreeMap<String, u64>,
+    /// CPUs that a deleted workload had as a range.
+    pub unreleased: BTreeSet<u32>,
 }
 
 impl Model {
@@ -42,8 +48,24 @@ impl Model {
         self.workloads.iter().filter(|(id, _)| !self.hollow.contains(*id)).map(|(_, workload)| workload)
     }
 
+    pub fn cap(&self, uuid: &str) -> Option<u64> {
+        self.caps.get(uuid).copied()
+    }
+
+    /// The part of a POST that the daemon does outside its lock.
+    pub fn receive(&mut self, request: &Value) {
+        self.last_cap = asked_cap(request).or(self.last_cap);
+    }
+
+    fn apply_cap(&mut self, workload: &Value) {
+        let uuid = workload["uuid"].as_str().unwrap_or_default();
+        self.caps.remove(uuid);
+        self.caps.extend(asked_cap(workload).and(self.last_cap).map(|cap| (uuid.to_owned(), cap)));
+    }
+
     /// Takes a workload as another client made it, with any origin and perhaps no uuid.
     pub fn preload(&mut self, workload: &Value) {
+        self.receive(workload);
         let (code, text) =
             self.create(workload, workload["origin"].as_str().unwrap_or("REST")).unwrap_or_else(|it| it);
         assert_eq!(code, 201, "{text}");
@@ -72,7 +94,10 @@ impl Model {
                     request().and_then(|request| self.patch(id, &request).map_err(|(_, why)| (500, why)))
                 }
                 _ => {
-                    self.workloads.remove(id);
+                    let gone = self.workloads.remove(id).unwrap();
+                    let mut ranges = gone["core_ids"].as_array().cloned().unwrap_or_default();
+                    ranges.retain(|list| list.as_str().unwrap().contains(['-', ',']));
+                    self.unreleased.extend(cores(&json!({"core_ids": ranges})));
                     self.hollow.remove(id);
                     Ok((200, String::new()))
                 }
@@ -91,6 +116,7 @@ impl Model {
         self.validate(&mut workload)?;
         self.check_unique(&workload)?;
         self.allocate(&mut workload)?;
+        self.apply_cap(&workload);
         self.last_id += 1;
         workload["id"] = json!(self.last_id.to_string());
         self.workloads.insert(self.last_id.to_string(), workload.clone());
@@ -105,6 +131,10 @@ impl Model {
         if ["rdt", "plugins", "policy"].iter().any(|field| new[field] != old[field]) {
             self.hollow.insert(id.into());
             self.allocate(&mut new)?;
+            if asked_cap(&new) != asked_cap(&old) {
+                self.receive(&new);
+            }
+            self.apply_cap(&new);
             self.hollow.remove(id);
             self.workloads.insert(id.into(), new.clone());
         } else if new["core_ids"] != old["core_ids"] {
@@ -224,11 +254,15 @@ fn overlay(workload: &mut Value, request: &Value) {
     }
 }
 
+fn asked_cap(workload: &Value) -> Option<u64> {
+    workload["rdt"]["mba"]["percentage"].as_u64().filter(|_| workload["policy"].is_null())
+}
+
 fn ways(workload: &Value) -> (u64, u64) {
     ["max", "min"].map(|bound| workload["rdt"]["cache"][bound].as_u64().unwrap_or(0)).into()
 }
 
-fn cores(workload: &Value) -> BTreeSet<u32> {
+pub fn cores(workload: &Value) -> BTreeSet<u32> {
     let lists = workload["core_ids"].as_array().into_iter().flatten();
     let range = |item: &str| {
         let bounds: Vec<u32> = item.split('-').map(|bound| bound.parse().unwrap()).collect();
@@ -277,4 +311,23 @@ fn the_double_has_the_daemons_traps() {
     model.preload(&json!({"core_ids": ["1"], "origin": "OPENSTACK"}));
     assert_eq!(model.answer("DELETE", "/v1/workloads/1", false, b"").0, 200);
     assert_eq!(model.allocated().count(), 1);
+}
+
+#[test]
+fn the_double_mixes_up_caps_and_keeps_ranges() {
+    let mut model = Model::default();
+    let capped = |uuid: &str, cores: &str, cap: u8| {
+        let rdt = json!({"cache": {"max": 1, "min": 1}, "mba": {"percentage": cap}});
+        json!({"uuid": uuid, "core_ids": [cores], "rdt": rdt})
+    };
+    let mut beside_a_policy = capped("c", "5", 30);
+    beside_a_policy["policy"] = json!("gold");
+    [capped("a", "0-1", 10), capped("b", "2", 20), beside_a_policy].iter().for_each(|it| model.preload(it));
+    let caps = |model: &Model| ["a", "b", "c"].map(|uuid| model.cap(uuid));
+    assert_eq!(caps(&model), [Some(10), Some(20), None]);
+    model.answer("PATCH", "/v1/workloads/1", true, br#"{"rdt": {"cache": {"max": 2, "min": 2}}}"#);
+    assert_eq!(caps(&model), [Some(20), Some(20), None]);
+    model.answer("DELETE", "/v1/workloads/1", false, b"");
+    model.answer("DELETE", "/v1/workloads/2", false, b"");
+    assert_eq!(model.unreleased, BTreeSet::from([0, 1]));
 }
