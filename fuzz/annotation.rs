@@ -22,7 +22,7 @@ fn check(input: &[u8]) {
         }
     }
     if let Ok(interfaces) = reply::parse(&text) {
-        assert_eq!(reply::parse(&reply::encode(&interfaces)), Ok(interfaces));
+        assert_eq!(reply::parse(&reply::encode(&interfaces, reply::Form::Arrays)), Ok(interfaces));
     }
     if let [subnet, gateway, exclude] = text.split('|').collect::<Vec<_>>()[..]
         && let Ok(subnet) = Subnet::parse(("", subnet), ("", gateway), ("", exclude))
@@ -50,7 +50,7 @@ fn check_request(attachments: &[Attachment], mode: Mode) {
         default_gateway: entry.default_gateway.clone(),
     };
     let interfaces: Vec<_> = attachments.iter().map(answer).collect();
-    assert_eq!(reply::parse(&reply::encode(&interfaces)), Ok(interfaces), "{mode:?}");
+    assert_eq!(reply::parse(&reply::encode(&interfaces, reply::Form::Strings)), Ok(interfaces), "{mode:?}");
 }
 
 fn seeds() -> Vec<Vec<u8>> {

@@ -86,6 +86,8 @@ ovn:
   gateway: ""
   # Addresses and FIRST..LAST ranges.
   excludeIps: []
+  # strings for ovn4nfv, and arrays for Nodus 5.2 and later.
+  annotationForm: strings
 
 upf:
   enabled: false

@@ -36,5 +36,5 @@ pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow
         .controller(reconcile::networks::<Network>(&northbound))
         .controller(reconcile::networks::<ProviderNetwork>(&northbound))
         .controller(reconcile::sweep(&northbound))
-        .controller(reconcile::pods(&northbound, mode)))
+        .controller(reconcile::pods(&northbound, mode, options.ovn_annotation_form)))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::api::{invalid::Invalid, subnet::Subnet};
+use super::api::{invalid::Invalid, reply::Form, subnet::Subnet};
 use super::backend::Servers;
 use super::ovsdb::{Endpoint, TlsFiles};
 
@@ -45,6 +45,10 @@ pub struct Options {
     /// Addresses and FIRST..LAST ranges of the default network to keep free, separated by spaces
     #[arg(long, env = "OVN_EXCLUDEIPS", value_name = "LIST")]
     ovn_exclude_ips: Option<String>,
+
+    /// How the pods' annotation gives addresses. Both forms are always read
+    #[arg(long, value_name = "FORM", default_value = "strings")]
+    pub(super) ovn_annotation_form: Form,
 }
 
 impl Options {

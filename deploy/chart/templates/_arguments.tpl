@@ -33,6 +33,7 @@ webhook-configuration: {{ include "kubecast.outsideName" $ }}
 
 {{- with .Values.ovn }}{{ if .enabled }}
 ovn-nb: {{ join "," .northbound | required "ovn needs ovn.northbound" | quote }}
+ovn-annotation-form: {{ .annotationForm | default "strings" }}
 ovn-subnet: {{ .subnet | quote }}
 ovn-gateway-ip: {{ .gateway | quote }}
 ovn-exclude-ips: {{ join " " .excludeIps | quote }}

@@ -23,13 +23,24 @@ pub struct Interface {
     pub default_gateway: Option<String>,
 }
 
-/// Every value is a string: the plugin refuses the whole pod over any other type.
-pub fn encode(interfaces: &[Interface]) -> String {
+/// How the addresses are written. Each plugin refuses the whole pod over the other's form.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Form {
+    /// For ovn4nfv, and Nodus up to 5.0
+    #[default]
+    Strings,
+    /// For Nodus 5.2 and later
+    Arrays,
+}
+
+pub fn encode(interfaces: &[Interface], form: Form) -> String {
+    // Nodus wants as many gateways as addresses, so a missing one is empty text there too.
+    let address = |text: String| if form == Form::Arrays { json!([text]) } else { json!(text) };
     let entry = |interface: &Interface| {
         let mut entry = json!({
-            "ip_address": interface.address.to_string(),
+            "ip_address": address(interface.address.to_string()),
             "mac_address": interface.mac.to_string(),
-            "gateway_ip": interface.gateway.map(|gateway| gateway.to_string()).unwrap_or_default(),
+            "gateway_ip": address(interface.gateway.map(|gateway| gateway.to_string()).unwrap_or_default()),
             "interface": interface.name,
         });
         if let Some(default_gateway) = &interface.default_gateway {
@@ -51,16 +62,27 @@ pub fn parse(text: &str) -> Result<Vec<Interface>, Invalid> {
     for (index, entry) in entries.iter().enumerate() {
         let text = |key: &str| entry[key].as_str().unwrap_or_default();
         let bad = |key: &str, expected: &str| Invalid::value(format!("[{index}].{key}"), text(key), expected);
+        let address = |key: &str| match entry[key].as_array().map(Vec::as_slice) {
+            None => Ok(text(key)),
+            Some([]) => Ok(""),
+            Some([only]) => Ok(only.as_str().unwrap_or_default()),
+            Some(_) => Err(Invalid::new(
+                format!("[{index}].{key}"),
+                "must have one address: dual stack is not supported",
+            )),
+        };
         let name = text("interface");
         let is_valid = name == DEFAULT_INTERFACE || is_interface_name(name);
         if !is_valid || interfaces.iter().any(|earlier| earlier.name == name) {
             return Err(bad("interface", "a unique interface name"));
         }
+        let own = address("ip_address")?;
+        let not_ipv4 = |_| Invalid::value(format!("[{index}].ip_address"), own, "an IPv4 address/length");
         interfaces.push(Interface {
             name: name.to_owned(),
-            address: text("ip_address").parse().map_err(|_| bad("ip_address", "an IPv4 address/length"))?,
+            address: own.parse().map_err(not_ipv4)?,
             mac: text("mac_address").parse().map_err(|_| bad("mac_address", "a unicast MAC address"))?,
-            gateway: text("gateway_ip").parse().ok(),
+            gateway: address("gateway_ip")?.parse().ok(),
             default_gateway: entry["defaultGateway"].as_str().map(str::to_owned),
         });
     }
@@ -78,8 +100,18 @@ mod tests {
 
     #[test]
     fn a_reply_survives_a_round_trip_with_its_quotes() {
-        let encoded = encode(&parse(REPLY).unwrap());
+        let encoded = encode(&parse(REPLY).unwrap(), Form::Strings);
         assert_eq!(encoded.parse::<Value>().unwrap(), REPLY.parse::<Value>().unwrap());
+    }
+
+    #[test]
+    fn the_array_form_has_one_gateway_for_each_address_and_reads_the_same() {
+        let encoded = encode(&parse(REPLY).unwrap(), Form::Arrays);
+        let first = &encoded.parse::<Value>().unwrap()[0];
+        assert_eq!([&first["ip_address"], &first["gateway_ip"]], [&json!(["10.1.0.3/24"]), &json!([""])]);
+        assert_eq!(parse(&encoded), parse(REPLY));
+        let dual_stack = encoded.replace(r#"/18"]"#, r#"/18","fd00::9/64"]"#);
+        assert_eq!(parse(&dual_stack).unwrap_err().field, "[1].ip_address");
     }
 
     #[test]

@@ -5,14 +5,14 @@ use kubecast_actors::{Cache, Context, Controller, Key, Next, Reconciler, Result,
 use serde_json::json;
 
 use super::{LEASE, name_of, report};
-use crate::ovn::api::reply;
+use crate::ovn::api::reply::{self, Form};
 use crate::ovn::api::request::Mode;
 use crate::ovn::backend::Northbound;
 use crate::ovn::plan::need::{Need, Pod};
 use crate::ovn::plan::{Blocker, Goal, Ports, Progress};
 
-pub fn pods(northbound: &Northbound, mode: Mode) -> Controller<Pods> {
-    Controller::new("ovn-pods", Pods { northbound: northbound.clone(), mode })
+pub fn pods(northbound: &Northbound, mode: Mode, form: Form) -> Controller<Pods> {
+    Controller::new("ovn-pods", Pods { northbound: northbound.clone(), mode, form })
         .cache(Cache::new().trim(Pod::trim))
         .only(move |pod| pod.need(mode) != Need::Nothing)
         .triggered_by(&northbound.triggers.pods)
@@ -24,6 +24,7 @@ pub fn pods(northbound: &Northbound, mode: Mode) -> Controller<Pods> {
 pub struct Pods {
     northbound: Northbound,
     mode: Mode,
+    form: Form,
 }
 
 impl Reconciler for Pods {
@@ -45,7 +46,7 @@ impl Reconciler for Pods {
         if let Progress::Reached(interfaces) = &progress
             && !interfaces.is_empty()
         {
-            let annotations = json!({reply::ANNOTATION: reply::encode(interfaces)});
+            let annotations = json!({reply::ANNOTATION: reply::encode(interfaces, self.form)});
             cx.merge_patch(pod, &json!({"metadata": {"annotations": annotations}})).await?;
         }
         Ok(report(cx, &progress))

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use kubecast_actors::testing::until;
-use serde_json::json;
+use kubecast_actors::testing::{eventually, until};
+use serde_json::{Value, json};
 
 use super::world::{REPLY, REQUEST, World, asking_for, network, node, pod};
 use crate::support::{Daemon, KUBECAST};
@@ -94,4 +94,19 @@ async fn every_pod_joins_the_default_network_through_its_node() {
     let note = world.warning("kube-system", "NetworkInUse").await;
     assert!(note.starts_with("the subnet cannot change from 10.64.0.0/18 to 10.64.0.0/19"), "{note}");
     assert!(config().unwrap().ends_with("subnet=10.64.0.0/18"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flag_has_the_reply_written_as_nodus_reads_it() {
+    let Some(world) = World::shared().await else { return };
+    let arguments = ["--controllers=ovn", "--ovn-annotation-form=arrays"];
+    let _operator = world.operator(&world.account(&arguments).await, &arguments);
+    world.apply(&network("blue", "10.1.0.0/24")).await;
+    world.create(&pod("listed", asking_for(&["blue"]), json!({}))).await;
+    let annotation = async || world.pods.get("listed").await.unwrap().metadata.annotations?.remove(REPLY);
+    let reply: Value = eventually("it has a reply", annotation).await.parse().unwrap();
+    assert_eq!(
+        [&reply[0]["ip_address"], &reply[0]["gateway_ip"]],
+        [&json!(["10.1.0.2/24"]), &json!(["10.1.0.1"])]
+    );
 }
