@@ -46,7 +46,7 @@ async fn assert_passes(vm: Command) {
 async fn gate(kernel: &str) {
     assert_passes(machine(
         kernel,
-        "datapath::gate:: datapath::model::a_few datapath::ordered:: --skip=flood",
+        "datapath::gate:: datapath::model::a_few datapath::ordered::egress_passes",
     ))
     .await;
 }
@@ -70,7 +70,7 @@ async fn all_hooks_and_devices(kernel: &str, skipped: &str) {
     let mut vm = machine(
         kernel,
         &format!(
-            "datapath:: --skip=gate:: --skip=model:: --skip=ordered:: --skip=kubectl:: --skip=upgrade:: --skip=flood{skipped}"
+            "datapath:: --skip=gate:: --skip=model:: --skip=kubectl:: --skip=upgrade:: --skip=flood{skipped}"
         ),
     );
     let nics: String =

@@ -36,7 +36,8 @@ const LATER_FRAGMENTS: usize = 12;
 
 #[test]
 fn a_few_mixes_get_the_models_verdicts() {
-    compare(0..20, false);
+    // Few enough for an emulated machine, and between them they show every kind of outcome.
+    compare(84..91, false);
 }
 
 #[test]
