@@ -66,6 +66,9 @@ pub struct Place {
 }
 
 impl Place {
+    /// No node has an empty name.
+    pub const BEFORE_ALL: Self = Self { control_plane: false, node: String::new() };
+
     pub fn of(node: &str, labels: &BTreeMap<String, String>) -> Self {
         let roles = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
         Self { control_plane: roles.iter().any(|role| labels.contains_key(*role)), node: node.to_owned() }

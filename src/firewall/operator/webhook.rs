@@ -214,7 +214,9 @@ impl Caches {
     async fn delete_set(&self, name: &str, client: &Client) -> Result<Verdict> {
         // During a rollout, some nodes still have the stable generation.
         let uses_it = |policy: &StoredPolicy| {
-            let mut versions = [Some(policy.current()), policy.stable()].into_iter().flatten().flatten();
+            let went_to_all = policy.current().as_ref().is_ok_and(|it| it.rollout.is_none());
+            let stable = policy.stable().filter(|_| !went_to_all);
+            let mut versions = [Some(policy.current()), stable].into_iter().flatten().flatten();
             !policy.is_deleted() && versions.any(|version| version.sets().any(|set| set == name))
         };
         let policies = caught_up(self.ordered.list().complete()?, ordered_size, client).await?;

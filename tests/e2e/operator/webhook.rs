@@ -213,7 +213,9 @@ async fn a_set_cannot_be_deleted_until_no_policy_uses_it() {
     let refusal = world.kubectl.run(&["delete", "addressset/threats"]).await.err();
     assert!(refusal.contains("NodeFirewallPolicy block uses this set"), "{refusal}");
     world.kubectl("delete addressset/spare");
-    world.kubectl("delete --wait=false nodefirewallpolicy/block addressset/threats");
+    world.apply(&list(&[set("others", "203.0.113.8"), blocking("others")]));
+    world.kubectl("delete addressset/threats");
+    world.kubectl("delete --wait=false nodefirewallpolicy/block addressset/others");
 }
 
 #[tokio::test(flavor = "multi_thread")]

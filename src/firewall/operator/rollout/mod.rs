@@ -66,8 +66,14 @@ pub fn plan(
     if status.state != RolloutState::Progressing {
         return Plan { message: status.message.clone().unwrap_or_default(), status, wait: None };
     }
-    let members: Vec<_> = members.iter().filter(|member| !member.is_skipped(status.start_time.0)).collect();
+    let (skipped, members): (Vec<_>, Vec<_>) = members.iter().partition(|it| it.is_skipped(status.start_time.0));
     let last_step = rollout.step_for_all();
+    // Going on would hand the generation to all of them at once, untried.
+    if members.is_empty() && !skipped.is_empty() && status.step < last_step {
+        status.through.get_or_insert(Place::BEFORE_ALL);
+        let message = format!("step {} of {last_step}: waiting for a node to be Ready", status.step);
+        return Plan { status, message, wait: None };
+    }
     loop {
         // If nodes of this step have left, others take their place, so that no step passes untried.
         let nth =

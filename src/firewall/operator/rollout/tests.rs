@@ -159,3 +159,12 @@ fn catching_up_with_a_set_does_not_begin_the_pause_again() {
     assert_eq!(fleet.after(60).plan(), "Progressing [a] step 1 of 2: waiting for a");
     assert_eq!(fleet.enforce("a").plan(), "Progressing [ab] step 2 of 2: waiting for b");
 }
+
+#[test]
+fn a_rollout_waits_while_every_node_is_down() {
+    let mut fleet = Fleet::new(&["1"], 0, "ab");
+    "ab".chars().for_each(|name| fleet.node(name).unready_since = Some(0));
+    assert_eq!(fleet.plan(), "Progressing [] step 1 of 2: waiting for a node to be Ready");
+    "ab".chars().for_each(|name| fleet.node(name).unready_since = None);
+    assert_eq!(fleet.plan(), "Progressing [a] step 1 of 2: waiting for a");
+}
