@@ -88,6 +88,13 @@ ovn:
   excludeIps: []
   # strings for ovn4nfv, and arrays for Nodus 5.2 and later.
   annotationForm: strings
+  agents:
+    # Serve the nodes' nfn-agents. They find the Service nfn-operator only in their own namespace, so install there.
+    enabled: true
+    # The port in the operator's pods.
+    port: 50000
+    # A Secret with tls.key, tls.crt and ca.crt, for mutual TLS: nodus-cert for Nodus 5.3 and later.
+    tlsSecret: ""
 
 upf:
   enabled: false

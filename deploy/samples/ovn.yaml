@@ -21,7 +21,7 @@ spec:
     - name: back
       subnet: 10.20.2.0/24
 ---
-# Each node must map the physical network nw_uplink to a bridge.
+# The nfn-agent of each node labelled uplink=eth1 puts that interface into the bridge br-uplink.
 apiVersion: k8s.plugin.opnfv.org/v1alpha1
 kind: ProviderNetwork
 metadata:
@@ -29,6 +29,10 @@ metadata:
 spec:
   cniType: ovn4nfv
   providerNetType: DIRECT
+  direct:
+    providerInterfaceName: eth1
+    directNodeSelector: specific
+    nodeLabelList: [uplink=eth1]
   ipv4Subnets:
     - name: uplink
       subnet: 192.0.2.0/24

@@ -1,10 +1,11 @@
 //! The controller's flags and variables.
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use super::api::{invalid::Invalid, reply::Form, subnet::Subnet};
 use super::backend::Servers;
 use super::ovsdb::{Endpoint, TlsFiles};
+use crate::support::bind_address::{BindAddress, bind_address};
 
 const PORT: u16 = 6641;
 const LOCAL_SOCKET: &str = "/var/run/ovn/ovnnb_db.sock";
@@ -49,6 +50,23 @@ pub struct Options {
     /// How the pods' annotation gives addresses. Both forms are always read
     #[arg(long, value_name = "FORM", default_value = "strings")]
     pub(super) ovn_annotation_form: Form,
+
+    /// Where the nodes' nfn-agents subscribe, or 0 for nowhere
+    #[arg(long, env = "KUBECAST_OVN_AGENT_BIND_ADDRESS", value_name = "ADDRESS")]
+    #[arg(default_value = ":50000", value_parser = bind_address)]
+    ovn_agent_bind_address: Option<BindAddress>,
+
+    /// PEM private key for serving the agents, which Nodus 5.3 and later need [default: no TLS]
+    #[arg(long, value_name = "FILE")]
+    ovn_agent_private_key: Option<PathBuf>,
+
+    /// PEM certificate for that key
+    #[arg(long, value_name = "FILE")]
+    ovn_agent_certificate: Option<PathBuf>,
+
+    /// PEM certificate of the CA that signed the agents' certificates
+    #[arg(long, value_name = "FILE")]
+    ovn_agent_ca_cert: Option<PathBuf>,
 }
 
 impl Options {
@@ -84,6 +102,21 @@ impl Options {
             _ => return Err(Invalid::new(FLAG, format!("has an ssl: address, which needs {files}"))),
         };
         Ok(Servers { endpoints, tls })
+    }
+
+    pub(super) fn agent_listener(&self) -> Result<Option<(SocketAddr, Option<TlsFiles>)>, Invalid> {
+        let files = [&self.ovn_agent_private_key, &self.ovn_agent_certificate, &self.ovn_agent_ca_cert];
+        let tls = match files.map(Clone::clone) {
+            [None, None, None] => None,
+            [Some(private_key), Some(certificate), Some(ca_certificate)] => {
+                Some(TlsFiles { private_key, certificate, ca_certificate })
+            }
+            _ => {
+                let flags = "--ovn-agent-private-key, --ovn-agent-certificate and --ovn-agent-ca-cert";
+                return Err(Invalid::new(flags, "give all three or none"));
+            }
+        };
+        Ok(self.ovn_agent_bind_address.and_then(BindAddress::resolve).map(|address| (address, tls)))
     }
 
     pub(super) fn default_subnet(&self) -> Result<Option<Subnet>, Invalid> {
@@ -128,6 +161,8 @@ mod tests {
         assert!(servers(&["ssl:nb"], &[]).unwrap_err().problem.contains("needs --ovn-private-key"));
         let plain = Options { ovn_ca_cert: Some("ca.pem".into()), ..Options::default() };
         assert!(plain.servers(|_| None).unwrap_err().problem.contains("must have an ssl: address"));
+        let half = Options { ovn_agent_ca_cert: Some("ca.pem".into()), ..Options::default() };
+        assert_eq!(half.agent_listener().unwrap_err().problem, "give all three or none");
     }
 
     #[test]

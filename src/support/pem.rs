@@ -7,13 +7,14 @@ use std::{
 };
 
 use rustls::{
-    ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
+    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
     client::WantsClientCert,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
 };
 use tokio::{fs::File, io::AsyncReadExt};
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// As much as a Secret holds.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -55,6 +56,20 @@ impl TlsFiles {
             .with_safe_default_protocol_versions()
             .and_then(|builder| verify(builder, roots).with_client_auth_cert(chain, key));
         Ok(Arc::new(config.map_err(|error| Unusable::new(&self.private_key, error))?).into())
+    }
+
+    /// For TLS 1.2 and 1.3, and for clients whose certificates the CA signed.
+    pub async fn server(&self, protocol: &[u8]) -> Result<TlsAcceptor, Unusable> {
+        let roots = roots(&self.ca_certificate).await?;
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build();
+        let verifier = verifier.map_err(|error| Unusable::new(&self.ca_certificate, error))?;
+        let (chain, key) = (certificates(&self.certificate).await?, private_key(&self.private_key).await?);
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
+            .map_err(|error| Unusable::new(&self.private_key, error))?;
+        config.alpn_protocols = vec![protocol.to_vec()];
+        Ok(Arc::new(config).into())
     }
 }
 

@@ -15,6 +15,16 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
+/// Joins the first few names and counts the rest.
+pub fn name_some<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut names = names.into_iter();
+    let first = names.by_ref().take(5).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

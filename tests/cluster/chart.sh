@@ -42,6 +42,7 @@ for values in firewall.enabled=true firewall.webhook.{enabled=false,tlsSecret=mi
   firewall.enabled=false,{"$ovn",upf.enabled=true,"$bgp",rmd.enabled=true} \
   'firewall.enabled=false,rmd.enabled=true,rmd.namespace=edge,rmd.tlsSecret=mine,rmd.watchNamespaces={a,edge}' \
   'ovn.enabled=true,ovn.northbound={ssl:a,ssl:b},ovn.tlsSecret=mine,operator.hostNetwork=true' \
+  "$ovn,ovn.agents.port=1,ovn.agents.tlsSecret=nodus-cert" \
   "$ports,firewall.agent.maxUnavailable=10%,firewall.agent.seccompProfile.type=Unconfined"; do
   objects --set "$values,firewall.config.apply=false" >"$scratch/objects.json"
   mapfile -t arguments < <(jq -r '.[] | select(.kind == "Deployment").spec.template.spec.containers[0].args[]' "$scratch/objects.json")
@@ -93,6 +94,11 @@ expect "the quota's priority class" \
 expect "the quota for a critical operator" '["system-cluster-critical"]' \
   query "$quota" --set operator.priorityClassName=system-cluster-critical,firewall.agent.pod.priorityClassName=high
 expect "no quota" '[]' query "$quota" --set criticalPodsQuota=false
+nfn='map(select(.metadata.name == "nfn-operator").spec.ports[].port, (select(.kind == "Deployment").spec.template |
+  .metadata.labels.name, (.spec.containers[0].ports[] | select(.name == "nfn").containerPort), .spec.volumes[0].secret.secretName))'
+expect "the nfn-agents' Service" '[50000,"nfn-operator",7,"mine"]' query "$nfn" --set "$ovn,ovn.agents.port=7,ovn.agents.tlsSecret=mine"
+expect "no Service for them" '[null,null]' query "$nfn" --set "$ovn,ovn.agents.enabled=false,ovn.agents.tlsSecret=mine"
+expect "ovn with old values" "$(template --set "$ovn")" template --set "$ovn,ovn.agents=null"
 # This is what --reuse-values leaves of the values that an earlier release did not have.
 unset=criticalPodsQuota=null,operator.metricsPort=null,operator.healthPort=null,firewall.webhook.port=null
 expect "an upgrade with old values" "$(template)" \

@@ -182,6 +182,10 @@ spec:
                   - type
                   type: object
                 type: array
+              node:
+                description: The node that joins a ProviderNetwork whose node selector is `any`.
+                nullable: true
+                type: string
               state:
                 description: "`Created`, `CreateInternalError` or `DeleteInternalError`."
                 type: string
@@ -234,7 +238,7 @@ spec:
                 description: Must be `ovn4nfv`.
                 type: string
               direct:
-                description: The node side of a `DIRECT` network. Stored and not used.
+                description: The node side of a `DIRECT` network.
                 nullable: true
                 properties:
                   directNodeSelector:
@@ -353,11 +357,13 @@ spec:
                 nullable: true
                 type: array
               vlan:
-                description: The node side of a `VLAN` network. Stored and not used.
+                description: The node side of a `VLAN` network.
                 nullable: true
                 properties:
                   logicalInterfaceName:
-                    description: The VLAN interface on top of it.
+                    description: >-
+                      The VLAN interface on top of it. Defaults to the network's name, a dot and the
+                      tag.
                     nullable: true
                     type: string
                   nodeLabelList:
@@ -435,6 +441,10 @@ spec:
                   - type
                   type: object
                 type: array
+              node:
+                description: The node that joins a ProviderNetwork whose node selector is `any`.
+                nullable: true
+                type: string
               state:
                 description: "`Created`, `CreateInternalError` or `DeleteInternalError`."
                 type: string

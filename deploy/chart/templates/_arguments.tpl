@@ -42,6 +42,16 @@ ovn-private-key: /etc/kubecast/ovn/tls.key
 ovn-certificate: /etc/kubecast/ovn/tls.crt
 ovn-ca-cert: /etc/kubecast/ovn/ca.crt
 {{- end }}
+{{- if not $ports.nfn }}
+ovn-agent-bind-address: "0"
+{{- else if ne (int $ports.nfn) 50000 }}
+ovn-agent-bind-address: ":{{ $ports.nfn }}"
+{{- end }}
+{{- if and $ports.nfn (dig "agents" "tlsSecret" "" .) }}
+ovn-agent-private-key: /etc/kubecast/nfn/tls.key
+ovn-agent-certificate: /etc/kubecast/nfn/tls.crt
+ovn-agent-ca-cert: /etc/kubecast/nfn/ca.crt
+{{- end }}
 {{- end }}{{ end }}
 
 {{- with .Values.upf }}{{ if .enabled }}

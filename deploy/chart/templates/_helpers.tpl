@@ -56,6 +56,7 @@ labels: {{- include "kubecast.labels" $ | nindent 2 }}
 {{- define "kubecast.ports" -}}
 {{- $ports := dict "metrics" (.Values.operator.metricsPort | default 39201 | int) "health" (.Values.operator.healthPort | default 8081 | int) }}
 {{- if include "kubecast.webhook" . }}{{ $_ := set $ports "webhook" (.Values.firewall.webhook.port | default 9443 | int) }}{{ end }}
+{{- with .Values.ovn }}{{ if and .enabled (dig "agents" "enabled" true .) }}{{ $_ := set $ports "nfn" (dig "agents" "port" 50000 . | int) }}{{ end }}{{ end }}
 {{- if ne (values $ports | uniq | len) (len $ports) }}{{ fail (print "the operator's ports must differ: " (toJson $ports)) }}{{ end }}
 {{- toJson $ports }}
 {{- end }}

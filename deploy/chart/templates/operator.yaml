@@ -6,6 +6,7 @@
 {{- $_ := set $secrets $name $values.tlsSecret }}
 {{- end }}
 {{- end }}
+{{- with and $ports.nfn (dig "agents" "tlsSecret" "" .Values.ovn) }}{{ $_ := set $secrets "nfn" . }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "kubecast.metadata" (list $ "kubecast") | nindent 2 }}
@@ -20,6 +21,10 @@ spec:
   template:
     metadata:
       labels: {{- include "kubecast.selector" "operator" | nindent 8 }}
+        {{- if $ports.nfn }}
+        {{- /* What upstream's Service selects. */}}
+        name: nfn-operator
+        {{- end }}
       annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "operator") .Values.operator.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: kubecast
@@ -66,6 +71,9 @@ spec:
             - { name: health, containerPort: {{ $ports.health }}, protocol: TCP }
             {{- if $webhook }}
             - { name: webhook, containerPort: {{ $ports.webhook }}, protocol: TCP }
+            {{- end }}
+            {{- if $ports.nfn }}
+            - { name: nfn, containerPort: {{ $ports.nfn }}, protocol: TCP }
             {{- end }}
           livenessProbe:
             httpGet: { port: health, path: /healthz }

@@ -2,10 +2,7 @@
 
 use std::{cell::RefCell, cmp::Reverse, collections::HashMap, sync::Arc};
 
-use super::{
-    cluster::{Cluster, Group, Members},
-    name_some,
-};
+use super::cluster::{Cluster, Group, Members};
 use crate::firewall::{
     compile::Compiled,
     merge::{self, Interfaces},
@@ -13,6 +10,7 @@ use crate::firewall::{
         BoundPolicy, Labels, MAX_CIDRS, MAX_NODE_STATE_BYTES, MAX_RULES_PER_CIDR, NodeRules, Policy, Tiers,
     },
 };
+use crate::support::quote::name_some;
 
 /// How many different sets of policies are tried for one review.
 const LARGEST_COMBINATIONS: usize = 8;

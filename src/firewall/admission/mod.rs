@@ -40,13 +40,3 @@ const FAILSAFE_PORTS: [(Transport, u16, &str); 7] = [
     (Transport::Tcp, 10259, "kube-scheduler"),
     (Transport::Udp, 68, "DHCP"),
 ];
-
-/// Joins the first few names and counts the rest.
-pub fn name_some<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut names = names.into_iter();
-    let first = names.by_ref().take(5).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 => first,
-        more => format!("{first} and {more} more"),
-    }
-}

@@ -8,13 +8,13 @@ use super::{
     FAILSAFE_PORTS,
     candidate::{Candidate, OrderedCandidate},
     findings::{Findings, Topic},
-    name_some,
     preview::Preview,
 };
 use crate::firewall::{
     compile::{Change, Effect, Scope},
     model::{Action, AnyRule, Match, OrderedRule, Packet, Peer, PortRange, Protocol, RuleAction, Traffic},
 };
+use crate::support::quote::name_some;
 
 pub fn review(candidate: &Candidate, preview: &Preview<'_>, findings: &mut Findings) {
     let place = match &preview.nodes.node {

@@ -20,10 +20,10 @@ use super::{
     views::{self, AgentPod, StateSummary},
 };
 use crate::firewall::{
-    admission::name_some,
     api::{Config, ConfigStatus, MustReach, Report, TEARDOWN_FINALIZER, TEARING_DOWN},
     wire::NodeView,
 };
+use crate::support::quote::name_some;
 use crate::support::quote::printable;
 
 /// Whether the Config is being deleted and its agents are still to be removed.

@@ -19,9 +19,9 @@ use super::{
     progress::{self, Blocker, Tally},
     rollout, views,
 };
+use crate::support::quote::name_some;
 use crate::{
     firewall::{
-        admission::name_some,
         api::{AddressSet, CONFIG_NAME, Config, Report, RolloutState, StableVersion, ordered::PolicyStatus},
         model::{FieldError, Mode, OrderedPolicy},
         wire::{NodeView, StoredPolicy, provenance::MergeErrorKind},

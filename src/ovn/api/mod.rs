@@ -5,7 +5,9 @@ pub mod mac;
 pub mod names;
 pub mod reply;
 pub mod request;
+mod selector;
 pub mod subnet;
+pub mod uplink;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
@@ -14,6 +16,8 @@ use serde::{Deserialize, Serialize};
 
 /// The only `cniType`, and the only `type` of a pod's request, that this controller serves.
 pub const CNI_TYPE: &str = "ovn4nfv";
+/// The state of a network whose switch is as its spec says.
+pub const CREATED: &str = "Created";
 
 /// A logical switch for pods, routed to every other Network.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,12 +71,18 @@ pub struct ProviderNetworkSpec {
     pub network: NetworkSpec,
     /// How nodes reach the physical network.
     pub provider_net_type: ProviderNetType,
-    /// The node side of a `VLAN` network. Stored and not used.
+    /// The node side of a `VLAN` network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vlan: Option<Vlan>,
-    /// The node side of a `DIRECT` network. Stored and not used.
+    /// The node side of a `DIRECT` network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direct: Option<Direct>,
+}
+
+impl ProviderNetwork {
+    pub fn chosen_node(&self) -> Option<&str> {
+        self.status.as_ref()?.node.as_deref()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -133,7 +143,7 @@ pub struct Vlan {
     /// The node's physical interface.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider_interface_name: Option<String>,
-    /// The VLAN interface on top of it.
+    /// The VLAN interface on top of it. Defaults to the network's name, a dot and the tag.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logical_interface_name: Option<String>,
 }
@@ -156,6 +166,9 @@ pub struct Direct {
 pub struct NetworkStatus {
     /// `Created`, `CreateInternalError` or `DeleteInternalError`.
     pub state: String,
+    /// The node that joins a ProviderNetwork whose node selector is `any`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The `Ready` condition says what stands in the way.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

@@ -10,7 +10,7 @@ use kubecast_actors::{Backend, Context, Handle, Key, Mailbox, Reply, Result, Tri
 pub use self::database::{Error, Servers};
 pub use self::session::{Failure, Output, Session};
 use super::api::names::{Name, Subject};
-use super::plan::{Goal, Progress};
+use super::plan::{Goal, NodePort, Progress};
 
 /// The object that stands for the cluster, because every cluster has it for life.
 pub const CLUSTER_NAMESPACE: &str = "kube-system";
@@ -20,6 +20,7 @@ type Ticket = Reply<Result<Progress, Failure>>;
 pub enum Message {
     Ensure(Goal, Ticket),
     ListSubjects(Reply<HashSet<Subject>>),
+    NodePort(String, Reply<Result<NodePort, Progress>>),
 }
 
 /// One for each controller. They reach an object whose rows change, even if it is gone or has never run.
@@ -61,6 +62,12 @@ impl Backend for SessionOwner {
                 message = mailbox.recv(), if session.has_room() => match message {
                     Message::Ensure(goal, ticket) => session.submit(goal, ticket),
                     Message::ListSubjects(reply) => reply.send(session.subjects()),
+                    Message::NodePort(node, reply) => {
+                        let view = session.view();
+                        let port = NodePort::read(&view, &node);
+                        view.into_topics().iter().for_each(|topic| reply.subscribe(topic));
+                        reply.send(port);
+                    }
                 },
                 output = session.next() => match output? {
                     Output::Answer { ticket, result, topics } => {

@@ -86,6 +86,10 @@ impl<T> Session<T> {
         self.database.replica().subjects()
     }
 
+    pub fn view(&self) -> View<'_> {
+        View::new(self.database.replica())
+    }
+
     /// Works until there is something to tell. Dropping the future loses nothing; an error ends the session.
     pub async fn next(&mut self) -> Result<Output<T>, Error> {
         loop {

@@ -1,10 +1,12 @@
 //! The rows that belong to no network object: the router, the join switch, the default network and node ports.
 
+use ipnet::Ipv4Net;
 use serde_json::json;
 
 use super::link::{Parent, RouterLink};
 use super::rows::{OWNER_KEY, Port, Router, Row, Switch};
-use super::{Planned, Progress, Reason, Step, View, network};
+use super::{Planned, Progress, Reason, Step, View, network, pod};
+use crate::ovn::api::mac::Mac;
 use crate::ovn::api::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, ROUTER, Subject};
 use crate::ovn::api::subnet::Subnet;
 use crate::ovn::ovsdb::{Transaction, map};
@@ -47,8 +49,7 @@ pub(super) fn converge(view: &View, default_subnet: Option<&Subnet>) -> Planned<
 
 pub(super) fn node_port(view: &View, node: &str) -> Planned<Step> {
     let name = names::node_port(node);
-    let switch = view.switch(DEFAULT_SWITCH)?;
-    let switch = switch.ok_or_else(|| Progress::Pending("the default network does not exist yet".into()))?;
+    let switch = default_switch(view)?;
     let (mark, mut transaction) = (Subject::Node(node.to_owned()).to_string(), Transaction::default());
     let ids = [(OWNER_KEY, mark.as_str())];
     match port_of_node(view, node)? {
@@ -65,6 +66,28 @@ pub(super) fn node_port(view: &View, node: &str) -> Planned<Step> {
         }
     }
     Ok(if transaction.is_empty() { Step::REACHED } else { Step::Commit(transaction) })
+}
+
+fn default_switch<'a>(view: &View<'a>) -> Planned<&'a Switch> {
+    view.switch(DEFAULT_SWITCH)?
+        .ok_or_else(|| Progress::Pending("the default network does not exist yet".into()))
+}
+
+/// The addresses that a node's agent gives its interface on the default network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodePort {
+    pub address: Ipv4Net,
+    pub mac: Mac,
+}
+
+impl NodePort {
+    /// It changes no row, so any replica can ask.
+    pub fn read(view: &View, node: &str) -> Result<Self, Progress> {
+        let prefix = pod::gateway_of(default_switch(view)?)?.prefix_len();
+        port_of_node(view, node)?;
+        let (mac, ip) = pod::addresses(view, &names::node_port(node), DEFAULT_SWITCH)?;
+        Ok(Self { address: Ipv4Net::new_assert(ip, prefix), mac })
+    }
 }
 
 /// The port's name has only 24 bits of a hash, so another node may have got there first.

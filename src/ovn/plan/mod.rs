@@ -10,6 +10,7 @@ pub mod replica;
 pub mod rows;
 mod view;
 
+pub use cluster::NodePort;
 pub use network::Kind;
 pub use pod::Ports;
 pub use view::View;

@@ -242,6 +242,11 @@ fn switch<'a>(view: &View<'a>, network: &str) -> Planned<&'a Switch> {
         .ok_or_else(|| Reason::NetworkUnavailable.because(format!("network {network} does not exist")))
 }
 
+pub(super) fn gateway_of(switch: &Switch) -> Planned<Ipv4Net> {
+    let note = || format!("switch {} has no valid external_ids:gateway_ip", switch.name);
+    switch.gateway().ok_or_else(|| Reason::NetworkUnavailable.because(note()))
+}
+
 /// An interface's subnet, for its prefix length, and its gateway.
 fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Net, Option<Ipv4Addr>)> {
     let network = &entry.network;
@@ -249,9 +254,7 @@ fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Ne
     if let Some(address) = entry.provider_address {
         return Ok((address, entry.gateway));
     }
-    let net = switch.gateway().ok_or_else(|| {
-        Reason::NetworkUnavailable.because(format!("switch {network} has no valid external_ids:gateway_ip"))
-    })?;
+    let net = gateway_of(switch)?;
     let gateway = match (entry.gateway, node) {
         (Some(gateway), _) => gateway,
         (None, Some(node)) if network == DEFAULT_SWITCH => {
@@ -266,7 +269,7 @@ fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Ne
 }
 
 /// The addresses of a port, once it has both.
-fn addresses(view: &View, name: &str, network: &str) -> Planned<(Mac, Ipv4Addr)> {
+pub(super) fn addresses(view: &View, name: &str, network: &str) -> Planned<(Mac, Ipv4Addr)> {
     let port =
         view.port(name)?.ok_or_else(|| Progress::Pending(format!("port {name} does not exist yet")))?;
     match port.macs().zip(port.ips()).next() {

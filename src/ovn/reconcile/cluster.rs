@@ -1,10 +1,9 @@
 //! The cluster's own rows, and a port for each node.
 
-use k8s_openapi::api::core::v1::{Namespace, Node};
-use kube::core::PartialObjectMeta;
+use k8s_openapi::api::core::v1::Namespace;
 use kubecast_actors::{Cache, Context, Controller, Key, Next, Reconciler, Result};
 
-use super::{LEASE, report};
+use super::{LEASE, Node, node_cache, report};
 use crate::ovn::api::subnet::Subnet;
 use crate::ovn::backend::{CLUSTER_NAMESPACE, Northbound};
 use crate::ovn::plan::Goal;
@@ -31,10 +30,8 @@ impl Reconciler for Cluster {
 }
 
 pub fn nodes(northbound: &Northbound) -> Controller<Nodes> {
-    let name_only =
-        |node: &mut PartialObjectMeta<Node>| (node.metadata.labels, node.metadata.annotations) = (None, None);
     Controller::new("ovn-nodes", Nodes { northbound: northbound.clone() })
-        .cache(Cache::new().trim(name_only))
+        .cache(node_cache())
         .triggered_by(&northbound.triggers.nodes)
         .lease(LEASE)
 }
@@ -44,7 +41,7 @@ pub struct Nodes {
 }
 
 impl Reconciler for Nodes {
-    type Resource = PartialObjectMeta<Node>;
+    type Resource = Node;
 
     // The port outlives its Node. A machine that registers again still has the port's address on an interface,
     // and its pods still have that address as their gateway.

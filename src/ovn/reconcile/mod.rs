@@ -1,17 +1,23 @@
 //! The reconcilers. Each turns an object into a goal, hands it to the backend and reports the progress.
 
+mod agents;
 mod cluster;
 mod networks;
 mod pods;
+mod reach;
+mod record;
 mod sweep;
 
 use std::time::{Duration, Instant};
 
-use kubecast_actors::{Context, Key, Next};
+use kube::core::PartialObjectMeta;
+use kubecast_actors::{Cache, Context, Key, Next};
 
+pub use self::agents::agents;
 pub use self::cluster::{cluster, nodes};
 pub use self::networks::networks;
 pub use self::pods::pods;
+pub use self::record::Records;
 pub use self::sweep::sweep;
 use super::api::names::Name;
 use super::plan::Progress;
@@ -20,6 +26,12 @@ use super::plan::Progress;
 const LEASE: &str = "ovn";
 /// How long something that should take a moment can take before it is worth an Event.
 const PENDING_TIMEOUT: Duration = Duration::from_secs(30);
+
+type Node = PartialObjectMeta<k8s_openapi::api::core::v1::Node>;
+
+fn node_cache() -> Cache<Node> {
+    Cache::new().trim(|node: &mut Node| node.metadata.annotations = None)
+}
 
 #[derive(Default)]
 struct PendingSince(Option<Instant>);

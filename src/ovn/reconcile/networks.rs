@@ -1,6 +1,5 @@
 //! The rows and the status of each Network and ProviderNetwork.
 
-use std::fmt::Display;
 use std::marker::PhantomData;
 
 use kube::ResourceExt;
@@ -8,13 +7,13 @@ use kubecast_actors::{
     Cache, Cleanup, Context, Controller, Index, Key, Next, Object, Reconciler, Result, Trigger,
 };
 
-use super::{LEASE, name_of, report, sweep};
+use super::reach::Reach;
+use super::{LEASE, Records, name_of, node_cache, report, sweep};
 use crate::ovn::api::subnet::Subnet;
-use crate::ovn::api::{Network, NetworkSpec, NetworkStatus, ProviderNetwork};
+use crate::ovn::api::{CREATED, Network, NetworkSpec, NetworkStatus, ProviderNetwork};
 use crate::ovn::backend::{Northbound, Triggers};
 use crate::ovn::plan::{Blocker, Goal, Kind, Progress, Reason};
 
-const CREATED: &str = "Created";
 const CREATE_FAILED: &str = "CreateInternalError";
 const DELETE_FAILED: &str = "DeleteInternalError";
 
@@ -26,6 +25,11 @@ pub trait NetworkObject: Object {
 
     fn trigger(triggers: &Triggers) -> &Trigger;
     fn parts(&self) -> (&NetworkSpec, Option<&NetworkStatus>);
+
+    /// How things stand once the switch is there.
+    fn reach(&self, _: Option<&Records>, _: &Context) -> Reach {
+        Reach::new(CREATED, "")
+    }
 }
 
 impl NetworkObject for Network {
@@ -54,17 +58,32 @@ impl NetworkObject for ProviderNetwork {
     fn parts(&self) -> (&NetworkSpec, Option<&NetworkStatus>) {
         (&self.spec.network, self.status.as_ref())
     }
+
+    fn reach(&self, records: Option<&Records>, cx: &Context) -> Reach {
+        Reach::of(self, records, cx)
+    }
 }
 
-pub fn networks<K: NetworkObject>(northbound: &Northbound) -> Controller<Networks<K>> {
-    Controller::new(K::CONTROLLER, Networks { northbound: northbound.clone(), kind: PhantomData })
+/// With `records`, a network is ready only when its nodes have been told of it.
+pub fn networks<K: NetworkObject>(
+    northbound: &Northbound,
+    records: Option<Records>,
+) -> Controller<Networks<K>> {
+    let networks = Networks { northbound: northbound.clone(), records: records.clone(), kind: PhantomData };
+    let controller = Controller::new(K::CONTROLLER, networks)
         .cache(Cache::new().index(&Networks::<K>::BY_NAME))
         .triggered_by(K::trigger(&northbound.triggers))
-        .lease(LEASE)
+        .lease(LEASE);
+    match records {
+        // Under a role that does not allow these, the switches are still kept.
+        Some(records) => controller.cache(node_cache().optional()).cache(records.cache().optional()),
+        None => controller,
+    }
 }
 
 pub struct Networks<K> {
     northbound: Northbound,
+    records: Option<Records>,
     kind: PhantomData<K>,
 }
 
@@ -108,10 +127,12 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
             }
         };
         match &attempt {
-            Ok(Progress::Reached(_)) => set_state(cx, CREATED, CREATED, "").await?,
+            Ok(Progress::Reached(_)) => {
+                set_state(cx, CREATED, network.reach(self.records.as_ref(), cx)).await?
+            }
             // A network keeps working while its database is away.
             Err(_) if status.is_some_and(|status| status.state == CREATED) => {}
-            failure => set_failure(cx, CREATE_FAILED, failure).await?,
+            failure => set_failure(cx, CREATE_FAILED, status, failure).await?,
         }
         Ok(report(cx, &attempt?))
     }
@@ -126,7 +147,7 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
         if let Ok(Progress::Reached(_)) = attempt {
             return Ok(Cleanup::Done);
         }
-        set_failure(cx, DELETE_FAILED, &attempt).await?;
+        set_failure(cx, DELETE_FAILED, network.parts().1, &attempt).await?;
         Ok(Cleanup::Pending(report(cx, &attempt?)))
     }
 
@@ -141,15 +162,21 @@ impl<K: NetworkObject> Reconciler for Networks<K> {
     }
 }
 
-async fn set_failure(cx: &Context, state: &str, attempt: &Result<Progress>) -> Result<()> {
-    match attempt {
-        Ok(Progress::Blocked(blocker)) => set_state(cx, state, blocker.reason.as_str(), &blocker.note).await,
-        Ok(Progress::Reached(_) | Progress::Pending(_)) => Ok(()),
-        Err(error) => set_state(cx, state, "DatabaseError", error).await,
-    }
+async fn set_failure(
+    cx: &Context,
+    state: &str,
+    status: Option<&NetworkStatus>,
+    attempt: &Result<Progress>,
+) -> Result<()> {
+    let cause = match attempt {
+        Ok(Progress::Blocked(blocker)) => Reach::new(blocker.reason.as_str(), &blocker.note),
+        Ok(Progress::Reached(_) | Progress::Pending(_)) => return Ok(()),
+        Err(error) => Reach::new("DatabaseError", error),
+    };
+    set_state(cx, state, Reach { node: status.and_then(|status| status.node.clone()), ..cause }).await
 }
 
-async fn set_state(cx: &Context, state: &str, reason: &str, message: impl Display) -> Result<()> {
-    let ready = cx.condition("Ready", state == CREATED, reason, message);
-    cx.set_status(&NetworkStatus { state: state.to_owned(), conditions: vec![ready] }).await.map(drop)
+async fn set_state(cx: &Context, state: &str, reach: Reach) -> Result<()> {
+    let conditions = vec![cx.condition("Ready", reach.is_ready(), reach.reason, &reach.message)];
+    cx.set_status(&NetworkStatus { state: state.to_owned(), node: reach.node, conditions }).await.map(drop)
 }

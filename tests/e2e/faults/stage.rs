@@ -148,7 +148,7 @@ fn operator(proxy: &Proxy, arguments: &[String]) -> Daemon {
     let mut command = Command::new(KUBECAST);
     // At this level the runtime logs each run.
     command.env_clear().env("KUBECONFIG", proxy.kubeconfig()).env("RUST_LOG", "info,kubecast_actors=debug");
-    command.arg("operator").args(Daemon::FREE_PORTS).args(arguments);
+    command.arg("operator").args(Daemon::FREE_PORTS).args(arguments).envs([Daemon::FREE_AGENT_PORT]);
     Daemon::spawn(command)
 }
 

@@ -14,7 +14,7 @@ const ARGUMENTS: [&str; 3] = ["--controllers=ovn", "--leader-elect", "--namespac
 fn replica(world: &World, account: &Path, subnet: &str) -> Daemon {
     let mut command = Command::new(KUBECAST);
     command.arg("operator").args(Daemon::FREE_PORTS).args(ARGUMENTS).env_clear().env("KUBECONFIG", account);
-    command.env("OVN_NB_DB", world.ovn.address()).env("OVN_SUBNET", subnet);
+    command.env("OVN_NB_DB", world.ovn.address()).env("OVN_SUBNET", subnet).envs([Daemon::FREE_AGENT_PORT]);
     command.env("OVN_GATEWAYIP", "10.64.0.1/18").env("OVN_EXCLUDEIPS", "10.64.0.2..10.64.0.9");
     Daemon::spawn(command)
 }

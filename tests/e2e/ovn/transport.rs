@@ -21,14 +21,15 @@ fn listen(ovn: &mut Central, scheme: &str, options: &[&str]) -> String {
     format!("{scheme}:127.0.0.1:{port}")
 }
 
-/// Makes a CA and a certificate signed by it, which like those of `ovs-pki` names no host.
-fn credentials(ovn: &Central, name: &str) -> TlsFiles {
+/// Makes a CA and a certificate signed by it, for `hosts`. Those of `ovs-pki` name none.
+pub fn credentials(ovn: &Central, name: &str, hosts: &[&str]) -> TlsFiles {
     let mut ca = CertificateParams::default();
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     ca.distinguished_name.push(DnType::CommonName, name);
     let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::default().signed_by(&key, &ca).unwrap();
+    let hosts: Vec<_> = hosts.iter().map(|&host| host.to_owned()).collect();
+    let certificate = CertificateParams::new(hosts).unwrap().signed_by(&key, &ca).unwrap();
     let write = |file: &str, pem: String| {
         let path = ovn.path(&format!("{name}-{file}.pem"));
         std::fs::write(&path, pem).unwrap();
@@ -63,7 +64,7 @@ async fn the_first_server_that_has_the_database_is_used() {
 #[tokio::test]
 async fn tls_works_with_the_right_ca_and_no_other() {
     let Some(mut ovn) = Central::start() else { return };
-    let (ours, server) = (credentials(&ovn, "client"), credentials(&ovn, "server"));
+    let (ours, server) = (credentials(&ovn, "client", &[]), credentials(&ovn, "server", &[]));
     let [key, certificate, ca] =
         [&server.private_key, &server.certificate, &ours.ca_certificate].map(|path| path.to_str().unwrap());
     let address = listen(&mut ovn, "ssl", &["-p", key, "-c", certificate, "-C", ca]);

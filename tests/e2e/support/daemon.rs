@@ -28,6 +28,9 @@ impl Daemon {
     pub const FREE_PORTS: [&str; 3] =
         ["--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=127.0.0.1:0", "--debug-port=0"];
 
+    /// The same for the OVN controller's server, as a variable, since only the operator has that flag.
+    pub const FREE_AGENT_PORT: (&str, &str) = ("KUBECAST_OVN_AGENT_BIND_ADDRESS", "127.0.0.1:0");
+
     /// Starts any command that becomes a kubecast daemon, such as one that enters a namespace first.
     #[allow(unsafe_code, reason = "a killed test run must not leave daemons behind")]
     pub fn spawn(mut command: Command) -> Self {
@@ -44,6 +47,7 @@ impl Daemon {
         command
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
+            .envs([Self::FREE_AGENT_PORT])
             .envs(std::env::var_os("RUST_LOG").map(|it| ("RUST_LOG", it)));
         command.arg("operator").args(Self::FREE_PORTS).args(arguments);
         Self::spawn(command)

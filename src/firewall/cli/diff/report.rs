@@ -6,12 +6,12 @@ use ipnet::IpNet;
 use serde::{Serialize, Serializer};
 
 use crate::firewall::{
-    admission::name_some,
     cli::cited::Cited,
     compile::{Change, Effect, Scope, Services},
     merge::{FleetNode, STAND_IN_NETWORK},
     model::{Addresses, Direction, Tiers},
 };
+use crate::support::quote::name_some;
 use crate::support::quote::printable;
 
 #[derive(Serialize)]

@@ -15,11 +15,11 @@ use self::{
 };
 use super::Output;
 use crate::firewall::{
-    admission::name_some,
     compile::Compiled,
     merge::MAIN_INTERFACE,
     model::{Action, Direction, Family, Packet, Traffic, Transport},
 };
+use crate::support::quote::name_some;
 use crate::support::quote::printable;
 
 /// The arguments of `explain`.

@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::load::Loaded;
 use crate::firewall::{
-    admission::name_some,
     api::ordered::LimitKey,
     cli::cited::Cited,
     compile::{Compiled, Verdict},
@@ -16,6 +15,7 @@ use crate::firewall::{
         Rule, RuleAction, Tier, Traffic, enclosing,
     },
 };
+use crate::support::quote::name_some;
 use crate::support::quote::printable;
 
 /// Stands for an IP protocol that no rule names. It is set aside for experiments.

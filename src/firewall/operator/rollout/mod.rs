@@ -6,10 +6,10 @@ use std::time::Duration;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::firewall::{
-    admission::name_some,
     api::{Place, RolloutState, RolloutStatus},
     model::{Rollout, Version},
 };
+use crate::support::quote::name_some;
 
 /// A node that the new or the stable generation selects.
 #[derive(Clone, Debug)]
@@ -66,7 +66,8 @@ pub fn plan(
     if status.state != RolloutState::Progressing {
         return Plan { message: status.message.clone().unwrap_or_default(), status, wait: None };
     }
-    let (skipped, members): (Vec<_>, Vec<_>) = members.iter().partition(|it| it.is_skipped(status.start_time.0));
+    let (skipped, members): (Vec<_>, Vec<_>) =
+        members.iter().partition(|it| it.is_skipped(status.start_time.0));
     let last_step = rollout.step_for_all();
     // Going on would hand the generation to all of them at once, untried.
     if members.is_empty() && !skipped.is_empty() && status.step < last_step {
