@@ -1,4 +1,4 @@
-# Needs RMD running on the selected nodes, in pods labelled name=rmd-pod. See docs/operators/rmd.md.
+# Set rmdImage to run RMD on the selected nodes, or run it yourself in pods labelled name=rmd-pod. See docs/operators/rmd.md.
 apiVersion: intel.com/v1alpha1
 kind: RmdConfig
 metadata:

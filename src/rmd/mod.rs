@@ -59,7 +59,7 @@ pub fn register(manager: Manager, options: &Options, _namespace: &str) -> anyhow
     let client = Client::new(options.rmd_scheme, credentials);
     let locator = Locator { namespace: options.rmd_namespace.clone() };
     Ok(manager
-        .controller(config::controller(&options.rmd_namespace).lease(LEASE))
+        .controller(config::controller(&locator).lease(LEASE))
         .controller(node_state::controller(&locator, &client).lease(LEASE).sharded())
         .controller(workload::controller(&locator, &client, &watched).lease(LEASE)))
 }

@@ -37,7 +37,7 @@ spec:
                 description: "Has no effect: kubecast has no node agent for RMD."
                 type: boolean
               rmdImage:
-                description: "Has no effect: you deploy the daemon yourself."
+                description: The image of the DaemonSet `rmd`. Without it, you deploy the daemon yourself.
                 type: string
               rmdNodeSelector:
                 additionalProperties:

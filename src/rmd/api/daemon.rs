@@ -147,4 +147,7 @@ pub struct L3 {
 #[derive(Deserialize)]
 pub struct Cache {
     pub share_cpu_list: String,
+    /// A bit for each way, in hexadecimal.
+    #[serde(default)]
+    pub available_ways: String,
 }

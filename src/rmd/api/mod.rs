@@ -59,7 +59,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 #[kube(doc = "Keeps an RmdNodeState for each node that runs RMD. Only the one named rmdconfig counts.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConfigSpec {
-    /// Has no effect: you deploy the daemon yourself.
+    /// The image of the DaemonSet `rmd`. Without it, you deploy the daemon yourself.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub rmd_image: String,
     /// Has no effect: kubecast has no node agent for RMD.

@@ -31,6 +31,7 @@ const MAX_REPLY_BYTES: usize = 512 << 10;
 const MAX_QUOTED_BYTES: usize = 300;
 const TLS_PORT: u16 = 8443;
 const WORKLOADS: &str = "/v1/workloads";
+const CACHES: &str = "/v1/cache/l3";
 
 /// The reason of [`Error::TimedOut`].
 pub const TIMED_OUT: &str = "TimedOut";
@@ -159,9 +160,17 @@ impl Session<'_> {
 
     /// Every CPU of the node.
     pub async fn cpus(&mut self) -> Result<Cpus, Error> {
-        let l3: L3 = self.get("/v1/cache/l3").await?;
+        let l3: L3 = self.get(CACHES).await?;
         Cpus::parse(l3.caches.values().map(|cache| &cache.share_cpu_list))
             .map_err(|error| Error::BadReply(error.to_string()))
+    }
+
+    /// The ways that are free, in all of the node's caches.
+    pub async fn free_ways(&mut self) -> Result<u32, Error> {
+        let l3: L3 = self.get(CACHES).await?;
+        let count = |mask: &str| u128::from_str_radix(mask, 16).map(u128::count_ones);
+        let total: Result<_, _> = l3.caches.values().map(|cache| count(&cache.available_ways)).sum();
+        total.map_err(|_| Error::BadReply("available_ways is not a hexadecimal mask".into()))
     }
 
     pub async fn create(&mut self, uuid: &str, wanted: &Allocation) -> Result<StatusCode, Error> {

@@ -1,19 +1,24 @@
-//! Keeps one `RmdNodeState` for each node that the `RmdConfig` selects.
+//! Keeps a daemon and an `RmdNodeState` for each node that the `RmdConfig` selects.
 
 use futures::{StreamExt, stream};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::ResourceExt;
 use kubecast_actors::{Cache, Context, Controller, Next, Reconciler, Result};
 
-use super::locate::Node;
+use super::locate::{Locator, Node};
+use super::{daemon_set, upstream};
 use crate::rmd::api::{CONFIG_NAME, ConfigStatus, NodeSpec, READY, RmdConfig, RmdNodeState, node_state_name};
 
 const CONCURRENT_WRITES: usize = 16;
 
-pub struct Configs;
+pub struct Configs {
+    locator: Locator,
+}
 
-pub fn controller(namespace: &str) -> Controller<Configs> {
+pub fn controller(locator: &Locator) -> Controller<Configs> {
+    let namespace = &locator.namespace;
     let states = Cache::<RmdNodeState>::new().namespaces([namespace]);
-    Controller::new("rmd-config", Configs)
+    Controller::new("rmd-config", Configs { locator: locator.clone() })
         .cache(Cache::<RmdConfig>::new().namespaces([namespace]))
         .cache(
             states
@@ -21,6 +26,10 @@ pub fn controller(namespace: &str) -> Controller<Configs> {
         )
         .owns::<RmdNodeState>()
         .cache(Node::cache())
+        .cache(daemon_set::cache(namespace))
+        .owns::<DaemonSet>()
+        .cache(locator.pods())
+        .cache(upstream::lock(namespace))
 }
 
 impl Reconciler for Configs {
@@ -35,6 +44,9 @@ impl Reconciler for Configs {
             cx.set_condition(cx.condition(READY, false, "Ignored", message)).await?;
             return Ok(Next::Idle);
         }
+        if upstream::is_running(&self.locator.namespace, cx).await? {
+            return Ok(Next::Idle);
+        }
 
         let nodes = Node::matching(&config.spec.rmd_node_selector, cx)?;
         let names: Vec<String> = nodes.iter().map(|node| node.name_any()).collect();
@@ -43,11 +55,16 @@ impl Reconciler for Configs {
         let results: Vec<_> = stream::iter(writes).buffered(CONCURRENT_WRITES).collect().await;
         let mut failures: Vec<_> = results.into_iter().filter_map(Result::err).collect();
         failures.extend(cx.prune::<RmdNodeState>().await.err());
+        let image_unused =
+            daemon_set::ensure(config, &names, &self.locator, cx).await.unwrap_or_else(|failure| {
+                failures.push(failure);
+                None
+            });
 
         // A conflict is only a poll that wrote first.
         let condition = match failures.iter().find(|failure| !failure.is_conflict()) {
             Some(failure) => cx.condition(READY, false, "WriteFailed", failure),
-            None => cx.condition(READY, true, "Listed", summary(config, names.len())),
+            None => cx.condition(READY, true, "Listed", summary(config, names.len(), image_unused)),
         };
         cx.set_status(&ConfigStatus { nodes: names, conditions: vec![condition] }).await?;
         failures.into_iter().next().map_or(Ok(Next::Idle), Err)
@@ -71,8 +88,8 @@ async fn ensure_state(config: &RmdConfig, node: &Node, cx: &Context) -> Result<(
     Ok(())
 }
 
-fn summary(RmdConfig { spec, .. }: &RmdConfig, nodes: usize) -> String {
-    let expects_pods = spec.deploy_node_agent || !spec.rmd_image.is_empty();
-    let caveat = if expects_pods { "; rmdImage and deployNodeAgent have no effect" } else { "" };
-    format!("matching nodes: {nodes}{caveat}")
+fn summary(config: &RmdConfig, nodes: usize, image_unused: Option<String>) -> String {
+    let image = image_unused.map(|why| format!("; rmdImage has no effect, since {why}")).unwrap_or_default();
+    let agent = if config.spec.deploy_node_agent { "; deployNodeAgent has no effect" } else { "" };
+    format!("matching nodes: {nodes}{image}{agent}")
 }

@@ -10,6 +10,7 @@ use kube::{Resource, ResourceExt, core::ObjectMeta};
 use kubecast_actors::{Cache, Context, Index, Unknown};
 use serde::{Deserialize, Serialize};
 
+use super::capacity::Capacity;
 use crate::rmd::api::Labels;
 
 #[derive(Default, Resource, Serialize, Deserialize)]
@@ -24,11 +25,16 @@ pub struct Node {
 #[serde(default)]
 struct NodeStatus {
     addresses: Vec<core::NodeAddress>,
+    capacity: Capacity,
 }
 
 impl Node {
     pub fn cache() -> Cache<Self> {
         Cache::new().trim(|node: &mut Self| node.metadata.annotations = None)
+    }
+
+    pub fn capacity(&self) -> &Capacity {
+        &self.status.capacity
     }
 
     pub fn matching(labels: &Labels, cx: &Context) -> Result<Vec<Arc<Self>>, Unknown> {
@@ -55,6 +61,7 @@ struct PodSpec {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Container {
+    name: String,
     ports: Vec<core::ContainerPort>,
 }
 
@@ -130,6 +137,11 @@ impl Locator {
         let pods =
             Cache::new().namespaces([&self.namespace]).index(&DAEMONS_BY_NODE).index(&DAEMONS_BY_HOST_IP);
         pods.trim(|pod: &mut Pod| pod.metadata.annotations = None)
+    }
+
+    pub fn has_device_plugin(&self, node: &str, cx: &Context) -> Result<bool, Unknown> {
+        let pods = cx.lookup(&DAEMONS_BY_NODE, node).complete()?;
+        Ok(pods.iter().flat_map(|pod| &pod.spec.containers).any(|it| it.name == "intel-rmd-deviceplugin"))
     }
 
     /// The reads subscribe, so a daemon that appears, moves or goes wakes the caller.

@@ -14,6 +14,7 @@ use kubecast_actors::{Cache, Cleanup, Context, Controller, Index, Next, Reconcil
 use super::{
     entries::{Call, Entries, States, claim},
     locate::{Locator, Missing, Node},
+    upstream,
 };
 use crate::rmd::{
     api::{CONFIG_NAME, READY, RmdConfig, RmdNodeState, RmdWorkload, WorkloadStatus, node_state_name},
@@ -69,6 +70,7 @@ pub fn controller(locator: &Locator, client: &Client, watched: &[&str]) -> Contr
         .cache(Cache::new().namespaces([&locator.namespace]).index(&STATES_BY_WORKLOAD))
         .cache(locator.pods())
         .cache(Node::cache())
+        .cache(upstream::lock(&locator.namespace))
         // Long enough for the most targets, all of them stalled.
         .timeout(Duration::from_mins(5))
 }
@@ -79,6 +81,9 @@ impl Reconciler for Workloads {
     const FINALIZER: Option<&str> = Some("kubecast.io/rmd-workload");
 
     async fn reconcile(&self, workload: &RmdWorkload, cx: &mut Context) -> Result<Next> {
+        if upstream::is_running(&self.locator.namespace, cx).await? {
+            return Ok(Next::Idle);
+        }
         let targets = self.targets(workload, cx)?;
         if targets.len() > MAX_TARGETS {
             let message = format!("there are {} target nodes, and the limit is {MAX_TARGETS}", targets.len());

@@ -87,6 +87,8 @@ impl Cluster {
             "/apis/intel.com/v1alpha1/rmdconfigs",
             "/apis/intel.com/v1alpha1/rmdnodestates",
             "/apis/intel.com/v1alpha1/rmdworkloads",
+            "/apis/apps/v1/daemonsets",
+            "/api/v1/namespaces/default/configmaps",
             "/api/v1/pods",
             "/api/v1/nodes",
         ];
@@ -148,6 +150,8 @@ impl Cluster {
         let (version, kind) = match collection.rsplit_once('/').unwrap().1 {
             "nodes" => ("v1", "Node"),
             "pods" => ("v1", "Pod"),
+            "configmaps" => ("v1", "ConfigMap"),
+            "daemonsets" => ("apps/v1", "DaemonSet"),
             "rmdconfigs" => ("intel.com/v1alpha1", "RmdConfig"),
             "rmdnodestates" => ("intel.com/v1alpha1", "RmdNodeState"),
             _ => ("intel.com/v1alpha1", "RmdWorkload"),

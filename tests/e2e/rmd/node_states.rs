@@ -62,7 +62,9 @@ async fn the_config_keeps_a_state_per_matching_node() {
         json!([{"apiVersion": "v1", "kind": "Node", "name": "early", "uid": uid, "controller": true}]);
     let early = json!({"metadata": {"ownerReferences": owners}, "spec": {"node": "early", "nodeUid": uid}});
     cluster.create(&state("early"), early).await;
-    cluster.create(&path, json!({"spec": {"rmdNodeSelector": {"rdt": "yes"}, "rmdImage": "rmd:1"}})).await;
+    cluster
+        .create(&path, json!({"spec": {"rmdNodeSelector": {"rdt": "yes"}, "deployNodeAgent": true}}))
+        .await;
     cluster.create(&config("second"), json!({})).await;
 
     // A node whose state cannot be named does not hold up those after it.
@@ -79,8 +81,7 @@ async fn the_config_keeps_a_state_per_matching_node() {
     cluster.delete(&node("removed")).await;
     cluster.patch(&node("relabelled"), json!({"metadata": {"labels": {"rdt": null}}})).await;
     cluster.delete(&state("kept")).await;
-    let listed =
-        cluster.reports(&path, "Listed", "nodes: 2; rmdImage and deployNodeAgent have no effect").await;
+    let listed = cluster.reports(&path, "Listed", "nodes: 2; deployNodeAgent has no effect").await;
     assert_eq!(listed["status"]["nodes"], json!(["early", "kept"]));
     cluster.is_gone(&state("removed")).await;
     cluster.is_gone(&state("relabelled")).await;
