@@ -6,7 +6,7 @@ use kubecast_actors::{Election, Error, Manager};
 
 use super::{cluster::Cluster, controllers, logging, print};
 use crate::{
-    firewall::agent,
+    firewall::{agent, eviction::Eviction},
     support::bind_address::{BindAddress, bind_address},
 };
 
@@ -84,13 +84,14 @@ impl Operator {
                 Election::new(namespace).shards(self.shards.into()).lease_seconds(self.lease_seconds),
             );
         }
-        self.shared
-            .run(
-                manager.debug_port(self.debug_port),
-                self.metrics_bind_address,
-                self.health_probe_bind_address,
-            )
-            .await
+        let manager = manager.debug_port(self.debug_port);
+        self.shared.run(manager, self.metrics_bind_address, self.health_probe_bind_address).await?;
+        if self.controllers.contains(&controllers::Name::Firewall)
+            && let Some(eviction) = self.shared.eviction().await
+        {
+            eviction.release_all().await?;
+        }
+        Ok(())
     }
 }
 
@@ -101,17 +102,24 @@ impl Agent {
         // An unusable kubeconfig fails the manager's start, which comes after the saved rules are enforced.
         let config = cluster.named().ok().flatten();
         let (manager, _) = agent::assemble(&self.options, &cluster.namespace, config);
-        self.shared
-            .run(
-                manager.debug_port(self.debug_port),
-                self.metrics_bind_address,
-                self.health_probe_bind_address,
-            )
-            .await
+        let manager = manager.debug_port(self.debug_port);
+        self.shared.run(manager, self.metrics_bind_address, self.health_probe_bind_address).await?;
+        if let Some(eviction) = self.shared.eviction().await {
+            agent::leave(&self.options, &eviction).await?;
+        }
+        Ok(())
     }
 }
 
 impl Shared {
+    /// Whether the daemon that has just stopped did so because its namespace is going.
+    async fn eviction(&self) -> Option<Eviction> {
+        if self.print_rbac.is_some() {
+            return None;
+        }
+        Eviction::detect(self.cluster.client(), &self.cluster.namespace).await
+    }
+
     async fn run(
         &self,
         mut manager: Manager,

@@ -1,13 +1,14 @@
 //! The ingress node firewall.
 //!
 //! Each module imports only from those before it: `api`, `model`, `wire`, `compile`, `kernel`, `merge`, `admission`,
-//! `agent`, `operator`, `cli`.
+//! `eviction`, `agent`, `operator`, `cli`.
 
 pub mod admission;
 pub mod agent;
 pub mod api;
 mod cli;
 pub mod compile;
+pub mod eviction;
 #[cfg(test)]
 mod fixtures;
 pub mod kernel;

@@ -191,8 +191,19 @@ fn only_the_tree_uses_ractor() {
 
 #[test]
 fn the_firewall_is_in_layers() {
-    let layers =
-        ["api", "model", "wire", "compile", "kernel", "merge", "admission", "agent", "operator", "cli"];
+    let layers = [
+        "api",
+        "model",
+        "wire",
+        "compile",
+        "kernel",
+        "merge",
+        "admission",
+        "eviction",
+        "agent",
+        "operator",
+        "cli",
+    ];
     assert_eq!(Crate::read("src").upward_imports(&["firewall"], &layers), NONE);
 }
 

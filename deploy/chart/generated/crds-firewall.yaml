@@ -534,6 +534,13 @@ spec:
                   summary:
                     description: The state in a few words, such as "enforcing on 1/2 interfaces".
                     type: string
+                  upstreamInterfaces:
+                    description: >-
+                      The interfaces on which ingress-node-firewall's daemon has pinned a program,
+                      which filters as well.
+                    items:
+                      type: string
+                    type: array
                 type: object
               syncErrorMessage:
                 description: What could not be merged.

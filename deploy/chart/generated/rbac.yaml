@@ -6,6 +6,7 @@ agent:
     - {"apiGroups":["ingressnodefirewall.openshift.io"],"resources":["ingressnodefirewalls"],"verbs":["list"]}
     - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
     - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
+    - {"apiGroups":[""],"resources":["namespaces"],"verbs":["get"]}
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
@@ -24,6 +25,7 @@ firewall:
     - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
     - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
     - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies/status"],"verbs":["patch"]}
+    - {"apiGroups":[""],"resources":["namespaces"],"verbs":["get"]}
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
@@ -48,6 +50,7 @@ webhook:
     - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
     - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
     - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies/status"],"verbs":["patch"]}
+    - {"apiGroups":[""],"resources":["namespaces"],"verbs":["get"]}
   default:
     - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
@@ -74,6 +77,7 @@ webhook-issuer:
     - {"apiGroups":["kubecast.io"],"resources":["addresssets"],"verbs":["list","watch"]}
     - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies"],"verbs":["list","watch"]}
     - {"apiGroups":["kubecast.io"],"resources":["nodefirewallpolicies/status"],"verbs":["patch"]}
+    - {"apiGroups":[""],"resources":["namespaces"],"verbs":["get"]}
   default:
     - {"apiGroups":["discovery.k8s.io"],"resources":["endpointslices"],"verbs":["list","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
@@ -95,6 +99,8 @@ webhook-issuer:
 ovn:
   cluster:
     - {"apiGroups":[""],"resources":["namespaces"],"verbs":["list","watch"]}
+    - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
+    - {"apiGroups":[""],"resources":["nodes/finalizers"],"verbs":["update"]}
     - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","patch","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["k8s.plugin.opnfv.org"],"resources":["networks"],"verbs":["list","patch","watch"]}
@@ -104,11 +110,13 @@ ovn:
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
-    - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","list","update","watch"]}
+    - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update","watch"]}
+    - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
 ovn-default-network:
   cluster:
     - {"apiGroups":[""],"resources":["namespaces"],"verbs":["list","watch"]}
     - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
+    - {"apiGroups":[""],"resources":["nodes/finalizers"],"verbs":["update"]}
     - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list","patch","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["k8s.plugin.opnfv.org"],"resources":["networks"],"verbs":["list","patch","watch"]}
@@ -118,7 +126,8 @@ ovn-default-network:
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
-    - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","list","update","watch"]}
+    - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","get","list","patch","update","watch"]}
+    - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
 upf:
   cluster:
     - {"apiGroups":[""],"resources":["configmaps"],"verbs":["create","delete","get","list","patch","watch"]}
@@ -165,12 +174,15 @@ bgp-host-endpoints:
 rmd:
   cluster:
     - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
+    - {"apiGroups":[""],"resources":["nodes/status"],"verbs":["patch"]}
   default:
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
   release:
     - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","delete","list","update","watch"]}
   rmd:
+    - {"apiGroups":[""],"resources":["configmaps"],"verbs":["list","watch"]}
     - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
+    - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["create","delete","get","list","patch","watch"]}
     - {"apiGroups":["events.k8s.io"],"resources":["events"],"verbs":["create","patch"]}
     - {"apiGroups":["intel.com"],"resources":["rmdconfigs"],"verbs":["list","watch"]}
     - {"apiGroups":["intel.com"],"resources":["rmdconfigs/finalizers"],"verbs":["update"]}

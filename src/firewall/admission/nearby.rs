@@ -92,6 +92,7 @@ impl Focus {
         (!entries.is_empty()).then(|| Policy {
             name: other.name.clone(),
             uid: String::new(),
+            wildcards: Vec::new(),
             selector: other.selector.clone(),
             interfaces: other.interfaces.clone(),
             entries,

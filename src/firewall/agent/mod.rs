@@ -27,6 +27,7 @@ mod report;
 mod rollback;
 mod saved;
 mod selection;
+mod upstream;
 mod watchlist;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -44,9 +45,11 @@ use self::{
     probe::Prober,
     reconciler::Enforcer,
     saved::SavedRules,
+    upstream::Lookout,
 };
 use super::{
     api::{Config, Firewall, HookChoice, MustReach, NodeState},
+    eviction::{self, Eviction},
     kernel::{Pins, Settings},
 };
 
@@ -185,21 +188,25 @@ pub fn assemble(
         changed: policies_changed,
         has_begun,
     };
-    let controller =
-        Controller::new("firewall-agent", Enforcer::new(owner.clone(), reports[0].clone(), has_policies))
-            .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
-            .expects([Key::namespaced(namespace, node)])
-            .triggered_by(&status_changed)
-            // Asked only when the NodeState goes.
-            .permits::<Firewall>([Verb::List])
-            .permits::<Config>([Verb::Get])
-            .permits::<Node>([Verb::Get]);
+    let controller = Controller::new(
+        "firewall-agent",
+        Enforcer::new(owner.clone(), pins.clone(), reports[0].clone(), has_policies),
+    )
+    .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
+    .expects([Key::namespaced(namespace, node)])
+    .triggered_by(&status_changed)
+    // Asked only when the NodeState goes.
+    .permits::<Firewall>([Verb::List])
+    .permits::<Config>([Verb::Get])
+    .permits::<Node>([Verb::Get]);
     let (feed, readiness) = (events.clone(), health.clone());
     let manager = cluster
         .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
         .controller(policies.controller())
         .controller(heartbeat::controller(namespace, node, owner.clone(), reports))
+        .controller(Lookout { node: node.into(), pins: pins.clone(), status_changed }.controller())
+        .rule(eviction::rule())
         .backend(&owner)
         .task("link-monitor", move || monitor::run(news_sender.clone()))
         .task("event-feed", move || feed.clone().serve())
@@ -213,6 +220,13 @@ pub fn assemble(
             metrics::collect(pins.clone(), health.borrow().interfaces.clone(), events.unprinted())
         });
     (manager, owner)
+}
+
+/// Opens the node. Call it once the manager has stopped, so that nothing puts the rules back.
+pub async fn leave(options: &Options, eviction: &Eviction) -> anyhow::Result<()> {
+    options.pin_dir.pins().remove()?;
+    options.state_dir.saved_rules().remove()?;
+    eviction.release_node_state(&options.node_name).await
 }
 
 async fn started(mut health: watch::Receiver<Health>) {

@@ -14,6 +14,7 @@ use super::{
     selection::standing_policy,
 };
 use crate::firewall::api::{AGENT_FINALIZER, Enforcement, NodeState, NodeStateSpec};
+use crate::firewall::kernel::Pins;
 use crate::support::quote::printable;
 
 /// How often a node that has rules and no NodeState looks whether a policy still selects it.
@@ -34,6 +35,7 @@ enum Stage {
 
 pub struct Enforcer {
     owner: Handle<Request>,
+    pins: Pins,
     report: ReportOwed,
     /// Whether the map owner has heard of the ordered policies.
     has_policies: watch::Receiver<bool>,
@@ -50,8 +52,13 @@ struct AgentStatus {
 struct LastWarning(Option<String>);
 
 impl Enforcer {
-    pub fn new(owner: Handle<Request>, report: ReportOwed, has_policies: watch::Receiver<bool>) -> Self {
-        Self { owner, report, has_policies }
+    pub fn new(
+        owner: Handle<Request>,
+        pins: Pins,
+        report: ReportOwed,
+        has_policies: watch::Receiver<bool>,
+    ) -> Self {
+        Self { owner, pins, report, has_policies }
     }
 
     /// Until then, the NodeState's rules could cut the node off for want of an Accept, and their removal could open it.
@@ -119,6 +126,7 @@ impl Reconciler for Enforcer {
         record(&notices, state, cx);
         let Some(mut enforcement) = enforcement else { return Ok(Next::Idle) };
         enforcement.boot_id = boot_id();
+        enforcement.upstream_interfaces = self.pins.upstream_interfaces().unwrap_or_default();
         enforcement.message = enforcement.message.or(warning).as_deref().map(printable);
 
         // Events tell of trouble even on upstream's CRD, which has no place for it in the status.

@@ -18,7 +18,7 @@ pub use heartbeat::{HEARTBEAT_TIMEOUT_SECONDS, Heartbeat, HeartbeatSpec, Heartbe
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 pub use node_state::{
     AGENT_FINALIZER, Enforcement, Hook, InterfaceStatus, NodeState, NodeStateSpec, NodeStateStatus,
-    RETRY_ANNOTATION,
+    RETRY_ANNOTATION, upstream_note,
 };
 pub use ordered::NodePolicy;
 pub use policy::{

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::support::quote::{name_some, printable};
+
 use super::{Entry, resource::resource};
 
 /// Held by a node's agent until it has taken the rules out of the kernel.
@@ -74,6 +76,20 @@ pub struct Enforcement {
     /// Every interface that the spec names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<InterfaceStatus>,
+    /// The interfaces on which ingress-node-firewall's daemon has pinned a program, which filters as well.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upstream_interfaces: Vec<String>,
+}
+
+/// What to tell a user if upstream has a program on any `places`, which are interfaces or nodes.
+pub fn upstream_note<'a>(places: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let places = printable(&name_some(places));
+    (!places.is_empty()).then(|| {
+        format!(
+            "ingress-node-firewall's program also filters on {places}; once its daemon is gone, remove that with \
+             `kubecast firewall detach --upstream` in the agent's pod"
+        )
+    })
 }
 
 impl Enforcement {

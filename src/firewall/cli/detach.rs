@@ -10,6 +10,10 @@ pub struct Detach {
     #[arg(long)]
     undo: bool,
 
+    /// Remove what a killed daemon of ingress-node-firewall left attached, and leave kubecast's rules alone
+    #[arg(long, conflicts_with = "undo")]
+    upstream: bool,
+
     #[command(flatten)]
     pin_dir: PinDir,
 
@@ -20,7 +24,12 @@ pub struct Detach {
 impl Detach {
     pub fn run(self) -> Result<()> {
         let pins = self.pin_dir.pins();
-        if !self.undo {
+        if self.upstream {
+            eprintln!(
+                "Unpinned ingress-node-firewall's programs from {} interfaces.",
+                pins.unpin_upstream()?
+            );
+        } else if !self.undo {
             let links = pins.detach()?;
             eprintln!(
                 "Detached from {links} interfaces. This node is not filtered until `kubecast firewall detach --undo` or a reboot."

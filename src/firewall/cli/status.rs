@@ -21,6 +21,7 @@ use super::{
 use crate::{
     firewall::{
         agent::PinDir,
+        api::upstream_note,
         kernel::{FlowCount, Snapshot},
         model::{Direction, Rule},
     },
@@ -44,7 +45,11 @@ impl Status {
     pub async fn run(self) -> Result<()> {
         match self.remote.agents().await? {
             Some(agents) => self.ask(&agents).await,
-            None => self.output.print(&Report::from(Snapshot::read(&self.pin_dir.pins())?)),
+            None => {
+                let pins = self.pin_dir.pins();
+                let upstream_interfaces = pins.upstream_interfaces().unwrap_or_default();
+                self.output.print(&Report { upstream_interfaces, ..Snapshot::read(&pins)?.into() })
+            }
         }
     }
 
@@ -87,6 +92,8 @@ struct Report {
     packets: Packets,
     flows: Option<FlowCount>,
     events_lost: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    upstream_interfaces: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -184,12 +191,16 @@ impl From<Snapshot> for Report {
             rules: rules.collect(),
             packets,
             events_lost,
+            upstream_interfaces: Vec::new(),
         }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(note) = upstream_note(self.upstream_interfaces.iter().map(String::as_str)) {
+            writeln!(f, "Warning: {note}.\n")?;
+        }
         if self.detached {
             return writeln!(
                 f,

@@ -18,6 +18,12 @@ impl Pins {
         self.clear()
     }
 
+    /// Takes the firewall out of the kernel, for an agent that will not come back.
+    pub fn remove(&self) -> Result<()> {
+        let _lock = self.lock()?;
+        self.clear().map(drop)
+    }
+
     /// Lets agents enforce again. Says whether they were being held off.
     pub fn undo_detach(&self) -> Result<bool> {
         match fs::remove_dir(self.marker()) {

@@ -26,6 +26,7 @@ mod routes;
 mod snapshot;
 mod survey;
 pub mod sys;
+mod upstream;
 mod watch;
 
 pub use attach::Attachment;

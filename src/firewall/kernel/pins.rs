@@ -114,6 +114,10 @@ impl Pins {
         }
     }
 
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub(super) fn unusable(&self) -> String {
         format!("cannot use the pin folder {}", self.root.display())
     }

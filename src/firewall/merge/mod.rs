@@ -197,7 +197,11 @@ fn attempt<'a>(
             ..PolicyRecord::of(policy)
         })
         .collect();
-    let stored = rules.to_stored(records.clone());
+    let stored = rules.to_stored_after(records.clone(), |interface| {
+        let mut here =
+            accepted.iter().filter(|policy| !policy.audit && policy.interfaces.contains(interface));
+        here.find_map(|policy| policy.wildcards.first().copied())
+    });
     stored.check_limits()?;
     check_fit(&rules).map_err(|full| LimitError::Table(full.to_string()))?;
     Ok(Merged { rules, records, stored })

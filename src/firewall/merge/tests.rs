@@ -44,6 +44,22 @@ fn spellings_of_one_network_merge_and_equal_rules_share_an_entry() {
 }
 
 #[test]
+fn the_wildcard_that_was_named_last_is_written_last_as_upstream_does() {
+    let (v4, v6) = ("0.0.0.0/0: 1 Deny TCP 22", "::/0: 1 Deny TCP 23");
+    for (firewalls, written) in [
+        (vec![firewall("a", &[v6, v4])], ["::/0", "0.0.0.0/0"]),
+        (vec![firewall("a", &[v4, v6])], ["0.0.0.0/0", "::/0"]),
+        (vec![firewall("b", &[v4]), firewall("a", &[v6])], ["::/0", "0.0.0.0/0"]),
+        (vec![firewall("a", &["::/0 0.0.0.0/0: 2 Deny TCP 24", v6])], ["::/0", "0.0.0.0/0"]),
+    ] {
+        let merged = merged(&firewalls.iter().collect::<Vec<_>>(), None);
+        let entries = &merged.stored.spec.interface_ingress_rules["eth0"];
+        assert_eq!(entries.iter().flat_map(|entry| &entry.source_cidrs).collect::<Vec<_>>(), written);
+        assert_eq!(NodeRules::from_node_state(&merged.stored.into_node_state("node")).0, merged.rules);
+    }
+}
+
+#[test]
 fn in_a_conflict_the_older_policy_keeps_the_slot_and_everything_else_merges() {
     let old = firewall("z-old", &["10.0.0.0/8: 1 Deny TCP 22"]).created(1);
     let new = firewall("a-new", &["10.0.0.0/8: 1 Allow TCP 22, 2 Deny UDP 53"]).created(2);

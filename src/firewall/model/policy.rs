@@ -31,6 +31,8 @@ pub struct Policy {
     pub interfaces: BTreeSet<String>,
     /// One for each item of `spec.ingress`.
     pub entries: Vec<PolicyEntry>,
+    /// Its `/0`s, in the order of their first mention.
+    pub wildcards: Vec<IpNet>,
     /// If there are any, the other fields hold only the parts that could be read.
     pub errors: Vec<FieldError>,
 }
@@ -75,6 +77,7 @@ impl Policy {
             selector,
             interfaces: spec.interfaces.iter().cloned().collect(),
             entries: Vec::new(),
+            wildcards: Vec::new(),
             errors,
         };
         spec.ingress.iter().for_each(|entry| policy.read_entry(entry, spec.allow_replies == Some(true)));
@@ -96,6 +99,11 @@ impl Policy {
             match parse_cidr(text) {
                 Ok(cidr) => read.cidrs.push(cidr),
                 Err(reason) => report(FieldError::new(format!("sourceCIDRs[{i}]"), text, reason)),
+            }
+        }
+        for cidr in read.cidrs.iter().filter(|cidr| cidr.prefix_len() == 0) {
+            if !self.wildcards.contains(cidr) {
+                self.wildcards.push(*cidr);
             }
         }
         read.cidrs.sort_unstable();

@@ -97,7 +97,8 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         .controller(OrderedStatus { namespace: namespace.to_owned() }.controller().lease(LEASE))
         .controller(Peers { namespace: namespace.to_owned() }.controller().lease(LEASE))
         .controller(Heartbeats { namespace: namespace.to_owned() }.controller().lease(LEASE))
-        .controller(agents.controller().lease(LEASE));
+        .controller(agents.controller().lease(LEASE))
+        .rule(super::eviction::rule());
     if !options.enable_webhook {
         return Ok(manager);
     }

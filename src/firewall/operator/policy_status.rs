@@ -129,8 +129,11 @@ fn warning(progress: &Progress) -> Option<(String, String)> {
 fn status(policy: &Policy, progress: &Progress, cx: &Context) -> FirewallStatus {
     let summary = progress.summary(policy);
     let mode = if policy.audit { Mode::Audit } else { Mode::Enforce };
-    let installed =
-        progress.contested.as_deref().map_or(("Installed", &*summary), |details| ("Contested", details));
+    let installed = match (&progress.contested, &progress.upstream) {
+        (Some(details), _) => ("Contested", &**details),
+        (None, Some(details)) => ("UpstreamAttached", &**details),
+        (None, None) => ("Installed", &*summary),
+    };
     let conditions = conditions(mode, progress.blocker.as_ref(), installed, cx);
     FirewallStatus {
         sync_status: progress.sync_status.map(str::to_owned),

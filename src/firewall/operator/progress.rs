@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::firewall::{
-    admission::name_some,
-    api::{Enforcement, SYNC_ERROR, SYNCHRONIZED},
+    api::{Enforcement, SYNC_ERROR, SYNCHRONIZED, upstream_note},
     model::{Mode, Policy},
     wire::provenance::{MergeErrorKind, PolicyRecord},
 };
+use crate::support::quote::name_some;
 use crate::support::quote::printable;
 
 /// What one NodeState says.
@@ -41,6 +41,8 @@ pub struct Progress {
     pub blocker: Option<(Blocker, String)>,
     /// A conflict that this policy won.
     pub contested: Option<String>,
+    /// Which of the nodes upstream's program filters too.
+    pub upstream: Option<String>,
 }
 
 /// Worst first.
@@ -114,7 +116,11 @@ impl Progress {
         nodes: impl IntoIterator<Item = (&'a str, Option<NodeReport<'a>>)>,
     ) -> Self {
         let (mut tally, mut merged, mut contested) = (Tally::default(), 0, None);
+        let mut shared = Vec::new();
         for (name, report) in nodes {
+            if report.and_then(|it| it.enforcement).is_some_and(|it| !it.upstream_interfaces.is_empty()) {
+                shared.push(name);
+            }
             let found = report.and_then(|report| {
                 Some((report, report.records.iter().find(|record| record.is_of(policy))?))
             });
@@ -144,7 +150,8 @@ impl Progress {
         let blocker = invalid.or_else(|| tally.worst());
         // These quote interfaces' names and agents' messages.
         let blocker = blocker.map(|(blocker, details)| (blocker, printable(&details)));
-        Self { selected, installed, sync_status, blocker, contested: contested.as_deref().map(printable) }
+        let contested = contested.as_deref().map(printable);
+        Self { selected, installed, sync_status, blocker, contested, upstream: upstream_note(shared) }
     }
 
     pub fn summary(&self, policy: &Policy) -> String {

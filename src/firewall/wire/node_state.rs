@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use ipnet::{IpNet, Ipv4Net};
+
 use super::provenance::{self, EntryProvenance, PolicyRecord, Provenance};
 use crate::firewall::{
     api::{Entry, NodeState, NodeStateSpec},
@@ -77,12 +79,32 @@ impl NodeRules {
 
     /// The stored form of these rules, which came from `policies`.
     pub fn to_stored(&self, policies: Vec<PolicyRecord>) -> Stored {
+        self.to_stored_after(policies, |_| None)
+    }
+
+    /// The same, where `first_wildcard` gives the `/0` that the policies name first on an interface.
+    ///
+    /// Upstream's daemon applies the last `/0` of a NodeState to both families, and its operator writes them as they
+    /// were named. While that daemon runs beside ours, another order would change its verdicts.
+    pub fn to_stored_after(
+        &self,
+        policies: Vec<PolicyRecord>,
+        first_wildcard: impl Fn(&str) -> Option<IpNet>,
+    ) -> Stored {
         let mut names = Numbering::default();
         let mut audit_rules = Numbering::default();
         let mut spec = NodeStateSpec::default();
         let mut interfaces = BTreeMap::new();
         for (interface, rules) in &self.interfaces {
-            let (entries, notes) = (rules.groups().iter())
+            let mut groups = Vec::from_iter(rules.groups());
+            let place = |cidr: IpNet| groups.iter().position(|it| it.cidrs.binary_search(&cidr).is_ok());
+            // `0.0.0.0/0` sorts first of all.
+            if let (Some(0), Some(first)) =
+                (place(Ipv4Net::default().into()), first_wildcard(interface).and_then(place))
+            {
+                groups[..=first].rotate_left(1);
+            }
+            let (entries, notes) = (groups.into_iter())
                 .map(|SourceGroup { cidrs, rules }| {
                     let entry = Entry {
                         source_cidrs: cidrs.iter().map(ToString::to_string).collect(),

@@ -9,6 +9,7 @@ pub mod frames;
 mod guard;
 mod heartbeat;
 pub mod interfaces;
+mod migration;
 mod ordered;
 mod policies;
 mod recovery;
