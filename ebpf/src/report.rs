@@ -57,7 +57,7 @@ pub struct Event {
     pub ifindex: u32,
     /// The length of the frame.
     pub length: u32,
-    /// An [`Outcome`](crate::table::Outcome).
+    /// An [`Outcome`].
     pub outcome: u32,
     /// The first bytes of the transport header: ports, or ICMP type and code.
     pub transport: [u8; 4],
@@ -154,6 +154,6 @@ pub struct WatchedDrops {
     pub packets: u64,
     /// The bound device of the last one.
     pub ifindex: u32,
-    /// Its [`Outcome`](crate::table::Outcome).
+    /// Its [`Outcome`].
     pub outcome: u32,
 }
