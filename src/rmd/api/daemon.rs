@@ -147,7 +147,7 @@ pub struct L3 {
 #[derive(Deserialize)]
 pub struct Cache {
     pub share_cpu_list: String,
-    /// A bit for each way, in hexadecimal.
+    /// A bit for each way, in hexadecimal, with a comma after each 32.
     #[serde(default)]
     pub available_ways: String,
 }

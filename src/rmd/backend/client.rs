@@ -168,8 +168,9 @@ impl Session<'_> {
     /// The ways that are free, in all of the node's caches.
     pub async fn free_ways(&mut self) -> Result<u32, Error> {
         let l3: L3 = self.get(CACHES).await?;
-        let count = |mask: &str| u128::from_str_radix(mask, 16).map(u128::count_ones);
-        let total: Result<_, _> = l3.caches.values().map(|cache| count(&cache.available_ways)).sum();
+        let count = |word: &str| u32::from_str_radix(word, 16).map(u32::count_ones);
+        let total: Result<_, _> =
+            l3.caches.values().flat_map(|cache| cache.available_ways.split(',')).map(count).sum();
         total.map_err(|_| Error::BadReply("available_ways is not a hexadecimal mask".into()))
     }
 

@@ -91,7 +91,7 @@ async fn a_node_has_its_free_ways_as_capacity_while_it_is_polled() {
     };
     has(json!({"cpu": "72", WAYS: "22"})).await;
 
-    let fewer = json!({"Caches": {"0": {"share_cpu_list": "0-71", "available_ways": "7fc"}}});
+    let fewer = json!({"Caches": {"0": {"share_cpu_list": "0-71", "available_ways": "1,000003fc"}}});
     double.inject("GET /v1/cache/l3", Fault::Answer(200, fewer.to_string()));
     double.preload(&json!({"uuid": "other", "core_ids": ["1"]}));
     has(json!({"cpu": "72", WAYS: "9"})).await;
