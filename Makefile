@@ -23,7 +23,7 @@ XTASK := cargo run --quiet --locked --package xtask --features run --
 CARGO_TEST := MAKEFLAGS= cargo test --locked --workspace
 
 .PHONY: help demo dev ci lint lint-tools test test-tools test-rust test-chart build release-check device-test \
-	upgrade-test cluster-test arm64-test image binary chart snapshots ebpf soak bench fuzz
+	upgrade-test cluster-test arm64-test image binary chart snapshots protobuf ebpf soak bench fuzz
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z0-9 -]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -127,6 +127,9 @@ endif
 chart: ## Regenerate the chart's CRDs and RBAC rules, and the record of its values
 	cargo build --locked --workspace --bins --examples
 	$(XTASK) chart write $(KUBECAST_BIN)
+
+protobuf: ## Regenerate the schema of the built-in kinds' protobuf (needs Go)
+	go run -C scripts/protobuf . >actors/src/core/protobuf/schema.txt
 
 snapshots: chart ## Rewrite the records of the API, flags, CRDs, metrics, chart values and kernel layouts (needs root)
 	@scripts/setup.sh $(SERVERS) $(NETWORK)

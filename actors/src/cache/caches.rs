@@ -93,7 +93,7 @@ impl Caches {
         let suits = |watch: &Watch| watch.store.scope == scope && watch.store.projection.covers(projection);
         tasks.find_or_start(digest((scope.kind.id, scope.namespace.as_deref())), suits, || {
             let store = Arc::new(Store::new(scope.clone(), projection.clone()));
-            let watch = Watch { store, rest: self.rest.clone(), stall_timeout: self.stall_timeout };
+            let watch = Watch::new(store, self.rest.clone(), self.stall_timeout);
             self.start(Role::Watch, self.describe(&scope), watch)
         })
     }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use serde_json::Map;
 
 use crate::core::{ApiKind, Key, Version, json};
 
@@ -42,13 +43,17 @@ impl Entry {
         self.uid == other.uid && self.deleting == other.deleting && self.json == other.json
     }
 
-    /// Like [`looks_like`](Self::looks_like), and slower. In a list, the items of a built-in kind do not name their kind.
+    /// Like [`looks_like`](Self::looks_like), and slower. In a page, the items of a built-in kind do not name their
+    /// kind. And the JSON that is made from an older server's protobuf may lack a null that its own JSON has.
     pub(crate) fn is_listed_as(&self, listed: &Self) -> bool {
-        fn contents(json: &[u8]) -> impl Iterator<Item = &[u8]> {
-            let members = json::members(json).filter(|it| !matches!(it.name, b"kind" | b"apiVersion"));
-            members.map(|member| &json[member.whole])
-        }
-        self.looks_like(listed) || (self.uid == listed.uid && contents(&self.json).eq(contents(&listed.json)))
+        let contents = |entry: &Self| {
+            let mut members: Map<_, _> = serde_json::from_slice(&entry.json).ok()?;
+            members.retain(|name, _| name != "kind" && name != "apiVersion");
+            let mut contents = members.into();
+            json::drop_nulls(&mut contents);
+            Some(contents)
+        };
+        self.looks_like(listed) || (self.uid == listed.uid && contents(self) == contents(listed))
     }
 
     /// True only after etcd was restored. Runs must then be woken, or they would mistake new versions for old ones.
@@ -58,6 +63,10 @@ impl Entry {
 
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         json::read(&self.json, ["metadata", "labels"])
+    }
+
+    pub(super) fn labels_text(&self) -> Option<&[u8]> {
+        json::find(&self.json, ["metadata", "labels"])
     }
 
     pub(crate) fn finalizers(&self) -> Vec<String> {

@@ -9,7 +9,7 @@ use crate::{
 #[error("the API server's answer is malformed or cut short")]
 pub(super) struct Malformed;
 
-fn append(buffer: &mut Vec<u8>, more: &[u8]) -> Result<()> {
+pub(super) fn append(buffer: &mut Vec<u8>, more: &[u8]) -> Result<()> {
     if buffer.len() + more.len() > MAX_OBJECT_BYTES {
         return Err(Error::msg(format!("the API server sent an object over {} MiB", MAX_OBJECT_BYTES >> 20)));
     }

@@ -1,14 +1,17 @@
 //! Shared caches: what an author declares, and the stores and watches behind it.
 
 mod caches;
+mod decoder;
 mod discovery;
 mod entry;
+mod event;
 mod follower;
 mod framing;
 mod freshness;
 mod gaps;
 #[cfg(feature = "testing")]
 pub mod invariants;
+mod labels;
 mod listing;
 mod overlay;
 mod projection;
@@ -27,6 +30,7 @@ use kube::core::Selector;
 pub(crate) use self::{
     caches::Caches,
     entry::{Entry, IndexKey},
+    labels::Mark,
     listing::list,
     projection::Projection,
     reader::SharedReader,

@@ -12,10 +12,7 @@ use super::{
     Index,
     entry::{Entry, IndexKey},
 };
-use crate::{
-    client::JSON,
-    core::{Error, Key, Object, Result, Version, contain, json},
-};
+use crate::core::{Error, Key, Object, Result, Version, contain, json};
 
 /// Decodes JSON and makes something of it, or says why it does not decode.
 type Derive<T> = Arc<dyn Fn(&[u8]) -> Result<T, String> + Send + Sync>;
@@ -95,15 +92,6 @@ impl Projection {
 
     pub(crate) fn is_whole(&self) -> bool {
         !self.metadata_only && self.trim.is_none()
-    }
-
-    /// The `Accept` header that asks for no more than this view needs.
-    pub(super) fn accept(&self, metadata_kind: &str) -> String {
-        if self.metadata_only {
-            format!("{JSON};as={metadata_kind};g=meta.k8s.io;v=v1,{JSON}")
-        } else {
-            JSON.to_owned()
-        }
     }
 
     fn view(&self) -> (TypeId, bool, Option<usize>) {

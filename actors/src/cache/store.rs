@@ -21,6 +21,7 @@ use tokio::sync::watch;
 
 use super::{
     entry::{Entry, IndexKey},
+    labels::{LabelIndex, Mark},
     overlay::{Overlay, Recorded, Unconfirmed},
     projection::Projection,
     scope::Scope,
@@ -104,6 +105,8 @@ pub(crate) struct Store {
     pub(super) unmet: watch::Sender<Vec<Need>>,
     watched: DashMap<Key, Arc<Entry>, KeyHasher>,
     index: RwLock<HashMap<IndexKey, HashSet<Key>>>,
+    /// Built by the first selector that can use it.
+    labels: Mutex<Option<LabelIndex>>,
     overlay: Mutex<Overlay>,
     health: RwLock<Health>,
     /// Keys that have had a defect; some may have been mended since.
@@ -127,6 +130,7 @@ impl Store {
             unmet: watch::Sender::default(),
             watched: DashMap::default(),
             index: RwLock::default(),
+            labels: Mutex::default(),
             overlay: Mutex::default(),
             health: RwLock::new(health),
             quarantine: Mutex::default(),
@@ -192,9 +196,24 @@ impl Store {
     }
 
     pub(crate) fn selected(&self, selector: &Selector) -> Vec<Arc<Entry>> {
-        let mut entries = self.all();
+        let terms = Vec::from_iter(Mark::required_by(selector));
+        let mut entries = if terms.is_empty() {
+            self.all()
+        } else {
+            self.with_unconfirmed(|_| true, || self.labelled(&terms))
+        };
         entries.retain(|entry| selector.selects_all() || selector.matches(&entry.labels()));
         entries
+    }
+
+    fn labelled(&self, terms: &[Vec<Mark>]) -> Vec<Arc<Entry>> {
+        let mut labels = self.labels.lock();
+        let index = labels.get_or_insert_with(|| {
+            let mut index = LabelIndex::default();
+            self.watched_entries().iter().for_each(|entry| index.refile(&entry.key, None, Some(entry)));
+            index
+        });
+        index.candidates(terms).into_iter().filter_map(|key| self.watched_entry(key)).collect()
     }
 
     pub(crate) fn indexed(&self, index_key: &IndexKey) -> Vec<Arc<Entry>> {
@@ -339,7 +358,7 @@ impl Store {
     }
 
     /// Ends a complete list that was requested at `began`: whatever it lacks is gone.
-    pub(crate) fn finish_list(&self, listed: &HashSet<Key>, version: &Version, began: Instant) {
+    pub(crate) fn finish_list(&self, listed: &HashSet<Key, KeyHasher>, version: &Version, began: Instant) {
         let mut stale = self.watched_entries();
         stale.retain(|entry| !listed.contains(&entry.key));
         for entry in &stale {
@@ -386,6 +405,9 @@ impl Store {
     }
 
     fn reindex(&self, key: &Key, old: Option<&Entry>, new: Option<&Entry>) {
+        if let Some(labels) = &mut *self.labels.lock() {
+            labels.refile(key, old, new);
+        }
         let [old, new] = [old, new].map(|entry| entry.map_or(&[][..], |entry| &entry.index_keys));
         if old == new {
             return;
@@ -474,7 +496,11 @@ mod tests {
         store.listen(&listener);
         store.lose_place();
         store.upsert(entry("", data), Via::List);
-        store.finish_list(&[Key::new("a")].into(), &Version::Ordered(list_version), Instant::now());
+        store.finish_list(
+            &HashSet::from_iter([Key::new("a")]),
+            &Version::Ordered(list_version),
+            Instant::now(),
+        );
         log.lock().clone()
     }
 

@@ -11,22 +11,29 @@
 
 use std::{
     collections::HashSet,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use futures::future::BoxFuture;
-use kube::core::Status;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    framing::{Lines, Malformed},
-    listing::{Silent, list, within},
+    decoder::Events,
+    event::Event,
+    framing::Malformed,
+    listing::{Encoding, Query, Silent, within},
     store::{Availability, Health, Store, Via},
 };
 use crate::{
     client::{Rest, next_chunk},
-    core::{Backoff, Error, Result, Task, Version, escape, json},
+    core::{
+        Backoff, Error, Result, Task, Version, escape,
+        protobuf::{Message, Unreadable},
+    },
 };
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(5) };
@@ -47,7 +54,10 @@ const SHORTEST_RESTART: Duration = Duration::from_secs(2);
 pub(crate) struct Watch {
     pub(crate) store: Arc<Store>,
     pub(crate) rest: Rest,
-    pub(crate) stall_timeout: Duration,
+    stall_timeout: Duration,
+    /// Each is given up for good once the server has shown that it will not do.
+    tries_protobuf: AtomicBool,
+    tries_streams: AtomicBool,
 }
 
 enum State {
@@ -115,6 +125,48 @@ impl Task for Watch {
 }
 
 impl Watch {
+    pub(crate) fn new(store: Arc<Store>, rest: Rest, stall_timeout: Duration) -> Self {
+        let kind = &store.scope.kind;
+        let tries_protobuf = Message::of(&kind.api_version, &kind.kind).is_some().into();
+        Self { store, rest, stall_timeout, tries_protobuf, tries_streams: true.into() }
+    }
+
+    fn query(&self) -> Query<'_> {
+        let Self { store, rest, stall_timeout, .. } = self;
+        let encoding =
+            if self.tries_protobuf.load(Ordering::Relaxed) { Encoding::Protobuf } else { Encoding::Json };
+        Query {
+            rest,
+            scope: &store.scope,
+            projection: &store.projection,
+            encoding,
+            stall_timeout: *stall_timeout,
+        }
+    }
+
+    /// Says whether `error` is cured by asking for JSON, as is done from now on.
+    fn gives_up_protobuf(&self, error: &Error) -> bool {
+        let gives_up =
+            error.downcast_ref() == Some(&Unreadable) && self.tries_protobuf.swap(false, Ordering::Relaxed);
+        if gives_up {
+            tracing::debug!("reading {} as JSON: {error}", self.store.scope);
+        }
+        gives_up
+    }
+
+    /// The same for a list in pages. An old API server refuses a stream as invalid, and one on an old etcd as its own
+    /// fault. Others may answer with a plain watch.
+    fn gives_up_streams(&self, error: &Error) -> bool {
+        let is_refusal = [400, 405, 422, 500, 501, 504].into_iter().any(|code| error.has_code(code));
+        let is_plain =
+            error.downcast_ref::<Malformed>().is_some() || error.downcast_ref::<Silent>().is_some();
+        let gives_up = (is_refusal || is_plain) && self.tries_streams.swap(false, Ordering::Relaxed);
+        if gives_up {
+            tracing::debug!("listing {} in pages: {error}", self.store.scope);
+        }
+        gives_up
+    }
+
     /// Makes one list or one watch.
     async fn step(&self, state: &mut State) -> Result<()> {
         let State::Watching(position) = state else {
@@ -123,7 +175,10 @@ impl Watch {
             return Ok(());
         };
         let next = tokio::select! {
-            next = self.follow(position) => next.inspect_err(|error| self.report(error)),
+            next = self.follow(position) => match next {
+                Err(error) if self.gives_up_protobuf(&error) => Ok(Next::Resume),
+                next => next.inspect_err(|error| self.report(error)),
+            },
             () = self.store.needs_a_list() => Ok(Next::List),
         };
         match &next {
@@ -145,19 +200,32 @@ impl Watch {
             .registry
             .with(|| metrics::counter!("kubecast_cache_lists_total", "resource" => resource))
             .increment(1);
-        let (began, mut listed) = (Instant::now(), HashSet::new());
-        let version = list(&self.rest, &store.scope, &store.projection, self.stall_timeout, "", |object| {
+        loop {
+            let (began, mut listed) = (Instant::now(), HashSet::default());
+            let take = |object: &[u8]| {
+                let _ingest = store.lock_ingest();
+                let entry = store.projection.entry(object)?;
+                listed.insert(entry.key.clone());
+                store.upsert(entry, Via::List);
+                Ok(())
+            };
+            let version = if self.tries_streams.load(Ordering::Relaxed) {
+                self.query().stream(take).await
+            } else {
+                self.query().pages("", take).await
+            };
+            if version
+                .as_ref()
+                .is_err_and(|error| self.gives_up_protobuf(error) || self.gives_up_streams(error))
+            {
+                continue;
+            }
+            let version = version?;
+            store.note_contact();
             let _ingest = store.lock_ingest();
-            let entry = store.projection.entry(object)?;
-            listed.insert(entry.key.clone());
-            store.upsert(entry, Via::List);
-            Ok(())
-        })
-        .await?;
-        store.note_contact();
-        let _ingest = store.lock_ingest();
-        store.finish_list(&listed, &version, began);
-        Ok(version)
+            store.finish_list(&listed, &version, began);
+            return Ok(version);
+        }
     }
 
     /// How long the next watch is to last, in whole seconds, and how late its end may be.
@@ -175,8 +243,7 @@ impl Watch {
         let (from, seconds) = (escape(&position.version.to_string()), length.as_secs());
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={from}");
-        let (url, accept) =
-            (self.store.scope.url(&query), self.store.projection.accept("PartialObjectMetadata"));
+        let (url, accept) = (self.store.scope.url(&query), self.query().accept(""));
         let began = Instant::now();
         let (head, mut body) = within(length + slack, self.rest.stream(&url, &accept)).await?.into_parts();
         if position.ended_early.is_some_and(|at| at.elapsed() > SHORTEST_RESTART) {
@@ -189,7 +256,7 @@ impl Watch {
         tracing::debug!("watching {} for {seconds} s", self.store.scope);
         position.has_pings = head.version == http::Version::HTTP_2;
         // Counted from the answer, since a request can wait in the server's queue before its time starts.
-        let (opened, mut lines) = (Instant::now(), Lines::default());
+        let (opened, mut events) = (Instant::now(), Events::new(&head.headers));
         loop {
             // A watch that is past its time but still delivering is only behind.
             let limit = length.saturating_sub(opened.elapsed()) + slack;
@@ -200,37 +267,29 @@ impl Watch {
             let Some(chunk) = chunk? else { break };
             self.store.note_contact();
             let _ingest = self.store.lock_ingest();
-            lines.feed(&chunk, |line| self.take_event(line, &mut position.version))?;
+            events.feed(&chunk, |line| self.take_event(line, &mut position.version))?;
         }
         position.ended_early = (began.elapsed() < length).then(Instant::now);
         Ok(Next::Resume)
     }
 
     fn take_event(&self, line: &[u8], position: &mut Version) -> Result<()> {
-        let malformed = || Error::from(Malformed);
-        let object = &line[json::start_of(line, "object").ok_or_else(malformed)?..];
-        let entry = || self.store.projection.entry(object).map_err(|_| malformed());
-        match json::find(line, ["type"]).ok_or_else(malformed)? {
-            br#""ADDED""# | br#""MODIFIED""# => {
-                let entry = entry()?;
+        let entry = |object| self.store.projection.entry(object).map_err(|_| Malformed);
+        match Event::read(line)? {
+            Event::Added(object) | Event::Modified(object) => {
+                let entry = entry(object)?;
                 *position = entry.version.clone();
                 self.store.upsert(entry, Via::Watch);
             }
-            br#""DELETED""# => {
-                let entry = entry()?;
+            Event::Deleted(object) => {
+                let entry = entry(object)?;
                 self.store.remove(&entry);
                 *position = entry.version;
             }
-            br#""BOOKMARK""# => {
-                let version = json::find(object, ["metadata", "resourceVersion"]).and_then(json::string);
-                *position = Version::parse(&version.ok_or_else(malformed)?);
+            Event::Bookmark(_, version) => {
+                *position = version;
                 self.store.advance(position, None);
             }
-            br#""ERROR""# => {
-                let status = json::read::<Option<Status>>(line, ["object"]).ok_or_else(malformed)?;
-                return Err(kube::Error::Api(status.boxed()).into());
-            }
-            _ => return Err(malformed()),
         }
         Ok(())
     }
@@ -256,3 +315,6 @@ impl Watch {
         store.set_availability(availability);
     }
 }
+
+#[cfg(test)]
+mod tests;

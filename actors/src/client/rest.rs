@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{connection, distrust::Distrust, outage::Outage, warnings::Warnings};
-use crate::core::{Error, Registry, Result};
+use crate::core::{Error, Registry, Result, protobuf};
 
 /// The largest object accepted from the API server, which by default stores none above 1.5 MiB.
 pub(crate) const MAX_OBJECT_BYTES: usize = 32 << 20;
@@ -124,6 +124,8 @@ impl Rest {
 }
 
 fn refusal(head: &http::response::Parts, body: &[u8]) -> Status {
+    let mut transcoded = Vec::new();
+    let body = protobuf::write_object(body, &mut transcoded).map_or(body, |()| &transcoded);
     // A kind that is not served, an overloaded server and a proxy answer in plain text.
     let plain = |_| Status::failure(String::from_utf8_lossy(&body[..body.len().min(200)]).trim(), "");
     let mut status = serde_json::from_slice(body).unwrap_or_else(plain).with_code(head.status.as_u16());

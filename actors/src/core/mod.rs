@@ -5,6 +5,7 @@ mod error;
 pub(crate) mod json;
 mod key;
 mod object;
+pub(crate) mod protobuf;
 mod rate;
 mod registry;
 mod shared;

@@ -110,7 +110,7 @@ impl System {
             let identity = election.identity.clone();
             let elector = Arc::new(Elector::new(election, rest.clone(), parts.contested.clone(), &leases));
             supervisor.add_task(Role::Lease, identity, elector.clone());
-            let watch = Watch { store: Arc::clone(&leases), rest: rest.clone(), stall_timeout };
+            let watch = Watch::new(Arc::clone(&leases), rest.clone(), stall_timeout);
             supervisor.add_task(Role::Watch, &leases.scope, Arc::new(watch));
             elector
         });

@@ -190,6 +190,13 @@ impl ApiServer {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) async fn put_in_etcd(&self, key: &str, value: &Value) {
+        use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+        let request = json!({"key": BASE64.encode(key), "value": BASE64.encode(value.to_string())});
+        self.ask_etcd("put", &request).await.expect("a writable etcd");
+    }
+
     async fn etcd_revision(&self) -> String {
         let any_key = json!({"key": "AA=="});
         let answer = eventually("etcd answers", async || self.ask_etcd("range", &any_key).await.ok()).await;

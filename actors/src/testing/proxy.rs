@@ -27,7 +27,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::api_server::load;
 use crate::{
     client::MAX_OBJECT_BYTES,
-    core::Task,
+    core::{
+        Task,
+        protobuf::{PROTOBUF, wire},
+    },
     serve::{Server, TakenPort},
 };
 
@@ -117,6 +120,9 @@ struct Shared {
 }
 
 /// Plain HTTP on loopback, forwarding with the credentials it was started with.
+///
+/// It turns streamed lists down, and leaves them out of its log. So a list is always a request of its own, whatever
+/// the server can do.
 pub struct Proxy {
     shared: Arc<Shared>,
     port: u16,
@@ -280,6 +286,9 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
     let (mut head, body) = request.into_parts();
     let body = axum::body::to_bytes(body, MAX_OBJECT_BYTES).await.unwrap_or_default();
     let request = Request::new(&head, &body);
+    if request.query.contains("sendInitialEvents=true") {
+        return refusal(422);
+    }
     let logged = Arc::new(Mutex::new(request.clone()));
     if !request.query.ends_with(UNLOGGED) {
         shared.log.lock().push(Arc::clone(&logged));
@@ -343,9 +352,22 @@ async fn forward(State(shared): State<Arc<Shared>>, request: axum::extract::Requ
         }
     });
     let chunks = chunks.take_until(failed.clone());
-    let error_event = async move { failed.peek().map(|()| Ok(Bytes::from_static(ERROR_EVENT.as_bytes()))) };
+    let is_protobuf = head
+        .headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|it| it.as_bytes().starts_with(PROTOBUF.as_bytes()));
+    let error_event = async move { failed.peek().map(|()| Ok(error_event(is_protobuf))) };
     let last = futures::stream::once(error_event).filter_map(std::future::ready);
     Response::from_parts(head, Body::from_stream(chunks.chain(last)))
+}
+
+fn error_event(as_protobuf: bool) -> Bytes {
+    let status = wire::encode(&[(2, b"Failure"), (3, b"too old resource version"), (4, b"InternalError")]);
+    if as_protobuf {
+        wire::frame("ERROR", &wire::envelope("v1", "Status", &status)).into()
+    } else {
+        ERROR_EVENT.into()
+    }
 }
 
 fn cut<T>() -> std::io::Result<T> {

@@ -168,7 +168,7 @@ struct Filler(Vec<Given>);
 
 impl Filler {
     fn fill(&self, store: &Store) {
-        let mut listed = HashSet::new();
+        let mut listed = HashSet::default();
         for (kind, key, object) in &self.0 {
             let text = object.to_string().into_bytes();
             if kind.id == store.scope.kind.id && store.scope.covers(key) && store.scope.selects(&text) {
