@@ -38,7 +38,7 @@ pub struct Policy {
 }
 
 /// One item of `spec.ingress`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct PolicyEntry {
     /// Sorted and distinct.
     pub cidrs: Vec<IpNet>,

@@ -15,6 +15,7 @@ pub(super) mod daemon_set;
 mod fleet;
 mod heartbeats;
 mod liveness;
+mod merges;
 mod node_states;
 mod ordered_status;
 mod peers;
@@ -84,7 +85,7 @@ pub struct Options {
 /// Adds the firewall's controllers, and its webhook if that is enabled.
 pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow::Result<Manager> {
     let teardown_timeout = Duration::from_secs(options.teardown_timeout);
-    let nodes = NodeStates { namespace: namespace.to_owned(), teardown_timeout };
+    let nodes = NodeStates { namespace: namespace.to_owned(), teardown_timeout, merges: Default::default() };
     let image = options.agent_image.clone().filter(|image| !image.is_empty());
     let overrides = daemon_set::Overrides {
         template: options.agent_template.as_deref().cloned().unwrap_or_default(),

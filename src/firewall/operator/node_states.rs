@@ -1,33 +1,36 @@
 //! Keeps each node's NodeState: the merge of the policies that select it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp};
-use kube::{Resource, ResourceExt, core::ObjectMeta};
-use kubecast_actors::{Context, Controller, Key, Next, Reconciler, Result, Verb};
+use k8s_openapi::jiff::Timestamp;
+use kube::{ResourceExt, core::ObjectMeta};
+use kubecast_actors::{Context, Controller, Key, Next, Object, Reconciler, Result, Verb};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
     config,
+    merges::{Merge, Merges},
     views::{self, CachedPolicy, PODS_BY_NODE, StateSummary},
 };
 use crate::firewall::{
-    api::{AGENT_FINALIZER, CONFIG_NAME, Config, MODE_ANNOTATION, NodeState, SYNC_ERROR, SYNCHRONIZED},
-    merge::merge,
-    wire::{
-        NodeView, Stored,
-        provenance::{self, PolicyRecord},
+    api::{
+        AGENT_FINALIZER, CONFIG_NAME, Config, MODE_ANNOTATION, NodeState, NodeStateSpec, SYNC_ERROR,
+        SYNCHRONIZED,
     },
+    model::LimitError,
+    wire::{NodeView, provenance},
 };
 use crate::support::quote::printable;
-
-/// The largest spec that is remembered, to spare the next edit a read.
-const MAX_REMEMBERED_BYTES: usize = 8 << 10;
 
 pub struct NodeStates {
     pub namespace: String,
     pub teardown_timeout: Duration,
+    pub merges: Merges,
 }
 
 impl NodeStates {
@@ -64,7 +67,7 @@ impl Reconciler for NodeStates {
         let mut policies = cx.list::<CachedPolicy>().complete()?;
         policies.retain(|policy| applies(policy, node, state.as_deref()));
         if !policies.is_empty() && !self.agent_is_leaving(node, cx)? {
-            return self.converge(&policies, state.as_deref(), cx).await;
+            return self.converge(&policies, state, cx).await;
         }
         let Some(state) = state else { return Ok(Next::Idle) };
         cx.delete(&*state).await?;
@@ -106,8 +109,8 @@ struct MergeStatus {
 }
 
 impl MergeStatus {
-    fn new(warnings: impl IntoIterator<Item = String>) -> Self {
-        let message = warnings.into_iter().take(5).reduce(|all, next| format!("{all}; {next}"));
+    fn new(warnings: &[String]) -> Self {
+        let message = warnings.iter().take(5).cloned().reduce(|all, next| format!("{all}; {next}"));
         let status = if message.is_some() { SYNC_ERROR } else { SYNCHRONIZED };
         Self { sync_status: Some(status.to_owned()), sync_error_message: message.as_deref().map(printable) }
     }
@@ -116,31 +119,30 @@ impl MergeStatus {
 /// The last merge, so that a change to some other node's policy costs this one no merge and no request.
 #[derive(Default)]
 struct LastMerge {
-    inputs: Vec<PolicyRecord>,
+    versions: Vec<u64>,
     /// The NodeState as the merge left it. The generation stands for the spec.
-    result: Option<ObjectMeta>,
-    /// That spec as JSON, if it is small.
-    spec: Option<Box<[u8]>>,
+    result: Option<Arc<StateSummary>>,
+    /// While that is kept for other nodes, the next edit needs no read.
+    merge: Weak<Merge>,
     status: MergeStatus,
 }
 
 impl LastMerge {
-    fn still_holds(&self, inputs: &[PolicyRecord], now: &ObjectMeta) -> bool {
-        self.inputs == inputs
+    fn still_holds(&self, versions: &[u64], now: &ObjectMeta) -> bool {
+        self.versions == versions
             && self.result_with_spec_of(now).is_some_and(|then| {
                 (&then.annotations, &then.owner_references) == (&now.annotations, &now.owner_references)
             })
     }
 
     fn result_with_spec_of(&self, now: &ObjectMeta) -> Option<&ObjectMeta> {
-        self.result.as_ref().filter(|then| (&then.uid, then.generation) == (&now.uid, now.generation))
+        let then = &self.result.as_ref()?.metadata;
+        ((&then.uid, then.generation) == (&now.uid, now.generation)).then_some(then)
     }
 
-    /// The NodeState that has this metadata, unless its spec has changed or was too large to keep.
-    fn recall(&self, now: &ObjectMeta) -> Option<NodeState> {
-        self.result_with_spec_of(now)?;
-        let spec = serde_json::from_slice(self.spec.as_ref()?).ok()?;
-        Some(NodeState { metadata: now.clone(), spec, status: None })
+    /// What has the spec of the NodeState with this metadata.
+    fn recall(&self, now: &ObjectMeta) -> Option<Arc<Merge>> {
+        self.result_with_spec_of(now).and_then(|_| self.merge.upgrade())
     }
 }
 
@@ -156,21 +158,39 @@ impl NodeStates {
     async fn converge(
         &self,
         policies: &[Arc<CachedPolicy>],
-        state: Option<&StateSummary>,
+        state: Option<Arc<StateSummary>>,
         cx: &mut Context,
     ) -> Result<Next> {
         let key = Key::namespaced(&self.namespace, cx.key().name());
-        let inputs: Vec<_> = policies.iter().map(|cached| PolicyRecord::of(cached.policy())).collect();
-        if !state.is_some_and(|state| cx.state::<LastMerge>().still_holds(&inputs, &state.metadata)) {
-            let mut current = state.and_then(|state| cx.state::<LastMerge>().recall(&state.metadata));
-            if state.is_some() && current.is_none() {
-                current = cx.fetch::<NodeState>(&key).await?;
-            }
-            let MergeResult { version, spec, status } = merge_into(&key, current, policies, cx).await?;
+        let versions: Vec<_> = policies.iter().map(|cached| cached.version()).collect();
+        if !state
+            .as_ref()
+            .is_some_and(|state| cx.state::<LastMerge>().still_holds(&versions, &state.metadata))
+        {
+            let last = state.as_ref().and_then(|state| cx.state::<LastMerge>().recall(&state.metadata));
+            let (merge, version) = match (self.merges.shared(policies).await?, state, last) {
+                (Some(merge), Some(state), Some(last)) => {
+                    let version = update(&*state, &last.stored.spec, &merge, cx).await?;
+                    (Ok(merge), version)
+                }
+                (shared, state, _) => {
+                    let current = if state.is_some() { cx.fetch::<NodeState>(&key).await? } else { None };
+                    merge_into(&key, current.map(Arc::new), shared, policies, cx).await?
+                }
+            };
             let stored = cx.get_in::<StateSummary>(&self.namespace, key.name())?;
-            let result =
-                stored.map(|stored| stored.metadata.clone()).filter(|now| now.resource_version == version);
-            *cx.state() = LastMerge { inputs, result, spec, status };
+            let result = stored.filter(|now| now.metadata.resource_version == version);
+            let (merge, status) = match merge {
+                Ok(merge) => (Arc::downgrade(&merge), MergeStatus::new(&merge.warnings)),
+                Err(limit) => {
+                    cx.warn(
+                        "OverLimit",
+                        printable(&format!("the firewall's rules stay as they are: {limit}")),
+                    );
+                    (Weak::new(), MergeStatus::new(&[limit.to_string()]))
+                }
+            };
+            *cx.state() = LastMerge { versions, result, merge, status };
         }
         if let Some(state) = cx.get_in::<StateSummary>(&self.namespace, key.name())? {
             let status = cx.state::<LastMerge>().status.clone();
@@ -207,91 +227,54 @@ async fn release(state: &StateSummary, cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// The NodeState after a merge, and the status that it should have.
-struct MergeResult {
-    version: Option<String>,
-    spec: Option<Box<[u8]>>,
-    status: MergeStatus,
-}
-
-/// Merges and writes.
+/// Merges, unless that is `shared` with other nodes, and writes. Also gives the NodeState's version after that.
 async fn merge_into(
     key: &Key,
-    current: Option<NodeState>,
-    cached: &[Arc<CachedPolicy>],
+    current: Option<Arc<NodeState>>,
+    shared: Option<Arc<Merge>>,
+    policies: &[Arc<CachedPolicy>],
     cx: &Context,
-) -> Result<MergeResult> {
-    let policies: Vec<_> = cached.iter().map(|cached| cached.policy().clone()).collect();
-    let (merged, current) = tokio::task::spawn_blocking(move || {
-        (merge(&policies.iter().map(Arc::as_ref).collect::<Vec<_>>(), current.as_ref()), current)
-    })
-    .await?;
-    let unchanged = current.as_ref().and_then(ResourceExt::resource_version);
-    let merged = match merged {
-        Ok(merged) => merged,
-        Err(limit) => {
-            cx.warn("OverLimit", printable(&format!("the firewall's rules stay as they are: {limit}")));
-            return Ok(MergeResult {
-                version: unchanged,
-                spec: None,
-                status: MergeStatus::new([limit.to_string()]),
-            });
-        }
+) -> Result<(Result<Arc<Merge>, LimitError>, Option<String>)> {
+    let merge = match shared {
+        Some(merge) => Ok(merge),
+        None => Merge::of(policies, current.clone()).await?,
     };
-    let status = MergeStatus::new(merged.warnings());
-    let spec = json_if_small(&merged.stored.spec);
-    let owners: Vec<_> = cached.iter().filter_map(|cached| cached.owner_ref(&())).collect();
-    let written = match &current {
-        Some(current) => match patch(current, merged.stored, &owners) {
-            Some(patch) => cx.merge_patch(current, &patch).await?,
-            None => return Ok(MergeResult { version: unchanged, spec, status }),
-        },
-        None => {
-            let mut state = merged.stored.into_node_state(key.name());
+    let version = match (&merge, current) {
+        (Err(_), current) => current.and_then(|current| current.resource_version()),
+        (Ok(merge), Some(current)) => update(&*current, &current.spec, merge, cx).await?,
+        (Ok(merge), None) => {
+            let mut state = merge.stored.clone().into_node_state(key.name());
             state.metadata.namespace = key.namespace().map(str::to_owned);
-            state.metadata.owner_references = Some(owners);
-            cx.create(&state).await?
+            state.metadata.owner_references = Some(merge.owners.clone());
+            Some(cx.create(&state).await?.resource_version().to_owned())
         }
     };
-    Ok(MergeResult { version: Some(written.resource_version().to_owned()), spec, status })
+    Ok((merge, version))
 }
 
-/// Gives up at [`MAX_REMEMBERED_BYTES`], so that a large spec costs no more than a small one.
-fn json_if_small(spec: &impl Serialize) -> Option<Box<[u8]>> {
-    let mut buffer = [0; MAX_REMEMBERED_BYTES];
-    let mut room = buffer.as_mut_slice();
-    serde_json::to_writer(&mut room, spec).ok()?;
-    let length = MAX_REMEMBERED_BYTES - room.len();
-    Some(buffer[..length].into())
-}
-
-/// What differs, if anything does. Unlike an apply, this also removes interfaces that upstream wrote.
-fn patch(current: &NodeState, wanted: Stored, owners: &[OwnerReference]) -> Option<serde_json::Value> {
-    if current.spec == wanted.spec
-        && current.annotations().get(provenance::ANNOTATION) == Some(&wanted.provenance)
-        && current.owner_references() == owners
-    {
-        return None;
-    }
-    let (old, new) = (&current.spec.interface_ingress_rules, &wanted.spec.interface_ingress_rules);
+/// Patches what differs, if anything does. Unlike an apply, this also removes interfaces that upstream wrote.
+async fn update(
+    state: &impl Object,
+    spec: &NodeStateSpec,
+    wanted: &Merge,
+    cx: &Context,
+) -> Result<Option<String>> {
+    let (old, new) = (&spec.interface_ingress_rules, &wanted.stored.spec.interface_ingress_rules);
     let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
-    let interfaces: serde_json::Map<_, _> =
-        changed.map(|name| (name.clone(), json!(new.get(name)))).collect();
-    Some(json!({
-        "metadata": { "annotations": { provenance::ANNOTATION: wanted.provenance }, "ownerReferences": owners },
-        "spec": { "interfaceIngressRules": interfaces },
-    }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_spec_is_remembered_whole_or_not_at_all() {
-        let fills_it = "x".repeat(MAX_REMEMBERED_BYTES - 2);
-        assert_eq!(json_if_small(&"x").as_deref(), Some(&br#""x""#[..]));
-        assert_eq!(json_if_small(&fills_it).as_deref(), Some(format!("\"{fills_it}\"").as_bytes()));
-        assert_eq!(json_if_small(&(fills_it + "x")), None);
+    let interfaces: BTreeMap<_, _> = changed.map(|name| (name, new.get(name))).collect();
+    let has_owners = state.owner_references() == wanted.owners;
+    if interfaces.is_empty()
+        && has_owners
+        && state.annotations().get(provenance::ANNOTATION) == Some(&wanted.stored.provenance)
+    {
+        return Ok(state.resource_version());
     }
+    let mut patch = json!({
+        "metadata": { "annotations": { provenance::ANNOTATION: wanted.stored.provenance } },
+        "spec": { "interfaceIngressRules": interfaces },
+    });
+    if !has_owners {
+        patch["metadata"]["ownerReferences"] = json!(wanted.owners);
+    }
+    Ok(Some(cx.merge_patch(state, &patch).await?.resource_version().to_owned()))
 }

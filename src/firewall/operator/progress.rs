@@ -22,6 +22,14 @@ pub struct NodeReport<'a> {
     pub agent: Liveness,
 }
 
+impl<'a> NodeReport<'a> {
+    /// The merge sorts the records by name.
+    fn record_of(self, policy: &Policy) -> Option<&'a PolicyRecord> {
+        let place = self.records.binary_search_by(|record| record.name.as_str().cmp(&policy.name)).ok()?;
+        Some(&self.records[place]).filter(|record| record.is_of(policy))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Liveness {
     /// Nothing says that it is silent.
@@ -121,9 +129,7 @@ impl Progress {
             if report.and_then(|it| it.enforcement).is_some_and(|it| !it.upstream_interfaces.is_empty()) {
                 shared.push(name);
             }
-            let found = report.and_then(|report| {
-                Some((report, report.records.iter().find(|record| record.is_of(policy))?))
-            });
+            let found = report.and_then(|report| Some((report, report.record_of(policy)?)));
             merged += usize::from(found.is_some());
             let error = found.and_then(|(_, record)| record.error.as_ref());
             let blocker = match (found, error) {
@@ -189,7 +195,7 @@ fn kernel_blocker(policy: &Policy, report: NodeReport) -> Option<(Blocker, Strin
         return Some(doubt);
     }
     // A rollback that names the policies at fault leaves all others in force, but for rules that they share with those.
-    let record = report.records.iter().find(|record| record.is_of(policy));
+    let record = report.record_of(policy);
     let is_affected =
         |held: &String| **held == *policy.name || record.is_some_and(|it| it.credited_to.contains(held));
     let is_spared = enforcement.rolled_back.as_deref() == Some(report.wanted)

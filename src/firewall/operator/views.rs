@@ -1,6 +1,9 @@
 //! What the firewall's controllers cache. They declare the same views, and so share one watch for each.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, LazyLock, OnceLock},
+};
 
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, ResourceExt, core::ObjectMeta};
@@ -42,21 +45,40 @@ pub struct CachedPolicy {
     pub status: Option<FirewallStatus>,
     #[serde(skip)]
     policy: Arc<Policy>,
+    #[serde(skip)]
+    version: u64,
 }
 
 impl From<Firewall> for CachedPolicy {
     fn from(firewall: Firewall) -> Self {
-        let policy = Policy::read(&firewall).into();
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let policy = Arc::new(Policy::read(&firewall));
+        let Policy { name, uid, generation, audit, interfaces, entries, wildcards, .. } = &*policy;
+        let version = HASHER.hash_one((
+            name,
+            uid,
+            generation,
+            audit,
+            interfaces,
+            entries,
+            wildcards,
+            policy.invalidity(),
+        ));
         let Firewall { mut metadata, status, .. } = firewall;
         // kubectl keeps a copy of the whole policy in one.
         metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key == MODE_ANNOTATION));
-        Self { metadata, status, policy }
+        Self { metadata, status, policy, version }
     }
 }
 
 impl CachedPolicy {
     pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
+    }
+
+    /// Stands for all that a merge reads. The generation would not do, as a restore of etcd takes that back.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 }
 
