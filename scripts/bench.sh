@@ -8,9 +8,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 out=$(realpath -m "${CARGO_TARGET_DIR:-target}/bench")
 results=$out/results.json
 declare -A ids_of=(
-  [reconcile]="cold-start memory cold-start-view events converge urgent timers growth handover"
-  [packet]="packet packet-large packet-clustered packet-replies ordered-compile ordered-memory ordered-refusal ordered-packet"
-  [firewall]="edit-to-wire flood fleet idle idle-flows ordered-edit ordered-bytes ordered-cpu node-join"
+  [reconcile]="cold-start memory cold-start-view events reconciles select converge urgent timers growth million handover"
+  [packet]="packet packet-large packet-clustered packet-replies packet-tc packet-tc-replies packet-destination packet-egress ordered-compile ordered-memory ordered-refusal ordered-packet"
+  [firewall]="edit-to-wire throughput flood fleet fleet-cpu idle idle-flows ordered-edit ordered-bytes ordered-cpu node-join"
   [admission]="review check"
   [ovn]="ovn"
 )

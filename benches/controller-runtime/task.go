@@ -30,6 +30,9 @@ func (t *task) countRun(name string, isLast bool, sentAt int64) {
 	if t.runs++; t.runs == 1 {
 		t.say("started")
 	}
+	if t.work != "timers" && t.runs == t.count {
+		t.say("warm")
+	}
 	if !isLast {
 		return
 	}

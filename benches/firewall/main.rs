@@ -13,6 +13,7 @@ mod idle;
 mod ordered;
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
+mod throughput;
 mod tools;
 #[path = "../../tests/e2e/agent/wire.rs"]
 mod wire;
@@ -34,8 +35,11 @@ async fn main() {
         return;
     }
     let mut results = Map::new();
-    if ["idle", "idle-flows", "edit-to-wire", "flood", "fleet"].into_iter().any(wanted) {
+    if ["idle", "idle-flows", "edit-to-wire", "throughput", "flood", "fleet"].into_iter().any(wanted) {
         results.extend(with_ingress_node_firewalls(wanted).await);
+    }
+    if wanted("fleet-cpu") {
+        results.extend([fleet::fleet_cpu().await]);
     }
     if ["ordered-edit", "node-join", "ordered-bytes", "ordered-cpu"].into_iter().any(wanted) {
         results.extend(ordered::run(wanted).await);
@@ -53,7 +57,7 @@ async fn with_ingress_node_firewalls(wanted: impl Fn(&str) -> bool) -> Vec<Row> 
     if wanted("idle") {
         let [operator, agent] = [&operator, &agent].map(support::Daemon::resident_mib);
         let summary = format!("operator {operator:.1} MiB, agent {agent:.1} MiB resident");
-        rows.push(("idle".into(), json!({"ratio": operator.max(agent) / 20.0, "operatorMiB": operator, "agentMiB": agent, "summary": summary})));
+        rows.push(("idle".into(), json!({"ratio": operator.max(agent) / 14.0, "operatorMiB": operator, "agentMiB": agent, "summary": summary})));
     }
     if wanted("idle-flows") {
         rows.push(idle::idle_flows(&world).await);
@@ -61,11 +65,14 @@ async fn with_ingress_node_firewalls(wanted: impl Fn(&str) -> bool) -> Vec<Row> 
     if wanted("edit-to-wire") {
         rows.push(edit::edit_to_wire(&world, &node).await);
     }
+    if wanted("throughput") {
+        rows.push(throughput::throughput(&world).await);
+    }
     if wanted("flood") {
         rows.push(flood::flood(&world, &node, &agent).await);
     }
     if wanted("fleet") {
-        rows.push(fleet::fleet(&world).await);
+        rows.push(fleet::fleet(&world, &operator).await);
     }
     rows
 }

@@ -80,13 +80,6 @@ async fn await_enforced(world: &World) {
     world.kubectl(&format!("wait --for=condition=Enforced --timeout=90s nfp/{NAME}")).await;
 }
 
-/// A row whose ratio is a figure in its own unit.
-fn absolute(figures: &Figures, id: &str, unit: &str) -> Row {
-    let (id, mut row) = figures.row(id, unit, "kubecast", &["kubecast"]);
-    (row["ratio"], row["against"]) = (figures.median(unit, "kubecast").into(), format!("1 {unit}").into());
-    (id, row)
-}
-
 /// From sending an edit that opens a port until a datagram gets through, beside the same write on a server with no
 /// controllers, until its watch event.
 async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
@@ -204,7 +197,7 @@ async fn cost_of_an_edit(world: &World, fleet: &Fleet, operator: &Daemon) -> [Ro
         ]
     })
     .await;
-    [absolute(&figures, "ordered-bytes", "KiB per node"), absolute(&figures, "ordered-cpu", "CPU s")]
+    [figures.absolute("ordered-bytes", "KiB per node"), figures.absolute("ordered-cpu", "CPU s")]
 }
 
 /// From sending a new Node until a datagram from its address gets through to its peer. The worst of each round.
@@ -226,5 +219,5 @@ async fn node_join(world: &World, node: &world::Node) -> Row {
         [("s", worst.as_secs_f64())]
     })
     .await;
-    absolute(&figures, "node-join", "s")
+    figures.absolute("node-join", "s")
 }

@@ -52,14 +52,28 @@ const IPV6_NETWORKS: Layout =
 const IPV6_CLUSTERS: Layout =
     ("IPv6 /128s in two /64s", |index| cidr(ipv6(0x2001_0db8 << (index % 2), 0, index), 128));
 
-type Cases = fn(&mut Programs, u32, Layout, u32) -> [Value; 3];
+/// A hook's program for incoming packets, and its verdicts.
+#[derive(Clone, Copy)]
+struct Way {
+    program: Program,
+    pass: i32,
+    drop: i32,
+}
 
-/// Each row's id, number of CIDRs, layouts and cases. Its ratio is that of its slowest case.
-const ROWS: [(&str, u32, &[Layout], Cases); 4] = [
-    ("packet", 1_000, &[IPV4_NETWORKS], stateless),
-    ("packet-large", 50_000, &[IPV4_HOSTS, IPV6_NETWORKS], stateless),
-    ("packet-clustered", 50_000, &[IPV6_CLUSTERS], stateless),
-    ("packet-replies", 1_000, &[IPV4_NETWORKS, IPV6_NETWORKS], with_replies),
+const ON_XDP: Way = Way { program: XDP, pass: bpf::XDP_PASS, drop: bpf::XDP_DROP };
+const ON_TC: Way = Way { program: Program::Ingress, pass: bpf::TCX_NEXT, drop: bpf::TCX_DROP };
+const OUTGOING: Way = Way { program: Program::Egress, ..ON_TC };
+
+type Cases = fn(&mut Programs, Way, u32, Layout, u32) -> [Value; 3];
+
+/// Each row's id, hook, number of CIDRs, layouts and cases. Its ratio is that of its slowest case.
+const ROWS: [(&str, Way, u32, &[Layout], Cases); 6] = [
+    ("packet", ON_XDP, 1_000, &[IPV4_NETWORKS], stateless),
+    ("packet-large", ON_XDP, 50_000, &[IPV4_HOSTS, IPV6_NETWORKS], stateless),
+    ("packet-clustered", ON_XDP, 50_000, &[IPV6_CLUSTERS], stateless),
+    ("packet-replies", ON_XDP, 1_000, &[IPV4_NETWORKS, IPV6_NETWORKS], with_replies),
+    ("packet-tc", ON_TC, 1_000, &[IPV4_NETWORKS], stateless),
+    ("packet-tc-replies", ON_TC, 1_000, &[IPV4_NETWORKS, IPV6_NETWORKS], with_replies),
 ];
 
 fn noise(index: u32, stream: u8) -> u32 {
@@ -125,14 +139,14 @@ fn sources(count: u32, (_, nth): Layout) -> impl Iterator<Item = IpAddr> {
 /// Times one frame a round, each just after the empty program.
 fn case(
     name: &str,
-    ours: BorrowedFd<'_>,
+    programs: &mut Programs,
+    way: Way,
     frames: impl Iterator<Item = Vec<u8>>,
     verdict: i32,
     repeat: u32,
 ) -> Value {
-    let (hook, nothing) =
-        if verdict == bpf::TCX_NEXT { (Hook::Tcx, verdict) } else { (Hook::Xdp, bpf::XDP_PASS) };
-    let empty = bpf::constant_program(hook, nothing);
+    let (ours, nothing) = (programs.get(way.program).unwrap(), way.pass);
+    let empty = bpf::constant_program(if way.program == XDP { Hook::Xdp } else { Hook::Tcx }, nothing);
     let round =
         |frame: Vec<u8>| (time(empty.as_fd(), &frame, nothing, repeat), time(ours, &frame, verdict, repeat));
     let (empty, ours): (Vec<_>, Vec<_>) = frames.map(round).unzip();
@@ -142,21 +156,25 @@ fn case(
     json!({"case": name, "ratio": ratio, "ns": ours, "nsRange": range, "emptyNs": empty, "emptyNsRange": empty_range})
 }
 
-fn stateless(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
+fn slowest(cases: &[Value]) -> Value {
+    json!({"ratio": cases.iter().filter_map(|case| case["ratio"].as_f64()).fold(0.0, f64::max), "cases": cases})
+}
+
+fn stateless(programs: &mut Programs, way: Way, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
     install(programs, count, layout, false);
     let cases = [
-        ("first rule", port(1), bpf::XDP_DROP),
-        ("last rule", port(RULES), bpf::XDP_DROP),
-        ("miss", port(50) + 7, bpf::XDP_PASS),
+        ("first rule", port(1), way.drop),
+        ("last rule", port(RULES), way.drop),
+        ("miss", port(50) + 7, way.pass),
     ];
     cases.map(|(name, port, verdict)| {
         let frames = sources(count, layout).map(|source| Described::plain(source, TCP, port).frame());
-        case(&format!("{count} {}, {name}", layout.0), programs.get(XDP).unwrap(), frames, verdict, repeat)
+        case(&format!("{count} {}, {name}", layout.0), programs, way, frames, verdict, repeat)
     })
 }
 
 /// The same rules with `allowReplies`, and a flow table of the default size that is three quarters full.
-fn with_replies(programs: &mut Programs, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
+fn with_replies(programs: &mut Programs, way: Way, count: u32, layout: Layout, repeat: u32) -> [Value; 3] {
     install(programs, count, layout, true);
     let flows = Flows::provide(&Pins::new(PINS), programs, FlowTable::Enforced).unwrap();
     flows.entries().for_each(|(entry, _)| entry.set(Default::default()));
@@ -177,13 +195,13 @@ fn with_replies(programs: &mut Programs, count: u32, layout: Layout, repeat: u32
         time(programs.get(Program::Egress).unwrap(), &packet(source, 1).reversed(), bpf::TCX_NEXT, 1);
     }
     let cases: [(_, _, &dyn Fn(IpAddr) -> Vec<u8>, _); 3] = [
-        ("a reply", XDP, &|source| packet(source, 1).frame(), bpf::XDP_PASS),
-        ("no reply", XDP, &|source| packet(source, 0).frame(), bpf::XDP_DROP),
-        ("outgoing", Program::Egress, &|source| packet(source, 1).reversed(), bpf::TCX_NEXT),
+        ("a reply", way, &|source| packet(source, 1).frame(), way.pass),
+        ("no reply", way, &|source| packet(source, 0).frame(), way.drop),
+        ("outgoing", OUTGOING, &|source| packet(source, 1).reversed(), bpf::TCX_NEXT),
     ];
     cases.map(|(name, way, frame, verdict)| {
         let frames = sources(count, layout).map(frame);
-        case(&format!("{count} {}, {name}", layout.0), programs.get(way).unwrap(), frames, verdict, repeat)
+        case(&format!("{count} {}, {name}", layout.0), programs, way, frames, verdict, repeat)
     })
 }
 
@@ -200,11 +218,12 @@ fn main() {
         std::fs::create_dir("/sys/fs/bpf/maps").unwrap();
         let mut programs = Programs::new(Some(&Pins::new(PINS)), FLOWS).unwrap();
         let mut results = serde_json::Map::new();
-        for (id, count, layouts, measure) in ROWS.into_iter().filter(|row| is_wanted(row.0)) {
-            let cases: Vec<_> =
-                layouts.iter().flat_map(|layout| measure(&mut programs, count, *layout, repeat)).collect();
-            let ratio = cases.iter().filter_map(|case| case["ratio"].as_f64()).fold(0.0, f64::max);
-            results.insert(id.into(), json!({"ratio": ratio, "cases": cases}));
+        for (id, way, count, layouts, measure) in ROWS.into_iter().filter(|row| is_wanted(row.0)) {
+            let cases: Vec<_> = layouts
+                .iter()
+                .flat_map(|layout| measure(&mut programs, way, count, *layout, repeat))
+                .collect();
+            results.insert(id.into(), slowest(&cases));
         }
         for (id, measure) in ordered::ROWS.into_iter().filter(|row| is_wanted(row.0)) {
             results.insert(id.into(), measure(&mut programs, repeat));

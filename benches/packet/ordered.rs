@@ -22,9 +22,9 @@ use serde_json::{Value, json};
 
 use self::large::INTERFACES;
 use crate::{
-    EVENT_RATE, PINS, ROUNDS, XDP, bpf,
+    EVENT_RATE, ON_TC, OUTGOING, PINS, ROUNDS, Way, XDP, bpf, case,
     frames::{Described, TCP},
-    median, time,
+    median, slowest, time,
 };
 
 /// The argument that makes this program [`compile_input`].
@@ -32,11 +32,13 @@ pub const CHILD: &str = "--compile-input";
 
 type Row = fn(&mut Programs, u32) -> Value;
 
-pub const ROWS: [(&str, Row); 4] = [
+pub const ROWS: [(&str, Row); 6] = [
     ("ordered-compile", |_, repeat| compiling(&large_case(), "seconds", 1.0, repeat)),
     ("ordered-memory", |_, repeat| compiling(&large_case(), "peakMiB", 100.0, repeat)),
     ("ordered-refusal", refusing),
     ("ordered-packet", packets),
+    ("packet-destination", |programs, repeat| by_destination(programs, "ingress", ON_TC, repeat)),
+    ("packet-egress", |programs, repeat| by_destination(programs, "egress", OUTGOING, repeat)),
 ];
 
 fn large_case() -> Vec<Value> {
@@ -110,16 +112,7 @@ fn refusing(_: &mut Programs, repeat: u32) -> Value {
 fn packets(programs: &mut Programs, repeat: u32) -> Value {
     Flows::provide(&Pins::new(PINS), programs, FlowTable::Enforced).unwrap();
     let small = small_case();
-    let tables = [&small, &large_case()].map(|objects| {
-        let eth0 = Bound {
-            ifindex: bpf::TEST_IFINDEX,
-            interface: "eth0".into(),
-            tracking: Tracking::Flows,
-            ..Bound::default()
-        };
-        let compiled = Compiled::new(&objects::tiers(objects, &INTERFACES), false).unwrap();
-        compiled.bind(&[eth0], EVENT_RATE, sys::jiffy(), 0).unwrap()
-    });
+    let tables = [&small, &large_case()].map(|objects| table(objects));
     let member = |set: usize, round: usize| {
         parse_network(small[set]["spec"]["networks"][round].as_str().unwrap()).unwrap().addr()
     };
@@ -146,5 +139,61 @@ fn packets(programs: &mut Programs, repeat: u32) -> Value {
         eprintln!("{name:<44} {large:>4} ns {range:>5?}  small {small:>3} ns  {ratio:.2} x");
         json!({"case": name, "ratio": ratio, "ns": large, "nsRange": range, "smallNs": small, "smallNsRange": small_range})
     });
-    json!({"ratio": cases.iter().filter_map(|case| case["ratio"].as_f64()).fold(0.0, f64::max), "cases": cases})
+    slowest(&cases)
+}
+
+/// One policy of 99 rules, each for 1,000 other networks, a destination and a port, with replies on.
+fn by_destination(programs: &mut Programs, direction: &str, way: Way, repeat: u32) -> Value {
+    let (remote, local) = (IpAddr::from([11, 0, 2, 1]), IpAddr::from([192, 0, 2, 1]));
+    let networks = Vec::from_iter((0..1000).map(|i| format!("11.{}.{}.0/24", i / 100, i % 100 * 2)));
+    let rule = |order: u16| {
+        let mut rule = json!({"action": "Deny", "protocols": [{"tcp": {"destinationPort": {"number": 1000 + 10 * order}}}]});
+        let others = json!([{"addressSet": "others"}]);
+        if direction == "egress" {
+            rule["to"] = others;
+        } else {
+            (rule["from"], rule["to"]) =
+                (others, json!([{"networks": [local, format!("198.18.0.{order}")]}]));
+        }
+        rule
+    };
+    let objects = [
+        large::object("AddressSet", "others", json!({"networks": networks})),
+        large::object(
+            "NodeFirewallPolicy",
+            "bench",
+            json!({"subject": {"nodes": {}}, direction: Vec::from_iter((1..100).map(rule))}),
+        ),
+    ];
+    for table in [FlowTable::Enforced, FlowTable::Inbound] {
+        Flows::provide(&Pins::new(PINS), programs, table).unwrap();
+    }
+    programs.swap_table(&table(&objects)).unwrap();
+    let cases = [("last rule", 1990, way.drop), ("miss", 1507, way.pass)].map(|(name, port, verdict)| {
+        let frame = if direction == "egress" {
+            Described { source_port: port, ..Described::plain(remote, TCP, 40_000) }.reversed()
+        } else {
+            Described::plain(remote, TCP, port).frame()
+        };
+        case(
+            &format!("{direction}, {name}"),
+            programs,
+            way,
+            std::iter::repeat_n(frame, ROUNDS),
+            verdict,
+            repeat,
+        )
+    });
+    slowest(&cases)
+}
+
+fn table(objects: &[Value]) -> Vec<u8> {
+    let eth0 = Bound {
+        ifindex: bpf::TEST_IFINDEX,
+        interface: "eth0".into(),
+        tracking: Tracking::Flows,
+        ..Bound::default()
+    };
+    let compiled = Compiled::new(&objects::tiers(objects, &INTERFACES), false).unwrap();
+    compiled.bind(&[eth0], EVENT_RATE, sys::jiffy(), 0).unwrap()
 }

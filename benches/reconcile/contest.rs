@@ -1,6 +1,7 @@
 //! Starts contenders and measures them from outside.
 
 use std::{
+    ffi::OsString,
     path::Path,
     process::Stdio,
     time::{Duration, Instant},
@@ -54,13 +55,30 @@ impl Stage {
 
 impl Process {
     pub fn start(contender: &str, kubeconfig: &Path, namespace: &str, work: &str, count: usize) -> Self {
-        let mut command = if [GO, GO_STREAMED].contains(&contender) {
-            Command::new(std::env::var_os(GO_PROGRAM).unwrap())
+        Self::start_on(None, contender, kubeconfig, namespace, work, count)
+    }
+
+    /// With `cores`, it is held to the first so many. Each runtime then starts that many worker threads.
+    pub fn start_on(
+        cores: Option<usize>,
+        contender: &str,
+        kubeconfig: &Path,
+        namespace: &str,
+        work: &str,
+        count: usize,
+    ) -> Self {
+        let mut line: Vec<OsString> = cores
+            .map(|cores| ["taskset", "-c", &format!("0-{}", cores - 1)].map(Into::into))
+            .into_iter()
+            .flatten()
+            .collect();
+        if [GO, GO_STREAMED].contains(&contender) {
+            line.push(std::env::var_os(GO_PROGRAM).unwrap());
         } else {
-            let mut command = Command::new(std::env::current_exe().unwrap());
-            command.args(["contend", contender]);
-            command
-        };
+            line.extend([std::env::current_exe().unwrap().into(), "contend".into(), contender.into()]);
+        }
+        let mut command = Command::new(&line[0]);
+        command.args(&line[1..]);
         command
             .args([work, &count.to_string()])
             .env_clear()

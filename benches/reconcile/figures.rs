@@ -37,6 +37,14 @@ impl Figures {
         percentile(&self.0[figure][contender], 0.5)
     }
 
+    /// A row for kubecast alone, whose ratio is a figure in its own unit.
+    #[allow(dead_code, reason = "the firewall's benchmarks share this file")]
+    pub fn absolute(&self, id: &str, unit: &str) -> Row {
+        let (id, mut row) = self.row(id, unit, "kubecast", &["kubecast"]);
+        (row["ratio"], row["against"]) = (self.median(unit, "kubecast").into(), format!("1 {unit}").into());
+        (id, row)
+    }
+
     /// Compares `ours` with whichever of `peers` has the lowest median `figure`.
     pub fn row(&self, id: &str, figure: &str, ours: &str, peers: &[&str]) -> Row {
         let best =

@@ -74,6 +74,7 @@ pub async fn run(task: &'static Task, listing: Listing) {
             let world = Arc::new(World { task, widgets: widgets.clone(), maps, children });
             controller(widgets, listing).owns_stream(changes).run(converge, retry, world).count().await
         }
+        Work::Select => panic!("it has no reads that subscribe"),
         Work::Events | Work::Urgent | Work::Timers => {
             let reconcile = async |widget: Arc<Widget>, _| {
                 task.widget(widget.metadata.name.as_deref().unwrap(), &widget.spec);

@@ -41,6 +41,15 @@ async fn main() {
     if wanted(&["events"]) {
         results.extend(replayed::events().await);
     }
+    if wanted(&["reconciles"]) {
+        results.extend(replayed::reconciles().await);
+    }
+    if wanted(&["select"]) {
+        results.extend(replayed::select().await);
+    }
+    if wanted(&["million"]) {
+        results.extend(replayed::million().await);
+    }
     if wanted(&["urgent"]) {
         results.extend(replayed::urgent().await);
     }

@@ -30,7 +30,9 @@ pub async fn run(task: &'static Task, trimmed: bool) {
             );
             manager.controller(controller(Widgets(task)).owns::<ConfigMap>().cache(widgets).cache(children))
         }
-        Work::Events | Work::Urgent | Work::Timers => manager.controller(controller(Widgets(task))),
+        Work::Events | Work::Urgent | Work::Timers | Work::Select => {
+            manager.controller(controller(Widgets(task)))
+        }
     };
     manager.run().await.unwrap();
 }
@@ -72,6 +74,15 @@ impl Reconciler for Widgets {
         if self.0.work == Work::Converge {
             cx.apply_owned(&widget.child()).await?;
             cx.set_status(&WidgetStatus { child: cx.key().name().into() }).await?;
+        }
+        if self.0.work == Work::Select {
+            let partner = [("app", "shop"), ("name", &widget.spec.hosts[0])];
+            let found = cx.select::<Widget>(
+                &partner.map(|(key, value)| (key.to_owned(), value.to_owned())).into_iter().collect(),
+            );
+            let [partner] = &found.complete()?[..] else { panic!("{} has no one partner", cx.key()) };
+            self.0.widget(cx.key().name(), &partner.spec);
+            return Ok(Next::Idle);
         }
         self.0.widget(cx.key().name(), &widget.spec);
         match self.0.work {

@@ -41,9 +41,19 @@ pub async fn cold_start() -> [Row; 3] {
     let peers = peers_by_listing();
     let figures =
         Figures::gather("cold-start", [vec![OURS, VIEW], peers.clone()].concat(), async |contender| {
+            let server_cpu = async || {
+                metric(&server.client(), |line| line.starts_with("process_cpu_seconds_total ")).await
+            };
+            let before = server_cpu().await;
             let done =
                 Process::start(contender, &server.kubeconfig(), "", "pods", PODS).reaches("done").await;
-            [("s", done.seconds), ("MiB", done.peak_mib), ("s CPU", done.cpu_seconds)]
+            let theirs = server_cpu().await - before;
+            [
+                ("s", done.seconds),
+                ("MiB", done.peak_mib),
+                ("s CPU", done.cpu_seconds),
+                ("s of the server's CPU", theirs),
+            ]
         })
         .await;
     [("cold-start", "s", OURS), ("memory", "MiB", OURS), ("cold-start-view", "s", VIEW)]
@@ -88,12 +98,20 @@ pub async fn converge() -> [Row; 1] {
 
 /// The API server's own count of requests for the two kinds.
 async fn requests(client: &Client) -> f64 {
+    let is_ours =
+        |line: &str| line.contains(r#"resource="widgets""#) || line.contains(r#"resource="configmaps""#);
+    metric(client, |line| line.starts_with("apiserver_request_total{") && is_ours(line)).await
+}
+
+/// The sum of some of the API server's series.
+async fn metric(client: &Client, is_wanted: impl Fn(&str) -> bool) -> f64 {
     let metrics =
         client.request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap();
-    let counts = metrics.lines().filter(|line| line.starts_with("apiserver_request_total{"));
-    let ours = counts
-        .filter(|line| line.contains(r#"resource="widgets""#) || line.contains(r#"resource="configmaps""#));
-    ours.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+    let wanted = metrics.lines().filter(|line| is_wanted(line));
+    wanted
+        .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
+        .reduce(|a, b| a + b)
+        .unwrap_or(0.0)
 }
 
 /// Reports each run's start, and then takes this long.

@@ -7,6 +7,7 @@ use axum::{
     Router,
     body::{Body, Bytes},
     extract::RawQuery,
+    http::StatusCode,
 };
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -54,13 +55,17 @@ impl Replay {
         let (events, queue) = mpsc::unbounded_channel();
         let queue = Arc::new(Mutex::new(queue));
         let answer = move |RawQuery(query): RawQuery| async move {
-            let body = if query.is_some_and(|query| query.contains("watch=true")) {
+            let asks_for = |parameter| query.as_ref().is_some_and(|query| query.contains(parameter));
+            if asks_for("sendInitialEvents=true") {
+                return Err(StatusCode::UNPROCESSABLE_ENTITY);
+            }
+            let body = if asks_for("watch=true") {
                 let mut queue = queue.lock_owned().await;
                 Body::from_stream(stream::poll_fn(move |task| queue.poll_recv(task)).flat_map(chunks))
             } else {
                 Body::from_stream(chunks(list))
             };
-            ([("content-type", "application/json")], body)
+            Ok(([("content-type", "application/json")], body))
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = json!({

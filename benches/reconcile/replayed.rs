@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::body::Bytes;
+use serde_json::Value;
 
 use crate::{
     contest::{OURS, Process, everyone, peers},
@@ -41,7 +42,7 @@ pub async fn events() -> [Row; 1] {
     [figures.await.row("events", "µs CPU per event", OURS, &peers())]
 }
 
-pub async fn urgent() -> [Row; 1] {
+pub async fn urgent() -> [Row; 2] {
     const BACKLOG: usize = 50_000;
     const CHANGES: usize = 300;
     let listed = list(BACKLOG, |index| widget(index, 0, false, 0));
@@ -64,7 +65,13 @@ pub async fn urgent() -> [Row; 1] {
             ("backlog runs per second", (done.runs() - CHANGES as f64) / (done.seconds - started.seconds)),
         ]
     });
-    [figures.await.row("urgent", "ms wait, p99", OURS, &peers())]
+    let (figures, rate) = (figures.await, "backlog runs per second");
+    let fastest =
+        peers().into_iter().max_by(|a, b| figures.median(rate, a).total_cmp(&figures.median(rate, b)));
+    [
+        figures.row("urgent", "ms wait, p99", OURS, &peers()),
+        figures.row("urgent-backlog", rate, OURS, &[fastest.unwrap()]),
+    ]
 }
 
 pub async fn timers() -> [Row; 1] {
@@ -79,17 +86,73 @@ pub async fn timers() -> [Row; 1] {
     [figures.await.row("timers", "µs CPU per requeue", OURS, &peers())]
 }
 
+/// Each object changes once, so no two events can share a run.
+pub async fn reconciles() -> Vec<Row> {
+    const OBJECTS: usize = 200_000;
+    let listed = list(OBJECTS, |index| widget(index, 0, false, 0));
+    let update = |index| event(widget(index, 1, true, 0), index, OBJECTS + index + 1);
+    let updates = Bytes::from((0..OBJECTS).map(update).collect::<String>());
+    let mut rows = Vec::new();
+    for (id, cores) in [("reconciles-1", 1), ("reconciles", 2)] {
+        let figures = Figures::gather(id, everyone(), async |contender| {
+            let replay = Replay::start(listed.clone()).await;
+            let mut process =
+                Process::start_on(Some(cores), contender, replay.kubeconfig(), "", "events", OBJECTS);
+            let warm = process.reaches("warm").await;
+            replay.send(updates.clone());
+            let done = process.reaches("done").await;
+            assert_eq!(done.runs() - warm.runs(), OBJECTS as f64, "{contender} merged or repeated runs");
+            let seconds = done.seconds - warm.seconds;
+            [("s", seconds), ("reconciles per second", OBJECTS as f64 / seconds)]
+        });
+        rows.push(figures.await.row(id, "s", OURS, &peers()));
+    }
+    rows
+}
+
+/// Each object selects the next by its labels, and then every object changes.
+pub async fn select() -> [Row; 1] {
+    const SIZES: [&str; 2] = ["10000", "100000"];
+    let inputs = SIZES.map(|size| {
+        let count: usize = size.parse().unwrap();
+        let object = |index: usize, last: bool| {
+            let mut object = widget(index, last.into(), last, 0);
+            object["metadata"]["labels"]["name"] = index.to_string().into();
+            object["spec"]["hosts"][0] = ((index + 1) % count).to_string().into();
+            object
+        };
+        let updates = (0..count).map(|index| event(object(index, true), index, count + index + 1));
+        (count, list(count, |index| object(index, false)), Bytes::from(updates.collect::<String>()))
+    });
+    let figures = Figures::gather("select", SIZES.into(), async |size| {
+        let (count, listed, updates) = &inputs[usize::from(size == SIZES[1])];
+        let (replay, mut process) = start(OURS, listed, "select", *count).await;
+        process.reaches("warm").await;
+        replay.send(updates.clone());
+        [("s", process.reaches("done").await.seconds)]
+    });
+    [figures.await.row("select", "s", SIZES[1], &SIZES[..1])]
+}
+
 pub async fn growth() -> [Row; 1] {
-    const SIZES: [&str; 2] = ["20000", "200000"];
-    let lists = SIZES.map(|size| list(size.parse().unwrap(), pod));
-    let figures = Figures::gather("growth", SIZES.into(), async |size| {
+    tenfold("growth", ["20000", "200000"], "pods", pod).await
+}
+
+pub async fn million() -> [Row; 1] {
+    tenfold("million", ["100000", "1000000"], "events", |index| widget(index, 0, true, 0)).await
+}
+
+/// Cold starts at two sizes. The row is for time or for memory, whichever grew more.
+async fn tenfold(id: &str, sizes: [&'static str; 2], work: &str, object: fn(usize) -> Value) -> [Row; 1] {
+    let lists = sizes.map(|size| list(size.parse().unwrap(), object));
+    let figures = Figures::gather(id, sizes.into(), async |size| {
         let (_replay, mut process) =
-            start(OURS, &lists[usize::from(size == SIZES[1])], "pods", size.parse().unwrap()).await;
+            start(OURS, &lists[usize::from(size == sizes[1])], work, size.parse().unwrap()).await;
         let done = process.reaches("done").await;
         [("s", done.seconds), ("MiB", done.peak_mib)]
     })
     .await;
-    let rows = ["s", "MiB"].map(|figure| figures.row("growth", figure, SIZES[1], &SIZES[..1]));
+    let rows = ["s", "MiB"].map(|figure| figures.row(id, figure, sizes[1], &sizes[..1]));
     let ratio = |(_, row): &Row| row["ratio"].as_f64().unwrap();
     [rows.into_iter().max_by(|a, b| ratio(a).total_cmp(&ratio(b))).unwrap()]
 }

@@ -1,7 +1,7 @@
 //! A contender's work and its account of it. The Go peer has the same logic.
 //!
 //! A contender prints one JSON line at each stage: `started` at its first run, `warm` when every object has run
-//! once (timers only), and `done` when every object's final version has been reconciled.
+//! once, and `done` when every object's final version has been reconciled.
 
 use std::{
     collections::HashMap,
@@ -26,6 +26,8 @@ pub enum Work {
     Urgent,
     Timers,
     Converge,
+    /// For kubecast alone.
+    Select,
 }
 
 pub struct Task {
@@ -55,6 +57,7 @@ impl Task {
             "urgent" => Work::Urgent,
             "timers" => Work::Timers,
             "converge" => Work::Converge,
+            "select" => Work::Select,
             other => panic!("no such work: {other}"),
         };
         Box::leak(Box::new(Self { work, count, tally: Mutex::default() }))
@@ -71,6 +74,9 @@ impl Task {
         tally.runs += 1;
         if tally.runs == 1 {
             println!("{}", json!({"stage": "started"}));
+        }
+        if self.work != Work::Timers && tally.runs == self.count as u64 {
+            println!("{}", json!({"stage": "warm", "runs": tally.runs}));
         }
         if !is_last {
             return;

@@ -30,8 +30,7 @@ pub fn add(file: &Path) -> Result<()> {
 pub fn report(file: &Path) -> Result<()> {
     let results: ById = serde_json::from_str(&read(file)?)?;
     let targets: ById = serde_json::from_str(&read("benches/targets.json")?)?;
-    let scored: Vec<_> =
-        targets.iter().filter_map(|(id, target)| score(id, results.get(id)?, target)).collect();
+    let scored: Vec<_> = targets.iter().filter_map(|(id, target)| score(id, &results, target)).collect();
     for Scored { id, ratio, used, goal, of } in &scored {
         let verdict = if *used <= 1.0 { "met" } else { "MISSED" };
         println!("{id:<18}{:<9}{goal:<8}{verdict:<8}{of}", format!("{ratio:.2} x"));
@@ -45,8 +44,9 @@ pub fn report(file: &Path) -> Result<()> {
     Ok(fs::write(file.with_file_name("chart.svg"), chart(&scored)?)?)
 }
 
-fn score<'a>(id: &'a str, result: &Value, target: &'a Value) -> Option<Scored<'a>> {
-    let ratio = result["ratio"].as_f64()?;
+fn score<'a>(id: &'a str, results: &ById, target: &'a Value) -> Option<Scored<'a>> {
+    let ratio_of = |id: &str| results.get(id)?["ratio"].as_f64();
+    let ratio = ratio_of(id)? / target["over"].as_str().map_or(Some(1.0), ratio_of)?;
     let (used, goal) = match (target["most"].as_f64(), target["least"].as_f64()) {
         (Some(most), _) => (ratio / most, format!("≤ {most}")),
         (None, least) => (least? / ratio, format!("≥ {}", least?)),
