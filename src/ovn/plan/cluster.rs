@@ -3,9 +3,10 @@
 use ipnet::Ipv4Net;
 use serde_json::json;
 
+use super::addresses::{addresses, gateway_of};
 use super::link::{Parent, RouterLink};
 use super::rows::{OWNER_KEY, Port, Router, Row, Switch};
-use super::{Planned, Progress, Reason, Step, View, network, pod};
+use super::{Planned, Progress, Reason, Step, View, network};
 use crate::ovn::api::mac::Mac;
 use crate::ovn::api::names::{self, DEFAULT_SWITCH, JOIN_SWITCH, ROUTER, Subject};
 use crate::ovn::api::subnet::Subnet;
@@ -83,9 +84,9 @@ pub struct NodePort {
 impl NodePort {
     /// It changes no row, so any replica can ask.
     pub fn read(view: &View, node: &str) -> Result<Self, Progress> {
-        let prefix = pod::gateway_of(default_switch(view)?)?.prefix_len();
+        let prefix = gateway_of(default_switch(view)?)?.prefix_len();
         port_of_node(view, node)?;
-        let (mac, ip) = pod::addresses(view, &names::node_port(node), DEFAULT_SWITCH)?;
+        let (mac, ip) = addresses(view, &names::node_port(node), DEFAULT_SWITCH)?;
         Ok(Self { address: Ipv4Net::new_assert(ip, prefix), mac })
     }
 }

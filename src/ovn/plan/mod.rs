@@ -1,5 +1,6 @@
 //! Pure functions from a goal and the rows that exist to the next step.
 
+mod addresses;
 mod claim;
 mod cluster;
 mod link;

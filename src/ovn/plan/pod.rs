@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use serde_json::json;
 
+use super::addresses::{addresses, gateway_of};
 use super::link::Parent;
 use super::rows::{POD_UID_KEY, Port, Row, Switch};
 use super::{Blocker, Planned, Progress, Reason, Step, View, claim, cluster};
@@ -242,11 +243,6 @@ fn switch<'a>(view: &View<'a>, network: &str) -> Planned<&'a Switch> {
         .ok_or_else(|| Reason::NetworkUnavailable.because(format!("network {network} does not exist")))
 }
 
-pub(super) fn gateway_of(switch: &Switch) -> Planned<Ipv4Net> {
-    let note = || format!("switch {} has no valid external_ids:gateway_ip", switch.name);
-    switch.gateway().ok_or_else(|| Reason::NetworkUnavailable.because(note()))
-}
-
 /// An interface's subnet, for its prefix length, and its gateway.
 fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Net, Option<Ipv4Addr>)> {
     let network = &entry.network;
@@ -266,18 +262,4 @@ fn route(view: &View, entry: &Attachment, node: Option<&str>) -> Planned<(Ipv4Ne
         (None, _) => net.addr(),
     };
     Ok((net, Some(gateway)))
-}
-
-/// The addresses of a port, once it has both.
-pub(super) fn addresses(view: &View, name: &str, network: &str) -> Planned<(Mac, Ipv4Addr)> {
-    let port =
-        view.port(name)?.ok_or_else(|| Progress::Pending(format!("port {name} does not exist yet")))?;
-    match port.macs().zip(port.ips()).next() {
-        Some(addresses) => Ok(addresses),
-        // With no IP address left, ovn-northd writes the MAC address alone.
-        None if port.dynamic_addresses.is_some() => {
-            Err(Reason::SubnetFull.because(format!("network {network} has no free address for port {name}")))
-        }
-        None => Err(view.await_address(port)),
-    }
 }

@@ -3,14 +3,7 @@
 use kubecast_actors::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::locate::{Locator, Node};
-
-/// Ours of a Node's resources. A status write leaves the fields that its type lacks alone.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct Capacity {
-    #[serde(rename = "intel.com/l3_cache_ways", skip_serializing_if = "Option::is_none")]
-    ways: Option<String>,
-}
+use super::locate::{Capacity, Locator, Node};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -10,7 +10,6 @@ use kube::{Resource, ResourceExt, core::ObjectMeta};
 use kubecast_actors::{Cache, Context, Index, Unknown};
 use serde::{Deserialize, Serialize};
 
-use super::capacity::Capacity;
 use crate::rmd::api::Labels;
 
 #[derive(Default, Resource, Serialize, Deserialize)]
@@ -26,6 +25,13 @@ pub struct Node {
 struct NodeStatus {
     addresses: Vec<core::NodeAddress>,
     capacity: Capacity,
+}
+
+/// Ours of a Node's resources. A status write leaves the fields that its type lacks alone.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    #[serde(rename = "intel.com/l3_cache_ways", skip_serializing_if = "Option::is_none")]
+    pub ways: Option<String>,
 }
 
 impl Node {

@@ -155,7 +155,8 @@ impl Model {
 
         let mut passes = Vec::<&Rule>::new();
         if let Some(defect) = defect(&probe.packet, is_nameable(probe)) {
-            let denies = rules.iter().any(|rule| rule.action == Action::Deny);
+            let denies =
+                rules.iter().any(|rule| rule.action == Action::Deny || rule.json.get("rateLimit").is_some());
             return (if denies { Decider::Defect(defect) } else { Decider::Nothing }, passes);
         }
         for rule in rules {
