@@ -79,7 +79,9 @@ async fn every_pod_joins_the_default_network_through_its_node() {
     assert_eq!(world.ovn.pod_ports()["default_unplaced"], default_port);
 
     let work = async || {
-        let runs = standby.metric("controller_runtime_reconcile_total", &[]).await;
+        let runs = async |labels| standby.metric("controller_runtime_reconcile_total", labels).await;
+        // Every replica serves agents.
+        let runs = runs(&[]).await - runs(&[r#"controller="ovn-agents""#]).await;
         (runs, standby.metric_if_present("kubecast_ovn_transactions_total", &[]).await)
     };
     assert_eq!(work().await, (0.0, None));

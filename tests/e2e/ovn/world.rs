@@ -59,6 +59,7 @@ impl World {
 
     /// A kubeconfig that allows only what the operator asks for with these arguments.
     pub async fn account(&self, arguments: &[&str]) -> PathBuf {
+        self.server.namespace("kubecast").await;
         Daemon::account(&self.server, "operator", &[arguments, &[&self.database_flag()]].concat()).await
     }
 
