@@ -6,7 +6,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export KUBECAST_BIN = $(TARGET)/debug/kubecast
 
 IMAGE ?= localhost/kubecast:$(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
-PROFILE := release
+PROFILE := dist
 HOST_ARCH := $(patsubst aarch64,arm64,$(patsubst x86_64,amd64,$(shell uname -m)))
 # The target triple, if ARCH asks for a cross build.
 CROSS := $(if $(filter-out $(HOST_ARCH),$(ARCH)),$(if $(filter arm64,$(ARCH)),aarch64-unknown-linux-gnu,unsupported))
@@ -23,7 +23,7 @@ XTASK := cargo run --quiet --locked --package xtask --features run --
 CARGO_TEST := MAKEFLAGS= cargo test --locked --workspace
 
 .PHONY: help demo dev ci lint lint-tools test test-tools test-rust test-chart build release-check device-test \
-	upgrade-test cluster-test arm64-test image binary chart snapshots protobuf ebpf soak bench fuzz
+	released upgrade-test cluster-test arm64-test image binary chart snapshots protobuf ebpf soak bench fuzz
 
 help: ## List the tasks
 	@sed -n 's/^\([a-z0-9 -]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -79,10 +79,12 @@ test-chart:
 
 # A test that cannot run here must fail, and not be skipped.
 release-check: export CI := true
-release-check: test-tools ## Test the release build, the installs, the image on a cluster, arm64 and every device (needs root)
+release-check: test-tools ## Test the release build, the installs, the image on a cluster, arm64 and every device (needs root and Go)
 	scripts/ebpf.sh verify
 	$(MAKE) device-test upgrade-test
 	$(CARGO_TEST) --test e2e agent::heartbeat -- --ignored
+	go build -C benches/etcd -buildvcs=false -o $(TARGET)/bench/bin/etcd go.etcd.io/etcd/server/v3
+	PATH=$(TARGET)/bench/bin:$$PATH $(CARGO_TEST) --lib --test runtime
 	scripts/test-install.sh crates
 	scripts/test-install.sh library
 	scripts/test-install.sh git $(TARGET)/installed
@@ -94,11 +96,14 @@ device-test: test-tools ## Test every hook and kind of device on Debian's kernel
 	@scripts/setup.sh wg ovs-dpctl
 	$(CARGO_TEST) --test e2e vm:: -- --ignored
 
-upgrade-test: test-tools ## Have this build take a node over from the last release (needs root)
+released:
 	mkdir -p $(TARGET)/released/source
 	git archive $(RELEASED) | tar -C $(TARGET)/released/source -x
 	cargo build --locked --manifest-path $(TARGET)/released/source/Cargo.toml --target-dir $(TARGET)/released
-	KUBECAST_RELEASED=$(TARGET)/released/debug/kubecast $(CARGO_TEST) --test e2e -- --ignored datapath::upgrade:: released
+
+upgrade-test release-check: export KUBECAST_RELEASED := $(TARGET)/released/debug/kubecast
+upgrade-test: test-tools released ## Upgrade a cluster that the last release has filled, and take it back (needs root)
+	$(CARGO_TEST) --test e2e -- --ignored upgrade:: released
 
 cluster-test: image ## Test the chart and the image on two real nodes; CASES=FILE... picks some cases (needs root)
 	tests/cluster/run.sh $(ARCHIVE) $(CASES)

@@ -9,9 +9,11 @@ mod annotation;
 mod ordered;
 mod ovsdb;
 mod packet;
+mod protobuf;
 mod rules;
 #[cfg(test)]
 mod seeded;
+mod uplink;
 mod watch;
 
 use std::{path::Path, sync::LazyLock};
@@ -24,8 +26,16 @@ struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 6] =
-    [packet::TARGET, watch::TARGET, ovsdb::TARGET, annotation::TARGET, rules::TARGET, ordered::TARGET];
+const TARGETS: [Target; 8] = [
+    packet::TARGET,
+    watch::TARGET,
+    protobuf::TARGET,
+    ovsdb::TARGET,
+    annotation::TARGET,
+    uplink::TARGET,
+    rules::TARGET,
+    ordered::TARGET,
+];
 
 fn target(name: &str) -> &'static Target {
     let found = TARGETS.iter().find(|target| target.name == name);

@@ -44,7 +44,7 @@ for bench in reconcile packet firewall admission ovn; do
     export KUBECAST_GO_PEER=$out/controller-runtime
     go build -C benches/controller-runtime -buildvcs=false -o "$KUBECAST_GO_PEER" .
   fi
-  cargo bench --locked --workspace --bench "$bench" -- "${wanted[@]}" | xtask bench add "$results"
+  cargo bench --locked --profile dist --workspace --bench "$bench" -- "${wanted[@]}" | xtask bench add "$results"
 done
 
 echo

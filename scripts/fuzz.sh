@@ -16,7 +16,7 @@ fi
 
 seconds=${1:?usage: fuzz.sh SECONDS [TARGET...]}
 targets=("${@:2}")
-((${#targets[@]})) || targets=(packet watch ovsdb annotation rules ordered)
+((${#targets[@]})) || targets=(packet watch protobuf ovsdb annotation uplink rules ordered)
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build=${CARGO_TARGET_DIR:-target}
 

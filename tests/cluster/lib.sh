@@ -85,6 +85,28 @@ nodes_are_clean() {
   eventually "ping passes" prints passes ping_verdict
 }
 
+# The echo requests that have got through to NODE2's network stack.
+echoes_received() {
+  on "$NODE2" cat /proc/net/snmp | awk '/^Icmp:/ { if (at) print $at; else for (i = 1; i <= NF; i++) if ($i == "InEchos") at = i }'
+}
+
+# Floods NODE2 with pings, which a policy must deny until end_flood.
+start_flood() {
+  echoes_before=$(echoes_received)
+  on "$NODE1" sh -c "echo \$\$ >/tmp/ping.pid; exec ping -q -i 0.002 -w 900 $NODE2_IP" >"$WORK/ping" 2>/dev/null &
+  flood=$!
+  eventually "the pings have started" on "$NODE1" test -s /tmp/ping.pid
+}
+
+end_flood() {
+  # shellcheck disable=SC2016 # The node's shell expands it.
+  on "$NODE1" sh -c 'kill -INT "$(cat /tmp/ping.pid)" && rm /tmp/ping.pid'
+  wait "$flood" || :
+  has "the flood of pings" '^[0-9]{4,} packets transmitted, 0 packets received' cat "$WORK/ping"
+  expect "echo requests that got through" "$echoes_before" echoes_received
+  echo "   $(grep -o '^[0-9]* packets' "$WORK/ping") were denied"
+}
+
 # ---- Policies
 
 readonly DENY_PING='{order: 10, action: Deny, protocolConfig: {protocol: ICMP, icmp: {icmpType: 8, icmpCode: 0}}}'

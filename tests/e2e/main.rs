@@ -15,4 +15,5 @@ mod rmd;
 mod snapshots;
 mod support;
 mod upf;
+mod upgrade;
 mod vm;

@@ -5,10 +5,14 @@
 use serde_json::Value;
 
 use super::{
+    decoder::{Events, Page},
     framing::{Items, Lines},
     projection::Projection,
 };
-use crate::core::{Key, Result, Version, json};
+use crate::core::{
+    Key, Result, Version, json,
+    protobuf::{PROTOBUF, wire},
+};
 
 /// Reads `stream` as a watch and as a list, whole and in chunks of `chunk_size`.
 pub fn check(stream: &[u8], chunk_size: usize) {
@@ -27,6 +31,42 @@ pub fn check(stream: &[u8], chunk_size: usize) {
     if let Ok(page) = serde_json::from_slice(stream) {
         check_list(page, chunk_size);
     }
+}
+
+/// Reads `stream` as a protobuf watch and as a protobuf list, whole and in chunks of `chunk_size`.
+pub fn check_protobuf(stream: &[u8], chunk_size: usize) {
+    let headers =
+        http::HeaderMap::from_iter([(http::header::CONTENT_TYPE, http::HeaderValue::from_static(PROTOBUF))]);
+    let read = |chunk_size| {
+        let (mut events, mut page, mut found) = (Events::new(&headers), Page::new(&headers), Vec::new());
+        let watched = stream.chunks(chunk_size).try_for_each(|chunk| events.feed(chunk, keep(&mut found)));
+        let listed = stream.chunks(chunk_size).try_for_each(|chunk| page.feed(chunk, keep(&mut found)));
+        (watched.is_ok(), listed.is_ok().then(|| page.envelope().to_vec()), found)
+    };
+    let whole = read(stream.len().max(1));
+    assert_eq!(read(chunk_size), whole, "the chunks made a difference");
+    // The server's own JSON for managed fields is passed on as it is.
+    let is_all_ours = |piece: &&Vec<u8>| memchr::memmem::find(piece, br#""fieldsV1":"#).is_none();
+    for piece in whole.2.iter().filter(is_all_ours) {
+        parse(piece);
+        check_object(piece);
+    }
+}
+
+/// A watch and a list for [`check_protobuf`] to start from.
+pub fn protobuf_samples() -> [Vec<u8>; 2] {
+    let (label, time) = (wire::encode(&[(1, b"a"), (2, b"<\xff\"")]), b"\x08\x80\x80\x80\x80\x06");
+    let metadata =
+        wire::encode(&[(1, b"name"), (6, b"7"), (8, time), (11, &label), (14, b"one"), (14, b"two")]);
+    let limits = wire::encode(&[(1, &wire::encode(&[(1, b"cpu"), (2, &wire::encode(&[(1, b"1m")]))]))]);
+    let probe = wire::encode(&[(1, &wire::encode(&[(3, &wire::encode(&[(1, b"\x08\x00\x10\x50")]))]))]);
+    let container = wire::encode(&[(1, b"main"), (8, &limits), (10, &probe)]);
+    let pod = wire::encode(&[(1, &metadata), (2, &wire::encode(&[(2, &container)]))]);
+    let list = wire::encode(&[(1, &wire::encode(&[(2, b"8")])), (2, &pod), (2, &pod)]);
+    [
+        wire::frame("ADDED", &wire::envelope("v1", "Pod", &pod)).repeat(2),
+        wire::envelope("v1", "PodList", &list),
+    ]
 }
 
 fn keep(pieces: &mut Vec<Vec<u8>>) -> impl FnMut(&[u8]) -> Result<()> {

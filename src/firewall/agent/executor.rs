@@ -231,8 +231,13 @@ impl Executor {
             tracing::warn!("the lock-out guard is blind: {error:#}");
             Vec::new()
         });
-        let before = self.state().probing();
+        let rollback = |state: &State| state.target()?.held.merged;
+        let (before, earlier) = (self.state().probing(), rollback(self.state()));
         self.run(Event::Probed(id, ProbeResult { reached, drops }));
+        // At once, since new rules may come before any report does.
+        if let Some(rollback) = rollback(self.state()).filter(|it| Some(it) != earlier.as_ref()) {
+            self.warn_once(rollback.to_string());
+        }
         // A rollback can bring back a version whose rules have expired since.
         if self.machine.state().target().is_some_and(|it| !it.held.ordered.is_empty()) {
             self.converge();

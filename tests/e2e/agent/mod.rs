@@ -12,7 +12,7 @@ pub mod interfaces;
 mod migration;
 mod ordered;
 mod policies;
-mod recovery;
+pub mod recovery;
 pub mod reference;
 mod removal;
 mod restore;

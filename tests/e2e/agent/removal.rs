@@ -204,7 +204,7 @@ async fn an_annotation_that_cannot_be_read_leaves_the_last_rules_and_is_reported
 #[ignore = "needs the released binary"]
 async fn with_the_released_operator_only_deleting_the_last_policy_opens_the_node() {
     let world = World::start(None).await.unwrap();
-    let mut command = std::process::Command::new(std::env::var("KUBECAST_RELEASED").unwrap());
+    let mut command = std::process::Command::new(crate::support::released_binary());
     command
         .env("KUBECONFIG", world.server.kubeconfig())
         .args(["operator", "--namespace=default"])

@@ -7,12 +7,8 @@ use kubecast_actors::testing::until;
 use super::{ALLOWED, DENIED, REPLIES, assert_enforced};
 use crate::{
     agent::world::{Node, World, from_anywhere, policy, rule},
-    support::{Daemon, KUBECAST},
+    support::{Daemon, KUBECAST, released_binary},
 };
-
-fn released_binary() -> String {
-    std::env::var("KUBECAST_RELEASED").expect("KUBECAST_RELEASED names the released binary")
-}
 
 /// A node on which the released agent enforces the usual rules, and has saved them.
 async fn released_node(world: &World) -> (Node, Daemon) {

@@ -54,7 +54,10 @@ impl Tenures {
                 _ => Err(format!("without {lease}: {line}")),
             }
         };
-        log.lines().filter(|line| line.contains(": running shard=")).map(check).collect()
+        // Every replica serves agents.
+        let needs_a_lease =
+            |line: &&str| line.contains(": running shard=") && !line.contains("\"ovn-agents\"");
+        log.lines().filter(needs_a_lease).map(check).collect()
     }
 }
 

@@ -40,6 +40,11 @@ impl Output {
     }
 }
 
+/// The last release's, which `make released` builds.
+pub fn released_binary() -> String {
+    std::env::var("KUBECAST_RELEASED").expect("KUBECAST_RELEASED names the released binary")
+}
+
 /// Runs `command` to its end without blocking the test's runtime, which may be serving a proxy.
 pub async fn run(mut command: Command, input: &str) -> Output {
     let input = input.to_owned();

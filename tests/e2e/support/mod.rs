@@ -8,7 +8,7 @@ mod shared;
 use std::path::PathBuf;
 
 pub use self::{
-    commands::{KUBECAST, Kubectl, Output, kubecast, run},
+    commands::{KUBECAST, Kubectl, Output, kubecast, released_binary, run},
     daemon::{Daemon, http_get},
     shared::{Shared, Turn, unshared_server},
 };

@@ -58,6 +58,8 @@ async fn the_website_operator_works_under_its_own_role() {
     world.put::<Website>("blog", json!({"spec": {"title": "My Blog"}})).await;
     until("it waits for the directory", async || listed("False").await).await;
     assert_eq!(world.data("blog-page").await, json!({"index.txt": "Welcome to My Blog"}));
+    // The server forbids an owner of a new kind until its own discovery has caught up.
+    proxy.take_requests();
     world.put::<ConfigMap>("directory", json!({"data": {"other": "Other"}})).await;
     until("it is listed", async || listed("True").await).await;
     assert_eq!(world.data("directory").await, json!({"blog": "My Blog", "other": "Other"}));

@@ -11,7 +11,7 @@ use crate::{
         script::{Change::*, Family, numbered, some_of},
         stage::{HOSTS, Stage},
     },
-    rmd::cluster::daemon_pod,
+    rmd::{cluster::daemon_pod, double::cpus},
 };
 
 pub fn families(stage: &Stage) -> Vec<Family> {
@@ -80,7 +80,10 @@ pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &m
         );
         for node in targets.iter().filter(|node| HOSTS.contains(node)) {
             let cache = &spec["rdt"]["cache"];
-            facts.want(format!("the RMD of {node} holds {name}"), json!([spec["coreIds"], cache]));
+            facts.want(
+                format!("the RMD of {node} holds {name}"),
+                json!([cpus(text(&spec["coreIds"][0])), cache]),
+            );
             facts.want(
                 format!("rmd-node-state-{node} lists {name}"),
                 json!([spec["coreIds"][0], cache["max"].to_string()]),
