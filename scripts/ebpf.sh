@@ -60,7 +60,8 @@ bpf_cargo() {
     RUSTC_BOOTSTRAP=1 CARGO_INCREMENTAL=0 CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f'; echo "${flags[*]}") \
         cargo "$1" --quiet --locked --package kubecast-ebpf --lib --target bpfel-unknown-none -Zbuild-std=core \
         --target-dir "$target" --profile ebpf --config 'profile.ebpf.inherits="release"' \
-        --config profile.ebpf.strip=false --config profile.ebpf.lto=false --config profile.ebpf.codegen-units=1 "${@:2}"
+        --config profile.ebpf.opt-level=3 --config profile.ebpf.strip=false --config profile.ebpf.lto=false \
+        --config profile.ebpf.codegen-units=1 "${@:2}"
 }
 
 # Builds the object as $target/firewall.bpf.o. BTF describes the maps; DWARF is of no use in the kernel.

@@ -8,6 +8,8 @@ use crate::core::{
     protobuf::{self, MAGIC, Message, PROTOBUF, TypeMeta, Unreadable, wire::varint},
 };
 
+const KEPT_BYTES: usize = 8 << 10;
+
 fn is_protobuf(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(PROTOBUF.as_bytes()))
 }
@@ -26,16 +28,25 @@ impl Buffers {
         chunk: &[u8],
         mut take: impl FnMut(&[u8], &mut Vec<u8>) -> Result<Option<usize>>,
     ) -> Result<()> {
-        append(&mut self.unread, chunk)?;
-        let mut read = 0;
-        while let Some(length) = take(&self.unread[read..], &mut self.json)? {
+        // Most chunks of a watch are whole events, and are not copied.
+        let is_alone = self.unread.is_empty();
+        if !is_alone {
+            append(&mut self.unread, chunk)?;
+        }
+        let (bytes, mut read) = (if is_alone { chunk } else { &self.unread }, 0);
+        while let Some(length) = take(&bytes[read..], &mut self.json)? {
             read += length;
             self.json.clear();
         }
-        self.unread.drain(..read);
+        if is_alone {
+            append(&mut self.unread, &chunk[read..])?;
+        } else {
+            self.unread.drain(..read);
+        }
         // A watch lasts, and one large object must not cost it that room for good.
         if self.unread.is_empty() {
-            *self = Self::default();
+            self.unread = Vec::new();
+            self.json.shrink_to(KEPT_BYTES);
         }
         Ok(())
     }

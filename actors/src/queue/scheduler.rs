@@ -21,6 +21,9 @@ const SPARE_SLOT_FROM: usize = 8;
 /// Longer delays are cut to this, so that adding one to the clock cannot overflow.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_hours(24 * 365);
 
+/// A wait of at least the first may end up to the second late, so that many such timers share one wake-up of the threads.
+const COARSE_TIMERS: (Duration, Duration) = (Duration::from_secs(2), Duration::from_millis(20));
+
 /// How long a dismissed object is remembered if its last run wrote, so that the echoes do not bring it back.
 const ECHO_WAIT: Duration = Duration::from_mins(1);
 
@@ -53,7 +56,7 @@ impl Policy {
 pub enum Next {
     /// Not until the next resync.
     Idle,
-    /// After this long.
+    /// After this long. A wait of two seconds or more may be 20 ms longer.
     After(Duration),
     /// As soon as it is this object's turn. A run's own writes do not wake it, so ask when there is a next step.
     Again,
@@ -140,6 +143,8 @@ pub(crate) struct Scheduler {
     pacer: Pacer,
     /// When the rate limit lets the next run start, if one is waiting for that.
     next_turn: Option<Instant>,
+    /// When the latest long requeue is due. The next joins it if it can.
+    coarse_due: Option<Instant>,
 }
 
 impl Scheduler {
@@ -157,6 +162,7 @@ impl Scheduler {
             starts_since_backlog: 0,
             pacer: Pacer::new(policy.rate),
             next_turn: None,
+            coarse_due: None,
         }
     }
 
@@ -334,7 +340,11 @@ impl Scheduler {
             }
         };
         if let Some((delay, action, priority)) = timer {
-            let due = now + delay.min(LONGEST_DELAY);
+            let mut due = now + delay.min(LONGEST_DELAY);
+            if delay >= COARSE_TIMERS.0 && action == Action::Wake(Cause::Requeue) {
+                let shared = self.coarse_due.filter(|shared| (due..=due + COARSE_TIMERS.1).contains(shared));
+                due = *self.coarse_due.insert(shared.unwrap_or(due + COARSE_TIMERS.1));
+            }
             slot.timer = Some(Timer { due, action, priority });
             self.timers.insert((due, key.clone()));
         }

@@ -28,6 +28,10 @@ pub const HEAD_START: Duration = Duration::from_millis(25);
 /// A count reads every NodeState, and each of their changes asks for one. Without a pause, a rollout to many nodes
 /// would spend more on counting than on rolling out.
 pub const PAUSE_PER_NODE: Duration = Duration::from_millis(1);
+/// Among more policies than this, one that is not being edited pauses longer, so that all together cost as much as so many.
+const PROMPT_POLICIES: f64 = 10.0;
+/// For how long after an edit somebody may be waiting for its status.
+const EDIT_SPAN: Duration = Duration::from_mins(5);
 
 pub struct PolicyStatus {
     pruning_noticed: Once,
@@ -52,6 +56,10 @@ struct Reported {
     warning: Option<(String, String)>,
 }
 
+/// When a generation was last found that the status did not know of.
+#[derive(Default)]
+struct Edited(Option<Instant>);
+
 /// The part of a status whose changes are written at once.
 #[derive(PartialEq)]
 struct Headline {
@@ -75,8 +83,12 @@ impl Reconciler for PolicyStatus {
             let agent = if silent.names.contains(name) { Liveness::Silent } else { Liveness::Presumed };
             Some((name, states.get(name).and_then(|state| state.report(node, agent))))
         });
+        let mut neighbours = 0;
+        let reports =
+            reports.inspect(|(_, it)| neighbours = neighbours.max(it.map_or(0, |it| it.records.len())));
         let progress = Progress::of(policy, reports);
-        cx.debounce(PAUSE_PER_NODE.mul_f64(nodes.len() as f64));
+        let pause = PAUSE_PER_NODE.mul_f64(nodes.len() as f64 * patience(cached, neighbours, cx));
+        cx.debounce(pause);
 
         let headline = Some(Headline {
             version: PolicyRecord::of(policy),
@@ -114,6 +126,17 @@ impl Reconciler for PolicyStatus {
         *cx.state() = Reported { at, headline, warning };
         Ok(silent.recheck)
     }
+}
+
+/// How many times longer than usual a policy pauses, if it shares a node with this many.
+fn patience(cached: &CachedPolicy, neighbours: usize, cx: &mut Context) -> f64 {
+    let observed = cached.status.as_ref().and_then(|status| status.conditions.first()?.observed_generation);
+    let Edited(edited) = cx.state();
+    if observed.is_some() && observed != cached.metadata.generation {
+        *edited = Some(Instant::now());
+    }
+    let is_awaited = edited.is_some_and(|at| at.elapsed() < EDIT_SPAN);
+    if is_awaited { 1.0 } else { (neighbours as f64 / PROMPT_POLICIES).max(1.0) }
 }
 
 /// A failed merge, a rollback or a silent agent, as an Event's reason and note.

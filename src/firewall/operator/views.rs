@@ -1,8 +1,9 @@
 //! What the firewall's controllers cache. They declare the same views, and so share one watch for each.
 
 use std::{
+    collections::BTreeMap,
     hash::{BuildHasher, RandomState},
-    sync::{Arc, LazyLock, OnceLock},
+    sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError, Weak},
 };
 
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
@@ -20,8 +21,13 @@ use crate::firewall::{
         NodeState, NodeStateStatus, Report,
     },
     model::Policy,
-    wire::{NodeView, StoredPolicy, provenance::Provenance},
+    wire::{
+        NodeView, StoredPolicy,
+        provenance::{self, Provenance},
+    },
 };
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 pub fn nodes() -> Cache<NodeView> {
     Cache::new().trim(NodeView::trim).keep_decoded()
@@ -51,7 +57,6 @@ pub struct CachedPolicy {
 
 impl From<Firewall> for CachedPolicy {
     fn from(firewall: Firewall) -> Self {
-        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let policy = Arc::new(Policy::read(&firewall));
         let Policy { name, uid, generation, audit, interfaces, entries, wildcards, .. } = &*policy;
         let version = HASHER.hash_one((
@@ -94,16 +99,13 @@ pub struct StateSummary {
     pub metadata: ObjectMeta,
     pub status: NodeStateStatus,
     #[serde(skip)]
-    provenance: OnceLock<Provenance>,
+    provenance: OnceLock<Arc<Provenance>>,
 }
 
 impl StateSummary {
     /// Nothing for one that is being deleted, as its rules are on their way out.
     pub fn report<'a>(&'a self, node: &'a NodeView, agent: Liveness) -> Option<NodeReport<'a>> {
-        let provenance = self.provenance.get_or_init(|| {
-            let Provenance { digest, policies, .. } = Provenance::of(&self.metadata).unwrap_or_default();
-            Provenance { digest, policies, ..Provenance::default() }
-        });
+        let provenance = self.provenance.get_or_init(|| records_in(&self.metadata));
         self.metadata.deletion_timestamp.is_none().then(|| NodeReport {
             records: &provenance.policies,
             wanted: &provenance.digest,
@@ -118,6 +120,20 @@ impl StateSummary {
         self.metadata.deletion_timestamp.is_none()
             || self.finalizers().iter().any(|name| name == AGENT_FINALIZER)
     }
+}
+
+/// Nodes with the same rules share one copy, which a count over them all then finds in the CPU's cache.
+fn records_in(metadata: &ObjectMeta) -> Arc<Provenance> {
+    static SHARED: Mutex<BTreeMap<u64, Weak<Provenance>>> = Mutex::new(BTreeMap::new());
+    let text = HASHER.hash_one(metadata.annotations.as_ref().and_then(|all| all.get(provenance::ANNOTATION)));
+    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    shared.get(&text).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let Provenance { digest, policies, .. } = Provenance::of(metadata).unwrap_or_default();
+        let records = Arc::new(Provenance { digest, policies, ..Provenance::default() });
+        shared.retain(|_, other| other.strong_count() > 0);
+        shared.insert(text, Arc::downgrade(&records));
+        records
+    })
 }
 
 pub fn node_states(namespace: &str) -> Cache<StateSummary> {
