@@ -9,7 +9,7 @@ use crate::{files, read};
 pub fn check() -> Result<()> {
     let mut pages = files(Path::new("docs"))?;
     pages.retain(|page| page.extension().is_some_and(|extension| extension == "md"));
-    pages.extend(["README.md", "CONTRIBUTING.md"].map(PathBuf::from));
+    pages.extend(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(PathBuf::from));
 
     let (mut checked, mut broken) = (0, Vec::new());
     for page in pages {
