@@ -116,53 +116,12 @@ impl Wire {
         until(&what, async || self.passes_from(self.host(2, false), probe) == passes).await;
     }
 
-    /// Sends one probe. A marker then goes there and back behind it, so a drop needs no waiting to be seen.
     pub fn passes_from(&self, source: IpAddr, probe: Probe) -> bool {
-        let (ipv6, node) = (source.is_ipv6(), self.host(1, source.is_ipv6()));
-        let (icmp, echo) =
-            if ipv6 { (58, [128, 0, 0, 0, 0, 0, 0, 0]) } else { (1, [8, 0, 0xf7, 0xff, 0, 0, 0, 0]) };
-        let (kind, protocol, port, payload) = match probe {
-            Probe::Tcp(port) => (Type::STREAM, 6, port, &[][..]),
-            Probe::Udp(port) => (Type::DGRAM, 17, port, &[0; 1000][..]),
-            Probe::BigUdp(port) => (Type::DGRAM, 17, port, &[0; 8000][..]),
-            Probe::Ping => (Type::RAW, icmp, 0, &echo[..]),
-            Probe::Ip(number) => (Type::RAW, number.into(), 0, &[0; 40][..]),
-        };
-        let open = |address: IpAddr, port| {
-            let socket = |kind, protocol: i32, port| {
-                let address = SocketAddr::new(address, port);
-                let socket =
-                    Socket::new(Domain::for_address(address), kind, Some(Protocol::from(protocol))).unwrap();
-                socket.set_reuse_address(true).and_then(|()| socket.bind(&address.into())).unwrap();
-                socket.set_read_timeout(PATIENCE).unwrap();
-                socket
-            };
-            (socket(kind, protocol, port), socket(Type::RAW, MARKER, 0))
-        };
-        let (receiver, node_marker) = self.node.run(|| open(node, port));
-        self.peer.run(|| {
-            stay_on_this_cpu();
-            let (sender, peer_marker) = open(source, 0);
-            let to = |address, port| SocketAddr::new(address, port).into();
-            sender.set_nonblocking(true).and_then(|()| receiver.set_nonblocking(true)).unwrap();
-            if kind == Type::STREAM {
-                receiver.listen(1).and_then(|()| sender.set_linger(Some(Duration::ZERO))).unwrap();
-                let _in_progress = sender.connect(&to(node, port));
-            } else {
-                sender.send_to(payload, &to(node, port)).unwrap();
-            }
-            for (from, mut arrival, address) in
-                [(&peer_marker, &node_marker, node), (&node_marker, &peer_marker, source)]
-            {
-                from.send_to(b"marker", &to(address, 0)).unwrap();
-                assert_ne!(arrival.read(&mut [0; 64]).expect("the marker was lost"), 0);
-            }
-            if kind == Type::STREAM {
-                sender.peer_addr().is_ok()
-            } else {
-                (&receiver).read(&mut [0; 64]).is_ok()
-            }
-        })
+        crosses((&self.peer, source), (&self.node, self.host(1, source.is_ipv6())), probe)
+    }
+
+    pub fn leaves_for(&self, destination: IpAddr, probe: Probe) -> bool {
+        crosses((&self.node, self.host(1, destination.is_ipv6())), (&self.peer, destination), probe)
     }
 
     /// Sends datagrams to two ports in turn until it is ended, and checks each one.
@@ -192,6 +151,50 @@ impl Wire {
         });
         Stream { stop, rounds, thread: Some(thread) }
     }
+}
+
+/// Sends one probe. A marker then goes there and back behind it, so a drop needs no waiting to be seen.
+fn crosses((near, source): (&Netns, IpAddr), (far, destination): (&Netns, IpAddr), probe: Probe) -> bool {
+    let (icmp, echo) =
+        if source.is_ipv6() { (58, [128, 0, 0, 0, 0, 0, 0, 0]) } else { (1, [8, 0, 0xf7, 0xff, 0, 0, 0, 0]) };
+    let (kind, protocol, port, payload) = match probe {
+        Probe::Tcp(port) => (Type::STREAM, 6, port, &[][..]),
+        Probe::Udp(port) => (Type::DGRAM, 17, port, &[0; 1000][..]),
+        Probe::BigUdp(port) => (Type::DGRAM, 17, port, &[0; 8000][..]),
+        Probe::Ping => (Type::RAW, icmp, 0, &echo[..]),
+        Probe::Ip(number) => (Type::RAW, number.into(), 0, &[0; 40][..]),
+    };
+    let open = |address: IpAddr, port| {
+        let socket = |kind, protocol: i32, port| {
+            let address = SocketAddr::new(address, port);
+            let socket =
+                Socket::new(Domain::for_address(address), kind, Some(Protocol::from(protocol))).unwrap();
+            socket.set_reuse_address(true).and_then(|()| socket.bind(&address.into())).unwrap();
+            socket.set_read_timeout(PATIENCE).unwrap();
+            socket
+        };
+        (socket(kind, protocol, port), socket(Type::RAW, MARKER, 0))
+    };
+    let (receiver, far_marker) = far.run(|| open(destination, port));
+    near.run(|| {
+        stay_on_this_cpu();
+        let (sender, near_marker) = open(source, 0);
+        let to = |address, port| SocketAddr::new(address, port).into();
+        sender.set_nonblocking(true).and_then(|()| receiver.set_nonblocking(true)).unwrap();
+        if kind == Type::STREAM {
+            receiver.listen(1).and_then(|()| sender.set_linger(Some(Duration::ZERO))).unwrap();
+            let _in_progress = sender.connect(&to(destination, port));
+        } else {
+            sender.send_to(payload, &to(destination, port)).unwrap();
+        }
+        for (from, mut arrival, address) in
+            [(&near_marker, &far_marker, destination), (&far_marker, &near_marker, source)]
+        {
+            from.send_to(b"marker", &to(address, 0)).unwrap();
+            assert_ne!(arrival.read(&mut [0; 64]).expect("the marker was lost"), 0);
+        }
+        if kind == Type::STREAM { sender.peer_addr().is_ok() } else { (&receiver).read(&mut [0; 64]).is_ok() }
+    })
 }
 
 /// Packets keep their order only on one CPU's queue.

@@ -25,6 +25,7 @@ const fn global(version: &'static str, name: &'static str, plural: &'static str)
     Kind { name, version, plural, namespaced: false }
 }
 
+const KUBECAST: &str = "kubecast.io/v1alpha1";
 const OVN: &str = "k8s.plugin.opnfv.org/v1alpha1";
 const NEPHIO: &str = "workload.nephio.org/v1alpha1";
 const CALICO: &str = "projectcalico.org/v3";
@@ -42,6 +43,8 @@ pub const NODE_STATE: Kind =
     namespaced(FIREWALL, "IngressNodeFirewallNodeState", "ingressnodefirewallnodestates");
 pub const FIREWALL_CONFIG: Kind =
     namespaced(FIREWALL, "IngressNodeFirewallConfig", "ingressnodefirewallconfigs");
+pub const ORDERED_POLICY: Kind = global(KUBECAST, "NodeFirewallPolicy", "nodefirewallpolicies");
+pub const ADDRESS_SET: Kind = global(KUBECAST, "AddressSet", "addresssets");
 pub const NETWORK: Kind = namespaced(OVN, "Network", "networks");
 pub const PROVIDER_NETWORK: Kind = namespaced(OVN, "ProviderNetwork", "providernetworks");
 pub const NF: Kind = namespaced(NEPHIO, "NFDeployment", "nfdeployments");

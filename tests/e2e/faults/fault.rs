@@ -42,10 +42,12 @@ pub enum Kind {
     /// etcd is backed up, and the backup is put back a few seconds later.
     RestoreEtcd,
     SilenceWatches,
+    /// A node's second interface is deleted, and made again.
+    ReplaceInterface,
 }
 
 impl Kind {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::KillOperator,
         Self::KillAgent,
         Self::KillApiServer,
@@ -64,6 +66,7 @@ impl Kind {
         Self::SilenceConnections,
         Self::RestoreEtcd,
         Self::SilenceWatches,
+        Self::ReplaceInterface,
     ];
 
     /// Breaks something for a while, and mends it.
@@ -92,6 +95,13 @@ impl Kind {
                 ovn.kill("nb");
                 sleep(span).await;
                 ovn.start_server("nb", &[]);
+            }
+            Self::ReplaceInterface => {
+                let wire = &random.choice(&stage.hosts).unwrap().eth1;
+                wire.node.ip("link delete eth1");
+                sleep(span).await;
+                wire.node.ip(&format!("link add eth1 type veth peer name peer netns {}", wire.peer.path()));
+                wire.configure("eth1");
             }
             Self::FreezeLeader => freeze(stage, leader(stage, &mut random), span).await,
             Self::StaleTakeover => {

@@ -11,7 +11,11 @@ use kube::Result;
 use kubecast_actors::testing::Request;
 use serde_json::{Value, json};
 
-use super::{Facts, TIERS, condition, has_labels, owners, status_of, uid};
+use super::{
+    Facts, TIERS, condition, has_labels,
+    ordered::{CIDRS, Datagram, Direction, INTERFACES, Ordered, PORTS},
+    owners, status_of, uid,
+};
 use crate::{
     agent::{wire::Probe, world::rule},
     faults::{
@@ -27,11 +31,6 @@ pub const DENIED: u16 = 7000;
 pub const ALLOWED: u16 = 7001;
 /// The order of a rule in `guard` whose port goes up with each edit.
 const EDITION: u32 = 3;
-/// The UDP ports of all other rules.
-const PORTS: [u16; 3] = [5000, 5001, 5002];
-/// The subnets of `eth0` and `eth1`, and one that holds both.
-const CIDRS: [&str; 3] = ["10.1.0.0/24", "10.2.0.0/24", "10.0.0.0/8"];
-const INTERFACES: [&str; 2] = ["eth0", "eth1"];
 
 pub fn families() -> Vec<Family> {
     let edition = Cell::new(20_000);
@@ -49,7 +48,8 @@ pub fn families() -> Vec<Family> {
             if random.bool() { json!({"host": "true"}) } else { json!({"tier": random.choice(TIERS)}) };
         policy(labels, &some_of(random, &INTERFACES), &some_of(random, &CIDRS), rules(random))
     };
-    let config = |random: &mut Rng, _| json!({"spec": {"nodeSelector": {"tier": random.choice(TIERS)}}});
+    // The hosts have both labels, so that a rollout waits for them.
+    let config = |random: &mut Rng, _| json!({"spec": {"nodeSelector": {random.choice(["host", "rdt"]).unwrap(): "true"}}});
     vec![
         Family::new(POLICY, ["guard"], &[Edit; 8], guard),
         Family::new(POLICY, numbered("policy", 4), &[Edit, Delete, Recreate, Rename], other),
@@ -131,6 +131,9 @@ pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &m
     by_age.sort_by_key(|(name, policy)| (text(&policy["metadata"]["creationTimestamp"]), *name));
     let selects = |policy: &Value, node| has_labels(node, &policy["spec"]["nodeSelector"]["matchLabels"]);
 
+    let ordered = Ordered::read(api, nodes).await?;
+    ordered.compare_status(facts);
+
     let mut losers = BTreeSet::new();
     for (name, node) in nodes {
         let (mut merged, mut uids) = (BTreeMap::new(), BTreeSet::new());
@@ -148,7 +151,7 @@ pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &m
         }
         merged.iter().for_each(|(slot, rule)| facts.want(format!("NodeState {name} {slot:?}"), json!(rule)));
         if let Some(host) = stage.hosts.iter().find(|host| host.node.name == *name) {
-            compare_kernel(host, &merged, facts);
+            compare_kernel(host, &merged, &ordered, facts);
         }
     }
     for (name, state) in api.list(NODE_STATE).await? {
@@ -184,7 +187,7 @@ pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &m
 }
 
 /// The longest CIDR that holds the source is chosen, and its first rule for the port decides.
-fn compare_kernel(host: &Host, merged: &BTreeMap<Slot, Rule>, facts: &mut Facts) {
+fn compare_kernel(host: &Host, merged: &BTreeMap<Slot, Rule>, ordered: &Ordered, facts: &mut Facts) {
     let name = &host.node.name;
     for (index, wire) in [&host.node.eth0, &host.eth1].into_iter().enumerate() {
         let (interface, peer) = (INTERFACES[index], [10, index as u8 + 1, 0, 2].into());
@@ -197,16 +200,23 @@ fn compare_kernel(host: &Host, merged: &BTreeMap<Slot, Rule>, facts: &mut Facts)
             [CIDRS[index], CIDRS[2]].map(rules_of).into_iter().find(|it| !it.is_empty()).unwrap_or_default();
         for port in PORTS {
             let first = rules.iter().find(|(_, theirs)| *theirs == u64::from(port));
-            let passes = first.is_none_or(|(action, _)| *action == "Allow");
-            facts.expect(
-                format!("{name} {interface} passes {port}"),
-                passes,
-                wire.passes_from(peer, Probe::Udp(port)),
-            );
+            let allowed = first.map(|(action, _)| *action == "Allow");
+            for (direction, between, found) in [
+                (Direction::Ingress, allowed, wire.passes_from(peer, Probe::Udp(port))),
+                (Direction::Egress, None, wire.leaves_for(peer, Probe::Udp(port))),
+            ] {
+                let passes =
+                    ordered.passes(&Datagram { node: name, interface, direction, peer, port }, between);
+                facts.expect(format!("{name} {interface} {direction:?} passes {port}"), passes, found);
+            }
         }
     }
     // There are no pins to list before the first rules are in.
-    let links = host.node.snapshot().digest.map_or(0, |_| host.node.pins("links").len());
-    let interfaces = BTreeSet::from_iter(merged.keys().map(|(interface, ..)| interface));
-    facts.expect(format!("links pinned on {name}"), interfaces.len(), links);
+    let links = host.node.snapshot().digest.map(|_| host.node.pins("links")).unwrap_or_default();
+    let devices = BTreeSet::from_iter(links.iter().map(|link| link.split('-').next()));
+    let has_rules = |interface: &&str| {
+        merged.keys().any(|slot| slot.0 == *interface) || ordered.on(name, interface).next().is_some()
+    };
+    let interfaces = INTERFACES.into_iter().filter(has_rules).count();
+    facts.expect(format!("devices with links pinned on {name}"), interfaces, devices.len());
 }

@@ -6,6 +6,7 @@
 mod bgp;
 pub mod firewall;
 pub mod leases;
+mod ordered;
 pub mod ovn;
 pub mod rmd;
 mod upf;
@@ -37,6 +38,7 @@ pub fn families(stage: &Stage) -> Vec<Family> {
     [
         nodes.into(),
         firewall::families(),
+        ordered::families(),
         ovn::families(),
         upf::families(),
         bgp::families(),
@@ -58,7 +60,11 @@ fn node(random: &mut Rng, is_host: bool) -> Value {
     if is_host || random.bool() {
         labels["rdt"] = json!("true");
     }
-    json!({"metadata": {"labels": labels}})
+    // Two of these are the hosts' peers, which a `nodes` peer then covers.
+    let address =
+        if is_host { "10.3.0.1" } else { random.choice(["10.1.0.2", "10.2.0.2", "10.3.0.2"]).unwrap() };
+    let status = json!({"addresses": [{"type": "InternalIP", "address": address}], "conditions": [{"type": "Ready", "status": "True"}]});
+    json!({"metadata": {"labels": labels}, "status": status})
 }
 
 /// Where the world is not as the model says.
