@@ -271,9 +271,10 @@ async fn is_opened_in_an_outage_by_a_connection_of(world: &World, user: u32) -> 
 
     nft(&node.namespace, OUTAGE).await;
     world.apply(&policy(&node.name, &node, from_anywhere(&[deny_rest()]))).await;
-    until("it is rolled back, or three probes have failed", async || {
+    // An outage that ended with the rollback would look like its cause.
+    until("three probes have failed", async || {
         far.write_all(b"for the node to drop").unwrap();
-        agent.log().contains("is held back") || failed_probes(&agent) >= 3
+        failed_probes(&agent) >= 3
     })
     .await;
     let is_open = node.eth0.passes(Udp(54));
