@@ -9,7 +9,8 @@ use std::{
 use axum::{
     body::{Body, Bytes},
     extract::Request,
-    response::Response,
+    http::StatusCode,
+    response::{IntoResponse, Response},
 };
 use futures::{StreamExt, stream};
 use kube::Client;
@@ -32,7 +33,7 @@ where
     (listener.local_addr().unwrap(), AbortOnDropHandle::new(tokio::spawn(work(listener))))
 }
 
-/// Passes requests on to the API server, but answers the first list and the first watch of pods without end.
+/// Passes requests on to the API server, but answers the first list and the first watch of pods without end. It streams no list.
 async fn rambling_proxy(listener: TcpListener, server: Client) {
     let deep =
         format!(r#"{{"metadata":{{"name":"deep","resourceVersion":"1"}},"spec":{}}}"#, nested(1_000_000));
@@ -41,7 +42,11 @@ async fn rambling_proxy(listener: TcpListener, server: Client) {
         Some(r#"{"type":"DELETED","object":{"spec":""#.to_owned()),
     ]));
     let forward = async move |request: Request| {
-        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+        let query = request.uri().query().unwrap_or_default();
+        if query.contains("sendInitialEvents=true") {
+            return StatusCode::UNPROCESSABLE_ENTITY.into_response();
+        }
+        let is_watch = query.contains("watch=true");
         let is_pods = request.uri().path() == "/api/v1/pods";
         if let Some(opening) =
             is_pods.then(|| openings.lock().unwrap()[usize::from(is_watch)].take()).flatten()

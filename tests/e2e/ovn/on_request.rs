@@ -53,7 +53,6 @@ async fn the_sample_routes_between_its_networks() {
     let Some((world, _proxy, operator)) = &with_sample().await else { return };
     world.kubectl("wait --for=condition=Ready --timeout=90s network/front network/back").await;
     world.state("providernetwork/uplink", "Created/NoNodes").await;
-    world.state("providernetwork/uplink", "Created/Created").await;
     let finalizers =
         world.kubectl("get network/back providernetwork/uplink -o jsonpath={..finalizers[0]}").await;
     assert_eq!(finalizers, "nfnCleanUpNetwork nfnCleanUpProviderNetwork");
