@@ -11,6 +11,16 @@ delete_crds
 scripts/image.sh "$KUBECAST_RELEASED" "$IMAGE:released" "$WORK/released.tar" >/dev/null
 load_image "$WORK/released.tar"
 helm install --create-namespace kubecast "${KUBECAST_RELEASED%/*/*}/source/deploy/chart" "${VALUES[@]}" --set image.tag=released >/dev/null
+# This cluster admits critical pods only under a quota, which that chart lacks.
+kubectl -n "$NS" create -f - >/dev/null <<EOF
+apiVersion: v1
+kind: ResourceQuota
+metadata: { name: by-hand }
+spec:
+  hard: { pods: 100 }
+  scopeSelector:
+    matchExpressions: [{ scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical] }]
+EOF
 await_release
 enforce traffic "$DENY_PING, $(tcp_rule Allow "$WEB_PORT")"
 uids() { kubectl -n "$NS" get "$CONFIG" ingressnodefirewall/traffic secret/kubecast-webhook-tls -o 'jsonpath={..metadata.uid}'; }
