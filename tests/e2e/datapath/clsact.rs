@@ -100,6 +100,8 @@ async fn a_deleted_qdisc_is_put_back() {
     let Some(node) = Node::alone() else { return };
     let _agent = node.filter(&["eth0"], &CLSACT).await;
     sh(&node.namespace, "tc qdisc delete dev eth0 clsact").await;
+    // Linux stops a device's queues while it adds a qdisc, so a probe that is sent meanwhile can be lost.
+    until("ours is back", async || owners(&node, "ingress").await == ["ours"]).await;
     node.eth0.until(Udp(DENIED), false).await;
     assert_enforced(&node.eth0);
 }
