@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     figures::{Figures, Row, percentile},
-    tools::{PORT, changes, first_arrival, patch},
+    tools::{PORT, changes, patch, time_to_open},
     world::{self, World, from_anywhere, policy, rule},
 };
 
@@ -42,16 +42,9 @@ pub async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
             let before = states.get_metadata("worker").await.unwrap().metadata.generation;
             tokio::time::sleep(REST).await;
             let took = if side == "kubecast" {
-                let (begin_knocking, opens) = first_arrival(node, port);
+                let edit = patch(&policies, "edited", json!({"ingress": denying(port + 1)}));
+                let took = time_to_open(node, port, edit, &mut state_changes, before).await;
                 port += 1;
-                let sent = Instant::now();
-                // Knocking takes CPU time from the API server, so it waits until the agent can have the edit.
-                let knock = async {
-                    while state_changes.next().await.unwrap().metadata.generation <= before {}
-                    begin_knocking.send(()).unwrap();
-                };
-                tokio::join!(patch(&policies, "edited", json!({"ingress": denying(port)})), knock);
-                let took = opens.await.unwrap() - sent;
                 // The status writes that follow are no part of the next edit.
                 world.kubectl("wait --for=condition=Enforced ingressnodefirewall/edited").await;
                 took

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::{
     figures::{Figures, Row, percentile},
     support::{Daemon, http_get},
-    tools::{PORT, changes, cpu_seconds, first_arrival, patch},
+    tools::{PORT, changes, cpu_seconds, first_arrival, patch, time_to_open},
     wire::Probe,
     world::{self, NAMESPACE, World},
 };
@@ -97,16 +97,9 @@ async fn edit_to_wire(world: &World, node: &world::Node) -> Row {
             let before = policies.get_metadata(NAME).await.unwrap().metadata.generation;
             tokio::time::sleep(REST).await;
             let took = if side == "kubecast" {
-                let (begin_knocking, opens) = first_arrival(node, port);
+                let edit = patch(&policies, NAME, denying(port + 1));
+                let took = time_to_open(node, port, edit, &mut seen, before).await;
                 port += 1;
-                let sent = Instant::now();
-                // Knocking takes CPU time from the API server, so it waits until the agent can have the edit.
-                let knock = async {
-                    while seen.next().await.unwrap().metadata.generation <= before {}
-                    begin_knocking.send(()).unwrap();
-                };
-                tokio::join!(patch(&policies, NAME, denying(port)), knock);
-                let took = opens.await.unwrap() - sent;
                 await_enforced(world).await;
                 took
             } else {

@@ -43,6 +43,26 @@ pub async fn changes<K: Object + Clone + Debug>(api: &Api<K>) -> impl futures::S
     )
 }
 
+/// From sending `edit` until a datagram gets through to `port`. `changes` are those of the object that the agent reads,
+/// whose generation was `before`.
+pub async fn time_to_open<K: Object>(
+    node: &world::Node,
+    port: u16,
+    edit: impl Future<Output = ()>,
+    changes: &mut (impl futures::Stream<Item = K> + Unpin),
+    before: Option<i64>,
+) -> Duration {
+    let (begin_knocking, opens) = first_arrival(node, port);
+    let sent = Instant::now();
+    // Knocking takes CPU time from the API server, so it waits until the agent can have the edit.
+    let knock = async {
+        while changes.next().await.unwrap().meta().generation <= before {}
+        begin_knocking.send(()).unwrap();
+    };
+    tokio::join!(edit, knock);
+    opens.await.unwrap() - sent
+}
+
 /// Once told to, knocks on a closed port about every 0.2 ms, and gives the time at which it was first found open.
 pub fn first_arrival(node: &world::Node, port: u16) -> (oneshot::Sender<()>, JoinHandle<Instant>) {
     assert!(!node.eth0.passes(Probe::Udp(port)), "the port is open before the edit");
