@@ -204,3 +204,17 @@ remove_everything() {
   kubectl delete namespace "$NS" "$TEST_NS" --ignore-not-found --timeout "${PATIENCE}s"
   kubectl label node "$NODE1" kubecast.io/test-rack-
 } >/dev/null
+
+# enforce_ordered NAME RULES [FIELD]: applies rules for NODE2's main interfaces, and waits until the kernel has them.
+enforce_ordered() {
+  kubectl apply -f - >/dev/null <<EOF
+apiVersion: kubecast.io/v1alpha1
+kind: NodeFirewallPolicy
+metadata: {name: $1}
+spec:
+  subject: {nodes: {matchLabels: {kubernetes.io/hostname: $NODE2}}}
+  ingress: [$2]
+  ${3:-}
+EOF
+  await "$NS" condition=Enforced "nfp/$1"
+}

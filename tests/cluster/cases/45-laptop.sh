@@ -9,15 +9,7 @@ no_relays() { ! relays; }
 
 need_release
 tar -C "$WORK" -xf "$WORK/image/$(jq -r '.[0].Layers[0]' "$WORK/image/manifest.json")" bin/kubecast
-kubectl apply -f - >/dev/null <<YAML
-apiVersion: kubecast.io/v1alpha1
-kind: NodeFirewallPolicy
-metadata: {name: laptop}
-spec:
-  subject: {nodes: {matchLabels: {kubernetes.io/hostname: $NODE2}}}
-  ingress: [{name: ping, action: Deny, from: [{networks: [$NODE1_IP]}], protocols: [{icmp: {type: 8}}]}]
-YAML
-await "$NS" condition=Enforced nfp/laptop
+enforce_ordered laptop "{name: ping, action: Deny, from: [{networks: [$NODE1_IP]}], protocols: [{icmp: {type: 8}}]}"
 expect "ping" blocked ping_verdict
 
 has "the status of one node" '^laptop +ingress +ping +Deny ' laptop status --node "$NODE2"

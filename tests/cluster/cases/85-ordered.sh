@@ -1,19 +1,7 @@
 # shellcheck shell=bash
 # Ordered policies, sets, node peers and a rollout work with the chart's roles, webhook and guard on reports.
 
-# ordered RULES [FIELD]: applies rules for NODE2's main interfaces, and waits until the kernel has them.
-ordered() {
-  kubectl apply -f - >/dev/null <<EOF
-apiVersion: kubecast.io/v1alpha1
-kind: NodeFirewallPolicy
-metadata: {name: ordered}
-spec:
-  subject: {nodes: {matchLabels: {kubernetes.io/hostname: $NODE2}}}
-  ingress: [$1]
-  ${2:-}
-EOF
-  await "$NS" condition=Enforced nfp/ordered
-}
+ordered() { enforce_ordered ordered "$@"; }
 web="protocols: [{tcp: {destinationPort: {number: $WEB_PORT}}}]"
 no_ping='{name: no-ping, action: Deny, from: [{addressSet: blocked}], protocols: [{icmp: {type: 8}}]}'
 
