@@ -243,7 +243,9 @@ async fn nodes_fail_one_by_one() {
     closed.resume();
     stalled.heal();
     case.reports("NodesFailing", "typo: there is no such node").await;
-    assert!([&closed, &stalled, &lost, &retired].iter().all(|double| double.workload("spread").is_object()));
+    for double in [&closed, &stalled, &lost, &retired] {
+        assert!(double.workload("spread").is_object(), "{:?}", double.requests());
+    }
 
     [&mut closed, &mut lost, &mut retired].into_iter().for_each(Double::stop);
     cluster.delete(&case.path).await;

@@ -8,7 +8,10 @@ mod pki;
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU32, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -56,7 +59,14 @@ pub struct Setup {
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { ip: Ipv4Addr::LOCALHOST.into(), version: Version::default(), tls: None }
+        // A finished test's pods stay in a shared cluster. Were their address used again, one daemon would serve two
+        // nodes, and a workload placed on the one would be removed as a stray from the other.
+        static NEXT: AtomicU32 = AtomicU32::new(Ipv4Addr::new(127, 1, 0, 1).to_bits());
+        Self {
+            ip: Ipv4Addr::from(NEXT.fetch_add(1, Ordering::Relaxed)).into(),
+            version: Version::default(),
+            tls: None,
+        }
     }
 }
 
