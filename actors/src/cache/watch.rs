@@ -48,6 +48,8 @@ const SLACK: Duration = Duration::from_secs(5);
 /// The longest watch on a connection that nothing else tests.
 const LONGEST_WITHOUT_PINGS: Duration = Duration::from_secs(20);
 const LONGEST_WITH_PINGS: Duration = Duration::from_mins(10);
+/// For a list's first try on such a connection. A slow server gets the whole stall timeout in the second.
+const FIRST_TRY_WITHOUT_PINGS: Duration = Duration::from_secs(15);
 /// No API server starts this fast. If one ends a watch early and the next opens within this time, it stayed up.
 const SHORTEST_RESTART: Duration = Duration::from_secs(2);
 
@@ -58,6 +60,8 @@ pub(crate) struct Watch {
     /// Each is given up for good once the server has shown that it will not do.
     tries_protobuf: AtomicBool,
     tries_streams: AtomicBool,
+    /// Whether the last watch to open showed that the server has no HTTP/2.
+    lacks_pings: AtomicBool,
 }
 
 enum State {
@@ -128,7 +132,14 @@ impl Watch {
     pub(crate) fn new(store: Arc<Store>, rest: Rest, stall_timeout: Duration) -> Self {
         let kind = &store.scope.kind;
         let tries_protobuf = Message::of(&kind.api_version, &kind.kind).is_some().into();
-        Self { store, rest, stall_timeout, tries_protobuf, tries_streams: true.into() }
+        Self {
+            store,
+            rest,
+            stall_timeout,
+            tries_protobuf,
+            tries_streams: true.into(),
+            lacks_pings: false.into(),
+        }
     }
 
     fn query(&self) -> Query<'_> {
@@ -200,6 +211,10 @@ impl Watch {
             .registry
             .with(|| metrics::counter!("kubecast_cache_lists_total", "resource" => resource))
             .increment(1);
+        let mut query = self.query();
+        if self.lacks_pings.load(Ordering::Relaxed) {
+            query.stall_timeout = self.stall_timeout.min(FIRST_TRY_WITHOUT_PINGS);
+        }
         loop {
             let (began, mut listed) = (Instant::now(), HashSet::default());
             let take = |object: &[u8]| {
@@ -210,15 +225,20 @@ impl Watch {
                 Ok(())
             };
             let version = if self.tries_streams.load(Ordering::Relaxed) {
-                self.query().stream(take).await
+                query.stream(take).await
             } else {
-                self.query().pages("", take).await
+                query.pages("", take).await
             };
-            if version
-                .as_ref()
-                .is_err_and(|error| self.gives_up_protobuf(error) || self.gives_up_streams(error))
-            {
-                continue;
+            if let Err(error) = &version {
+                let may_be_dead =
+                    error.downcast_ref::<Silent>().is_some() && query.stall_timeout < self.stall_timeout;
+                if may_be_dead {
+                    self.rest.distrust_connections();
+                }
+                if may_be_dead || self.gives_up_protobuf(error) || self.gives_up_streams(error) {
+                    query = self.query();
+                    continue;
+                }
             }
             let version = version?;
             store.note_contact();
@@ -255,6 +275,7 @@ impl Watch {
         }
         tracing::debug!("watching {} for {seconds} s", self.store.scope);
         position.has_pings = head.version == http::Version::HTTP_2;
+        self.lacks_pings.store(!position.has_pings, Ordering::Relaxed);
         // Counted from the answer, since a request can wait in the server's queue before its time starts.
         let (opened, mut events) = (Instant::now(), Events::new(&head.headers));
         loop {

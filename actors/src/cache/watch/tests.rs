@@ -1,5 +1,7 @@
 //! Which list and which encoding a watch settles on, against servers that can do more or less.
 
+use std::sync::atomic::AtomicUsize;
+
 use axum::{
     Router,
     body::Body,
@@ -27,6 +29,8 @@ use crate::{
 
 const JSON_PAGE: &str =
     r#"{"metadata":{"resourceVersion":"5"},"items":[{"metadata":{"name":"paged","resourceVersion":"4"}}]}"#;
+
+const NEVER_ANSWERED: StatusCode = StatusCode::PROCESSING;
 
 fn event(type_: &str, metadata: &[(u8, &[u8])]) -> Vec<u8> {
     frame(type_, &envelope("v1", "ConfigMap", &encode(&[(1, &encode(metadata))])))
@@ -64,8 +68,12 @@ async fn settle(count: usize, answer: fn(&str) -> Option<Response>) -> (Vec<Stri
         let is_protobuf = request.headers()[header::ACCEPT].as_bytes().starts_with(PROTOBUF.as_bytes());
         let line = format!("{what} {}", if is_protobuf { "protobuf" } else { "json" });
         requests.lock().push(line.clone());
-        answer(&line)
-            .unwrap_or_else(|| if what == "page" { JSON_PAGE.into_response() } else { open("", Vec::new()) })
+        match answer(&line) {
+            Some(answer) if answer.status() == NEVER_ANSWERED => std::future::pending().await,
+            Some(answer) => answer,
+            None if what == "page" => JSON_PAGE.into_response(),
+            None => open("", Vec::new()),
+        }
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
@@ -109,6 +117,19 @@ async fn a_stream_that_is_cut_short_counts_for_nothing() {
         request.starts_with("stream").then(|| body.into_response())
     };
     assert_eq!(settle(3, cut).await.1, ["paged"]);
+}
+
+#[tokio::test]
+async fn a_list_on_a_dead_connection_is_sent_again_before_the_stall_timeout() {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let (requests, _) = settle(5, |_| match COUNT.fetch_add(1, Ordering::Relaxed) {
+        0 | 3 => Some(open(PROTOBUF, end_of_stream())),
+        1 => Some(open("", "not an event\n".into())),
+        2 => Some(NEVER_ANSWERED.into_response()),
+        _ => None,
+    })
+    .await;
+    assert_eq!(requests[2..], ["stream protobuf", "stream protobuf", "watch from 5 protobuf"]);
 }
 
 #[tokio::test]
