@@ -108,6 +108,8 @@ pub fn plan(
             return Plan { status, message: String::new(), wait: None };
         }
         if !reached.is_empty() && !rollout.pause.is_zero() {
+            // One that began in the future was timed by a wrong clock, and would last until then.
+            status.pause_time.take_if(|since| *since > next_second(now));
             // A pause that has begun is not begun again, or a set that is edited often would never let it end.
             let since = status.pause_time.get_or_insert_with(|| next_second(now)).0;
             let until = since.saturating_add(rollout.pause).unwrap_or(Timestamp::MAX);

@@ -168,3 +168,11 @@ fn a_rollout_waits_while_every_node_is_down() {
     "ab".chars().for_each(|name| fleet.node(name).unready_since = None);
     assert_eq!(fleet.plan(), "Progressing [a] step 1 of 2: waiting for a");
 }
+
+#[test]
+fn a_pause_that_a_fast_clock_began_is_no_longer_than_usual() {
+    let mut fleet = Fleet::new(&["1"], 60, "ab");
+    fleet.after(86_400).enforce("a").plan();
+    assert!(fleet.after(-86_400).plan().contains("pausing"));
+    assert_eq!(fleet.after(60).plan(), "Progressing [ab] step 2 of 2: waiting for b");
+}
