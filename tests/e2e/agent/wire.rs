@@ -126,6 +126,11 @@ impl Wire {
 
     /// Sends datagrams to two ports in turn until it is ended, and checks each one.
     pub fn stream(&self, denied: u16, allowed: u16) -> Stream {
+        self.stream_every(Duration::from_micros(200), denied, allowed)
+    }
+
+    /// The `pause` leaves the CPU to others.
+    pub fn stream_every(&self, pause: Duration, denied: u16, allowed: u16) -> Stream {
         let node = self.host(1, false);
         let [closed, open] =
             [denied, allowed].map(|port| self.node.run(|| UdpSocket::bind((node, port))).unwrap());
@@ -145,8 +150,7 @@ impl Wire {
                 assert_eq!(received, round.to_be_bytes());
                 assert!(closed.recv(&mut received).is_err(), "denied datagram {round} got through");
                 counted.store(round + 1, Ordering::Relaxed);
-                // A pace that leaves the CPU to others.
-                thread::sleep(Duration::from_micros(200));
+                thread::sleep(pause);
             }
         });
         Stream { stop, rounds, thread: Some(thread) }

@@ -14,15 +14,22 @@ pub struct Kind {
     pub name: &'static str,
     version: &'static str,
     plural: &'static str,
-    namespaced: bool,
+    namespace: Option<&'static str>,
 }
 
+/// The namespace of users' pods, UPFs and workloads, which is deleted at times.
+pub const TENANT: &str = "tenant";
+
 const fn namespaced(version: &'static str, name: &'static str, plural: &'static str) -> Kind {
-    Kind { name, version, plural, namespaced: true }
+    Kind { name, version, plural, namespace: Some(NAMESPACE) }
+}
+
+const fn tenants(version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind { name, version, plural, namespace: Some(TENANT) }
 }
 
 const fn global(version: &'static str, name: &'static str, plural: &'static str) -> Kind {
-    Kind { name, version, plural, namespaced: false }
+    Kind { name, version, plural, namespace: None }
 }
 
 const KUBECAST: &str = "kubecast.io/v1alpha1";
@@ -32,9 +39,14 @@ const CALICO: &str = "projectcalico.org/v3";
 const INTEL: &str = "intel.com/v1alpha1";
 
 pub const NODE: Kind = global("v1", "Node", "nodes");
-pub const POD: Kind = namespaced("v1", "Pod", "pods");
-pub const CONFIG_MAP: Kind = namespaced("v1", "ConfigMap", "configmaps");
-pub const DEPLOYMENT: Kind = namespaced("apps/v1", "Deployment", "deployments");
+pub const NAMESPACES: Kind = global("v1", "Namespace", "namespaces");
+pub const CRD: Kind =
+    global("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const ACCOUNT: Kind = namespaced("v1", "ServiceAccount", "serviceaccounts");
+pub const DAEMON_POD: Kind = namespaced("v1", "Pod", "pods");
+pub const POD: Kind = tenants("v1", "Pod", "pods");
+pub const CONFIG_MAP: Kind = tenants("v1", "ConfigMap", "configmaps");
+pub const DEPLOYMENT: Kind = tenants("apps/v1", "Deployment", "deployments");
 pub const DAEMON_SET: Kind = namespaced("apps/v1", "DaemonSet", "daemonsets");
 pub const JOB: Kind = namespaced("batch/v1", "Job", "jobs");
 pub const LEASE: Kind = namespaced("coordination.k8s.io/v1", "Lease", "leases");
@@ -47,10 +59,10 @@ pub const ORDERED_POLICY: Kind = global(KUBECAST, "NodeFirewallPolicy", "nodefir
 pub const ADDRESS_SET: Kind = global(KUBECAST, "AddressSet", "addresssets");
 pub const NETWORK: Kind = namespaced(OVN, "Network", "networks");
 pub const PROVIDER_NETWORK: Kind = namespaced(OVN, "ProviderNetwork", "providernetworks");
-pub const NF: Kind = namespaced(NEPHIO, "NFDeployment", "nfdeployments");
-pub const UPF: Kind = namespaced(NEPHIO, "UPFDeployment", "upfdeployments");
+pub const NF: Kind = tenants(NEPHIO, "NFDeployment", "nfdeployments");
+pub const UPF: Kind = tenants(NEPHIO, "UPFDeployment", "upfdeployments");
 pub const ATTACHMENT: Kind =
-    namespaced("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "network-attachment-definitions");
+    tenants("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "network-attachment-definitions");
 pub const RACKS: Kind = namespaced("topology.cninanny.sap.cc/v1alpha1", "LabelDiscovery", "labeldiscoveries");
 pub const ROUTERS: Kind =
     namespaced("bgp.cninanny.sap.cc/v1alpha1", "BgpPeerDiscovery", "bgppeerdiscoveries");
@@ -58,12 +70,16 @@ pub const PEER: Kind = global(CALICO, "BGPPeer", "bgppeers");
 pub const HOST_ENDPOINT: Kind = global(CALICO, "HostEndpoint", "hostendpoints");
 pub const RMD_CONFIG: Kind = namespaced(INTEL, "RmdConfig", "rmdconfigs");
 pub const RMD_STATE: Kind = namespaced(INTEL, "RmdNodeState", "rmdnodestates");
-pub const WORKLOAD: Kind = namespaced(INTEL, "RmdWorkload", "rmdworkloads");
+pub const WORKLOAD: Kind = tenants(INTEL, "RmdWorkload", "rmdworkloads");
 
 impl Kind {
-    fn path(self) -> String {
+    pub fn crd(self) -> String {
+        format!("{}.{}", self.plural, self.version.split_once('/').unwrap().0)
+    }
+
+    pub fn path(self) -> String {
         let root = if self.version == "v1" { "api" } else { "apis" };
-        let scope = if self.namespaced { format!("namespaces/{NAMESPACE}/") } else { String::new() };
+        let scope = self.namespace.map(|it| format!("namespaces/{it}/")).unwrap_or_default();
         format!("/{root}/{}/{scope}{}", self.version, self.plural)
     }
 }
@@ -111,7 +127,7 @@ impl Api {
         }
     }
 
-    async fn send(&self, method: Method, path: String, body: &Value) -> Result<Value> {
+    pub async fn send(&self, method: Method, path: String, body: &Value) -> Result<Value> {
         let format =
             if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };

@@ -7,11 +7,14 @@ use std::{
 };
 
 use fastrand::Rng;
+use futures::future::join_all;
 use kubecast_actors::testing::{Fault, Injection, Proxy, Request};
 use rustix::process::Signal;
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
+    admin,
+    host::Host,
     model::leases::LEASES,
     script::some_of,
     stage::{ELDER, LEASE_SECONDS, MORTAL, Stage, replica_name},
@@ -44,10 +47,20 @@ pub enum Kind {
     SilenceWatches,
     /// A node's second interface is deleted, and made again.
     ReplaceInterface,
+    /// Some daemons' wall clocks are wrong by a month for a while.
+    JumpClocks,
+    DeleteCrd,
+    DeleteNamespace,
+    FillFlowTable,
+    RotateCredentials,
+    /// A policy drops the API server's answers to the agents, and is deleted a few seconds later.
+    LockOut,
+    /// An nfn-agent hangs up, and subscribes to the other replica.
+    MoveNfnAgent,
 }
 
 impl Kind {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 26] = [
         Self::KillOperator,
         Self::KillAgent,
         Self::KillApiServer,
@@ -67,6 +80,13 @@ impl Kind {
         Self::RestoreEtcd,
         Self::SilenceWatches,
         Self::ReplaceInterface,
+        Self::JumpClocks,
+        Self::DeleteCrd,
+        Self::DeleteNamespace,
+        Self::FillFlowTable,
+        Self::RotateCredentials,
+        Self::LockOut,
+        Self::MoveNfnAgent,
     ];
 
     /// Breaks something for a while, and mends it.
@@ -103,10 +123,26 @@ impl Kind {
                 wire.node.ip(&format!("link add eth1 type veth peer name peer netns {}", wire.peer.path()));
                 wire.configure("eth1");
             }
+            Self::JumpClocks => {
+                let clocks = some_of(&mut random, &stage.clocks());
+                clocks.iter().for_each(|clock| clock.jump(random.choice([-1, 1]).unwrap()));
+                sleep(span * 2).await;
+                clocks.iter().for_each(|clock| clock.jump(0));
+            }
+            Self::DeleteCrd => admin::delete_crd(stage, span, random).await,
+            Self::DeleteNamespace => admin::delete_namespace(stage, span).await,
+            Self::LockOut => admin::lock_out(stage, span).await,
+            Self::RotateCredentials => {
+                let _turn = stage.backup_turn.read().await;
+                let passes = some_of(&mut random, &stage.passes());
+                join_all(passes.iter().map(|pass| pass.rotate(&stage.api, span))).await;
+            }
+            Self::FillFlowTable => stage.hosts.iter().for_each(Host::fill_flow_table),
+            Self::MoveNfnAgent => random.choice(&stage.hosts).unwrap().nfn_agent.hang_up(span),
             Self::FreezeLeader => freeze(stage, leader(stage, &mut random), span).await,
             Self::StaleTakeover => {
                 let leader = leader(stage, &mut random);
-                let _stall = stage.replicas[1 - leader].proxy.inject(Fault::Stall, Request::is_watch);
+                let _stall = stage.replicas[1 - leader].pass.proxy.inject(Fault::Stall, Request::is_watch);
                 sleep(span).await;
                 freeze(stage, leader, Duration::from_secs(2)).await;
             }
@@ -138,10 +174,13 @@ impl Kind {
 
 /// Half the time, etcd's revision has passed the old one before the API server is back.
 async fn restore(stage: &Stage, age: Duration, mut random: Rng) {
+    let _turn = stage.backup_turn.write().await;
     let _turns = (stage.api_server_turn.lock().await, stage.etcd_turn.lock().await);
     let backup = stage.server.snapshot().await;
     sleep(age).await;
-    let mut restores = stage.restores.lock().await;
+    let mut upheavals = stage.upheavals.lock().await;
+    stage.read_proxies();
+    stage.editions.borrow_mut().before_restore();
     // A backup can name an earlier holder of a Lease, so a restore must outlast the present holder's term.
     let _no_leases = inject(&stage.proxies(), Fault::Status(503), |request| request.path.contains("/leases"));
     let term = sleep(Duration::from_secs(LEASE_SECONDS));
@@ -151,7 +190,7 @@ async fn restore(stage: &Stage, age: Duration, mut random: Rng) {
         stage.server.restore_ahead(&backup).await;
     }
     term.await;
-    *restores += 1;
+    *upheavals += 1;
 }
 
 /// The replica that holds one of the Leases.
@@ -208,7 +247,9 @@ async fn disturb(
     sleep(span).await;
 }
 
-/// Deals the kinds as from one shuffled deck after another, so that all come about as often.
+const SMALLEST_HAND: usize = 3;
+
+/// Shuffles the kinds and cuts them into two hands, again and again, so that all come as often.
 pub struct Dealer {
     random: Rng,
     deck: Vec<Kind>,
@@ -221,11 +262,12 @@ impl Dealer {
 
     /// The faults of one round, each with the source of its details.
     pub fn hand(&mut self) -> Vec<(Kind, Rng)> {
+        let mut rest = 0;
         if self.deck.is_empty() {
             self.deck.extend(Kind::ALL);
             self.random.shuffle(&mut self.deck);
+            rest = self.random.usize(SMALLEST_HAND..=Kind::ALL.len() - SMALLEST_HAND);
         }
-        let rest = self.deck.len().saturating_sub(self.random.usize(3..=8));
         self.deck.split_off(rest).into_iter().map(|kind| (kind, self.random.fork())).collect()
     }
 }

@@ -1,8 +1,13 @@
 //! Everything at once, under random faults. `docs/reliability.md` describes the method.
 
+mod admin;
 mod api;
+mod clock;
 mod fault;
+mod host;
 mod model;
+mod nfn_agent;
+mod pass;
 mod script;
 mod stage;
 mod tenure;
@@ -17,7 +22,7 @@ use self::{fault::Kind, trial::Trial};
 const SEED: &str = "KUBECAST_FAULT_SEED";
 /// So that the short test fails for a change of the code, and not for the luck of the draw.
 const SHORT_TEST_SEED: u64 = 1;
-const FAULTS_A_MINUTE: usize = 10;
+const FAULTS_A_MINUTE: usize = 12;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_world_is_right_after_each_kind_of_fault() {
@@ -42,6 +47,8 @@ async fn soak() {
     }
     trial.finish();
     usage.assert_flat();
+    // One such policy can come and go while the agents are blind, but not all of them.
+    assert_ne!(trial.stage.rollbacks(), 0, "no policy cut a node off");
 }
 
 fn setting<T: FromStr>(name: &str) -> Option<T> {

@@ -1,22 +1,27 @@
 //! The processes under test and the servers around them. Each daemon reaches the API server by a proxy of its own.
 
-use std::{cell::RefCell, collections::BTreeMap, path::Path, process::Command};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    net::{SocketAddr, TcpListener},
+    process::Command,
+};
 
 use kubecast_actors::testing::{ApiServer, Proxy};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 
 use super::{
+    api::{Api, TENANT},
+    clock::Clock,
+    host::Host,
     model::{self, firewall::Editions},
+    pass::Pass,
     tenure::Tenures,
 };
 use crate::{
-    agent::{
-        wire::Wire,
-        world::{NAMESPACE, Node, World},
-    },
+    agent::world::{NAMESPACE, World},
     bgp::site::install_calico,
     ovn::central::Central,
-    rmd::double::{Double, Setup},
     support::{Daemon, KUBECAST, Kubectl, netns::Netns},
     upf::cluster::install_attachment_crd,
 };
@@ -37,10 +42,14 @@ pub struct Stage {
     pub hosts: [Host; 2],
     pub ovn: Mutex<Central>,
     pub server: ApiServer,
+    pub api: Api,
+    /// A backup has no half-done deletion or rotation in it, and a restore undoes none.
+    pub backup_turn: RwLock<()>,
     pub api_server_turn: Mutex<()>,
     pub etcd_turn: Mutex<()>,
-    /// How often etcd has been restored. The user holds this while writing, and so learns of a restore first.
-    pub restores: Mutex<usize>,
+    /// How often the user's objects were changed wholesale. The user holds this while writing, and so learns of a
+    /// restore first.
+    pub upheavals: Mutex<usize>,
     pub tenures: RefCell<Tenures>,
     pub editions: RefCell<Editions>,
     /// How many answers of each status the daemons got.
@@ -51,16 +60,11 @@ pub struct Stage {
 
 pub struct Replica {
     pub daemon: Mutex<Daemon>,
-    pub proxy: Proxy,
+    pub pass: Pass,
+    pub clock: Clock,
+    /// Where it serves nfn-agents, in each of its lives.
+    service: SocketAddr,
     arguments: Vec<String>,
-}
-
-pub struct Host {
-    pub agent: Mutex<Daemon>,
-    pub proxy: Proxy,
-    pub node: Node,
-    pub eth1: Wire,
-    pub rmd: Double,
 }
 
 impl Stage {
@@ -81,21 +85,26 @@ impl Stage {
             model::operator_flags()
         );
         let arguments = Vec::from_iter(arguments.split(' '));
-        let account = Daemon::account(&server, "operator", &arguments).await;
+        server.namespace(TENANT).await;
         let replicas =
-            [Replica::start(&account, &arguments).await, Replica::start(&account, &arguments).await];
+            [Replica::start(&server, 0, &arguments).await, Replica::start(&server, 1, &arguments).await];
+        let services = replicas.each_ref().map(|replica| replica.service);
         let world = World { server, kubectl };
-        let hosts = [Host::start(&world, HOSTS[0]).await, Host::start(&world, HOSTS[1]).await];
-        let (api_server_turn, etcd_turn, restores, tenures, editions, answers, old_logs) = Default::default();
+        let hosts =
+            [Host::start(&world, HOSTS[0], services).await, Host::start(&world, HOSTS[1], services).await];
+        let (backup_turn, api_server_turn, etcd_turn, upheavals, tenures, editions, answers, old_logs) =
+            Default::default();
         let (ovn, server) = (ovn.into(), world.server);
         Some(Self {
             replicas,
             hosts,
             ovn,
+            api: Api::new(&server),
             server,
+            backup_turn,
             api_server_turn,
             etcd_turn,
-            restores,
+            upheavals,
             tenures,
             editions,
             answers,
@@ -104,8 +113,16 @@ impl Stage {
     }
 
     /// The replicas' and then the agents'.
+    pub fn passes(&self) -> Vec<&Pass> {
+        self.replicas.iter().map(|it| &it.pass).chain(self.hosts.iter().map(|it| &it.pass)).collect()
+    }
+
     pub fn proxies(&self) -> Vec<&Proxy> {
-        self.replicas.iter().map(|it| &it.proxy).chain(self.hosts.iter().map(|it| &it.proxy)).collect()
+        self.passes().into_iter().map(|pass| &pass.proxy).collect()
+    }
+
+    pub fn clocks(&self) -> Vec<&Clock> {
+        self.replicas.iter().map(|it| &it.clock).chain(self.hosts.iter().map(|it| &it.clock)).collect()
     }
 
     /// Takes note of what has passed through the proxies.
@@ -117,6 +134,11 @@ impl Stage {
                 request.code.inspect(|code| *self.answers.borrow_mut().entry(*code).or_default() += 1);
             }
         }
+    }
+
+    /// How often an agent has said that it holds back a change.
+    pub fn rollbacks(&self) -> usize {
+        self.logs().iter().map(|(_, log)| log.matches("is held back").count()).sum()
     }
 
     /// The name and log of every daemon there has been. No fault may be under way.
@@ -133,39 +155,26 @@ pub fn replica_name(index: usize) -> String {
 }
 
 impl Replica {
-    async fn start(account: &Path, arguments: &[&str]) -> Self {
-        let proxy = Proxy::for_kubeconfig(account).await;
+    async fn start(server: &ApiServer, index: usize, arguments: &[&str]) -> Self {
+        let name = replica_name(index);
+        Daemon::account(server, &name, arguments).await;
+        let (pass, clock) = (Pass::new(server, &name, [127, 0, 0, 1].into()).await, Clock::new());
+        // On an address of its own, no outgoing connection takes the port while the replica is down.
+        let service = TcpListener::bind(format!("127.2.0.{}:0", index + 1)).unwrap().local_addr().unwrap();
         let arguments = Vec::from_iter(arguments.iter().map(|it| it.to_string()));
-        Self { daemon: operator(&proxy, &arguments).into(), proxy, arguments }
+        Self { daemon: operator(&pass, &clock, service, &arguments).into(), pass, clock, service, arguments }
     }
 
     pub fn successor(&self) -> Daemon {
-        operator(&self.proxy, &self.arguments)
+        operator(&self.pass, &self.clock, self.service, &self.arguments)
     }
 }
 
-fn operator(proxy: &Proxy, arguments: &[String]) -> Daemon {
+fn operator(pass: &Pass, clock: &Clock, service: SocketAddr, arguments: &[String]) -> Daemon {
     let mut command = Command::new(KUBECAST);
     // At this level the runtime logs each run.
-    command.env_clear().env("KUBECONFIG", proxy.kubeconfig()).env("RUST_LOG", "info,kubecast_actors=debug");
-    command.arg("operator").args(Daemon::FREE_PORTS).args(arguments).envs([Daemon::FREE_AGENT_PORT]);
+    command.env_clear().env("KUBECONFIG", pass.kubeconfig()).env("RUST_LOG", "info,kubecast_actors=debug");
+    command.arg("operator").args(Daemon::FREE_PORTS).args(arguments).envs(clock.variables());
+    command.arg(format!("--ovn-agent-bind-address={service}"));
     Daemon::spawn(command)
-}
-
-impl Host {
-    async fn start(world: &World, name: &str) -> Self {
-        let mut node = world.node(name).await;
-        let proxy = Proxy::for_kubeconfig(&node.kubeconfig).await;
-        (node.kubeconfig, node.relay) = (proxy.kubeconfig(), Some(node.namespace.relay(proxy.port())));
-        let (eth1, rmd) = (Wire::new(&node.namespace, "eth1", 2, ""), Double::start(Setup::default()));
-        Self { agent: agent(&node).into(), proxy, node, eth1, rmd }
-    }
-
-    pub fn successor(&self) -> Daemon {
-        agent(&self.node)
-    }
-}
-
-fn agent(node: &Node) -> Daemon {
-    node.agent(&["--event-rate=10"])
 }

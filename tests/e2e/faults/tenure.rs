@@ -11,7 +11,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use kubecast_actors::testing::Request;
 
-use super::{api::text, model::leases::LEASES, stage::LEASE_SECONDS};
+use super::{api::text, clock, model::leases::LEASES, stage::LEASE_SECONDS};
 
 const TENURE: Duration = Duration::from_millis(LEASE_SECONDS * 1000 * 2 / 3);
 
@@ -40,10 +40,15 @@ impl Tenures {
         self.0.values().map(changes).sum()
     }
 
+    fn first_write(&self) -> Option<SystemTime> {
+        self.0.values().find_map(|writes| writes.keys().next().copied())
+    }
+
     /// Returns the Lease of each run in a replica's log, or the first run that it had no right to start.
     pub fn audit(&self, replica: usize, log: &str) -> Result<Vec<String>, String> {
         let check = |line: &str| {
             let (lease, began) = run_in(line).unwrap_or_else(|| panic!("cannot read this run: {line}"));
+            let began = clock::corrected(began, self.first_write().unwrap_or(began));
             match self.0.get(&lease).and_then(|writes| writes.range(..=began).next_back()) {
                 Some((renewed, holder)) if *holder == Some(replica) => {
                     match began.duration_since(*renewed + TENURE) {
@@ -65,7 +70,8 @@ fn run_in(line: &str) -> Option<(String, SystemTime)> {
     let field = |name| line.split_once(name)?.1.split(['"', ' ']).next();
     let controller = field("controller=\"")?;
     let group = LEASES.iter().find(|lease| lease.controllers.iter().any(|it| controller.starts_with(it)))?;
-    Some((group.shard(field("shard=")?.parse().ok()?), field("began=")?.parse::<Timestamp>().ok()?.into()))
+    let began = field("began=")?.parse::<Timestamp>().ok()?.into();
+    Some((group.shard(field("shard=")?.parse().ok()?), began))
 }
 
 #[test]

@@ -16,11 +16,11 @@ use tokio::{
 
 use super::{
     SEED,
-    api::Api,
     fault::{Dealer, Kind},
+    host::{Host, Lifeline},
     model::{self, firewall, leases::LEASES},
     script::Script,
-    stage::{Host, Stage, replica_name},
+    stage::{Stage, replica_name},
     user::{User, collect_garbage, vandalize},
 };
 use crate::agent::wire::Stream;
@@ -28,14 +28,15 @@ use crate::agent::wire::Stream;
 /// The next fault begins after this many changes, whether or not the last one is over.
 const CHANGES_PER_FAULT: usize = 16;
 const CHANGE_INTERVAL: Duration = Duration::from_millis(100);
+const DATAGRAM_INTERVAL: Duration = Duration::from_millis(1);
 const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub struct Trial {
     /// First, so that they end before the firewall is taken down and report no leak on top of another failure.
     streams: Vec<Stream>,
+    lifelines: Vec<Lifeline>,
     pub stage: Stage,
     seed: Seed,
-    api: Api,
     script: Script,
     user: User,
     dealer: Dealer,
@@ -65,12 +66,12 @@ impl Trial {
         let (mut random, seed) = (Rng::with_seed(seed), Seed(seed));
         let stage = Stage::start().await?;
         let mut trial = Self {
-            api: Api::new(&stage.server),
             script: Script::new(model::families(&stage), random.fork()),
             user: User::default(),
             dealer: Dealer::new(random.fork()),
             vandal: random.fork(),
             streams: Vec::new(),
+            lifelines: Vec::new(),
             began: Instant::now(),
             faults: BTreeMap::new(),
             recoveries: Vec::new(),
@@ -79,8 +80,10 @@ impl Trial {
             seed,
         };
         trial.calm(&[]).await;
-        let stream = |host: &Host| host.node.eth0.stream(firewall::DENIED, firewall::ALLOWED);
+        let stream =
+            |host: &Host| host.node.eth0.stream_every(DATAGRAM_INTERVAL, firewall::DENIED, firewall::ALLOWED);
         (trial.streams, trial.began) = (trial.stage.hosts.iter().map(stream).collect(), Instant::now());
+        trial.lifelines = trial.stage.hosts.iter().map(Lifeline::open).collect();
         Some(trial)
     }
 
@@ -104,14 +107,13 @@ impl Trial {
             stream.flows().await;
         }
         self.stage.read_proxies();
-        if kinds.contains(&Kind::RestoreEtcd) {
-            self.stage.editions.borrow_mut().start_anew();
-        }
-        self.stage.editions.borrow().assert_none_went_back();
+        self.stage.editions.borrow_mut().end_round();
+        self.lifelines.iter().for_each(Lifeline::assert_alive);
     }
 
     async fn storm(&mut self, hand: Vec<(Kind, Rng)>) {
-        let Self { stage, api, script, user, vandal, journal, .. } = self;
+        let Self { stage, script, user, vandal, journal, .. } = self;
+        let api = &stage.api;
         let (begin, mut begun) = mpsc::unbounded_channel::<(Kind, Rng)>();
         let faults = stream::poll_fn(|task| begun.poll_recv(task))
             .for_each_concurrent(None, |(kind, random)| kind.inject(stage, random));
@@ -133,7 +135,7 @@ impl Trial {
             let mut vandal = vandal.fork();
             while wishes.changed().await.is_ok() {
                 let inputs = wishes.borrow_and_update().clone();
-                let _ = user.catch_up(api, &inputs, &stage.restores).await;
+                let _ = user.catch_up(api, &inputs, &stage.upheavals).await;
                 if vandal.u8(..8) == 0 {
                     let _ = tokio::join!(vandalize(api, vandal.fork()), collect_garbage(api));
                 }
@@ -162,9 +164,9 @@ impl Trial {
     }
 
     async fn differences(&mut self) -> kube::Result<Vec<String>> {
-        let leaving = self.user.catch_up(&self.api, &self.script.inputs, &self.stage.restores).await?;
-        collect_garbage(&self.api).await?;
-        let mut wrong = model::differences(&self.stage, &self.api, &self.script.inputs).await?;
+        let leaving = self.user.catch_up(&self.stage.api, &self.script.inputs, &self.stage.upheavals).await?;
+        collect_garbage(&self.stage.api).await?;
+        let mut wrong = model::differences(&self.stage, &self.stage.api, &self.script.inputs).await?;
         wrong.extend(leaving.iter().map(|(kind, name)| format!("{} {name} does not go", kind.name)));
         Ok(wrong)
     }
@@ -205,6 +207,7 @@ impl Trial {
         println!("{} runs, all within a Lease; {} handovers", runs.len(), tenures.handovers());
         println!("{writes} writes of the guard policy, none of older rules");
         println!("{datagrams} denied datagrams dropped, and as many allowed ones delivered");
+        println!("{} rollbacks in the agents' logs", self.stage.rollbacks());
         println!("answers by status: {:?}", self.stage.answers.borrow());
     }
 }

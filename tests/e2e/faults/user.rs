@@ -13,7 +13,7 @@ use super::{
 };
 
 /// The annotation that has an object's [`Input::life`].
-const LIFE: &str = "test/life";
+pub const LIFE: &str = "test/life";
 
 /// Keeps the API server in step with the script, through outages.
 #[derive(Default)]
@@ -22,8 +22,8 @@ pub struct User {
     written: Inputs,
     /// Every kind that has been written.
     kinds: BTreeSet<Kind>,
-    /// The restores of etcd that `written` takes account of.
-    restores: usize,
+    /// The upheavals that `written` takes account of.
+    upheavals: usize,
 }
 
 impl User {
@@ -32,12 +32,12 @@ impl User {
         &mut self,
         api: &Api,
         wanted: &Inputs,
-        restores: &Mutex<usize>,
+        upheavals: &Mutex<usize>,
     ) -> Result<Vec<(Kind, String)>> {
-        let restores = restores.lock().await;
-        if self.restores != *restores {
+        let upheavals = upheavals.lock().await;
+        if self.upheavals != *upheavals {
             self.written = self.survey(api).await?;
-            self.restores = *restores;
+            self.upheavals = *upheavals;
         }
         let mut leaving = Vec::new();
         for (key, old) in self.written.clone() {

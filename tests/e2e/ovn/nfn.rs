@@ -47,19 +47,23 @@ impl Agent {
 
     /// The next message, such as `create 1=blue 3={1=eth1}`, or `status CODE` at the end.
     pub async fn next(&mut self) -> String {
+        let next = tokio::time::timeout(DEADLINE, self.next_unless_cut()).await;
+        next.expect("a message in time").expect("a status before the end")
+    }
+
+    pub async fn next_unless_cut(&mut self) -> Option<String> {
         loop {
             if let Some((length, rest)) = self.unread.get(1..).and_then(<[u8]>::split_first_chunk)
                 && let Some(message) = rest.get(..u32::from_be_bytes(*length) as usize)
             {
                 let (text, used) = (describe(message), 5 + message.len());
                 self.unread.drain(..used);
-                return text;
+                return Some(text);
             }
             if let Some(status) = &self.status {
-                return format!("status {status}");
+                return Some(format!("status {status}"));
             }
-            let frame = tokio::time::timeout(DEADLINE, self.body.frame()).await.expect("a message in time");
-            match frame.expect("a status before the end").unwrap().into_data() {
+            match self.body.frame().await?.ok()?.into_data() {
                 Ok(data) => self.unread.extend(data),
                 Err(frame) => self.status = status_in(frame.trailers_ref().unwrap()),
             }

@@ -20,8 +20,9 @@ use crate::{
     agent::{wire::Probe, world::rule},
     faults::{
         api::*,
+        host::Host,
         script::{Change::*, Family, numbered, some_of},
-        stage::{HOSTS, Host, Stage},
+        stage::{HOSTS, Stage},
     },
 };
 
@@ -29,6 +30,9 @@ pub const FLAGS: &str = "--agent-image=kubecast";
 /// UDP ports on which every version of the policy `guard` has the first say.
 pub const DENIED: u16 = 7000;
 pub const ALLOWED: u16 = 7001;
+/// On these UDP and TCP ports, the policy `replies` lets in nothing else. The agents' own connections use the latter.
+pub const FLOODING: u16 = 7002;
+const EPHEMERAL: &str = "32768-61000";
 /// The order of a rule in `guard` whose port goes up with each edit.
 const EDITION: u32 = 3;
 
@@ -41,7 +45,7 @@ pub fn families() -> Vec<Family> {
             rule(2, "Allow", "UDP", ALLOWED),
             rule(EDITION, "Deny", "UDP", edition.get()),
         ];
-        policy(json!({"host": "true"}), &INTERFACES[..1], &CIDRS[..1], [fixed.into(), rules(random)].concat())
+        for_hosts([fixed.into(), rules(random)].concat())
     };
     let other = |random: &mut Rng, _| {
         let labels =
@@ -50,11 +54,26 @@ pub fn families() -> Vec<Family> {
     };
     // The hosts have both labels, so that a rollout waits for them.
     let config = |random: &mut Rng, _| json!({"spec": {"nodeSelector": {random.choice(["host", "rdt"]).unwrap(): "true"}}});
+    let replies = |_: &mut Rng, _| {
+        let mut policy = for_hosts(vec![rule(4, "Deny", "UDP", FLOODING), rule(5, "Deny", "TCP", EPHEMERAL)]);
+        policy["spec"]["allowReplies"] = json!(true);
+        policy
+    };
     vec![
+        Family::new(POLICY, ["replies"], &[], replies),
         Family::new(POLICY, ["guard"], &[Edit; 8], guard),
         Family::new(POLICY, numbered("policy", 4), &[Edit, Delete, Recreate, Rename], other),
         Family::new(FIREWALL_CONFIG, ["ingressnodefirewallconfig"], &[Edit], config),
     ]
+}
+
+/// Drops the API server's answers.
+pub fn locking_out() -> Value {
+    for_hosts(vec![rule(6, "Deny", "TCP", EPHEMERAL)])
+}
+
+fn for_hosts(rules: Vec<Value>) -> Value {
+    policy(json!({"host": "true"}), &INTERFACES[..1], &CIDRS[..1], rules)
 }
 
 fn policy(labels: Value, interfaces: &[&str], cidrs: &[&str], rules: Vec<Value>) -> Value {
@@ -96,6 +115,7 @@ fn slots<'a>(interface: &'a str, entries: &'a Value) -> Vec<(Slot<'a>, Rule<'a>)
 pub struct Editions {
     by_path: BTreeMap<String, BTreeMap<SystemTime, u64>>,
     writes: usize,
+    is_restored: bool,
 }
 
 impl Editions {
@@ -108,12 +128,20 @@ impl Editions {
         }
     }
 
-    /// A restore of etcd takes the policy itself back.
-    pub fn start_anew(&mut self) {
-        self.by_path.clear();
+    /// A restore of etcd takes the policy itself back, so the rest of its round does not count.
+    pub fn before_restore(&mut self) {
+        self.assert_none_went_back();
+        self.is_restored = true;
     }
 
-    pub fn assert_none_went_back(&self) {
+    pub fn end_round(&mut self) {
+        if std::mem::take(&mut self.is_restored) {
+            self.by_path.clear();
+        }
+        self.assert_none_went_back();
+    }
+
+    fn assert_none_went_back(&self) {
         for (path, writes) in &self.by_path {
             let mut pairs = writes.iter().zip(writes.iter().skip(1));
             assert_eq!(pairs.find(|(old, new)| new.1 < old.1), None, "{path} went back to older rules");
@@ -211,6 +239,8 @@ fn compare_kernel(host: &Host, merged: &BTreeMap<Slot, Rule>, ordered: &Ordered,
             }
         }
     }
+    let stranger = host.node.eth0.passes_from([10, 1, 0, 2].into(), Probe::Udp(FLOODING));
+    facts.expect(format!("{name} passes what is no reply"), false, stranger);
     // There are no pins to list before the first rules are in.
     let links = host.node.snapshot().digest.map(|_| host.node.pins("links")).unwrap_or_default();
     let devices = BTreeSet::from_iter(links.iter().map(|link| link.split('-').next()));

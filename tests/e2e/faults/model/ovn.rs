@@ -7,7 +7,7 @@ use kube::Result;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::{Value, json};
 
-use super::{Facts, condition, spares, uid};
+use super::{Facts, TIERS, condition, spares, status_of, uid};
 use crate::{
     faults::{
         api::*,
@@ -29,6 +29,10 @@ pub fn families() -> Vec<Family> {
     let provider = |random: &mut Rng, _| {
         let mut object = network(random, 2);
         object["spec"]["providerNetType"] = json!("DIRECT");
+        let mut labels = vec!["host=true".to_owned()];
+        labels.extend(random.bool().then(|| format!("tier={}", random.choice(TIERS).unwrap())));
+        object["spec"]["direct"] = json!({"providerInterfaceName": random.choice(["eth2", "eth3"]),
+            "directNodeSelector": "specific", "nodeLabelList": labels});
         object
     };
     vec![
@@ -111,13 +115,29 @@ pub(super) async fn compare(stage: &Stage, api: &Api, nodes: &Objects, facts: &m
         } else {
             facts.want(format!("port server-localnet_{name}"), json!([name, null]));
         }
+        let direct = &network["spec"]["direct"];
+        let bridged =
+            Vec::from_iter(nodes.iter().filter(|(_, node)| is_listed(node, &direct["nodeLabelList"])));
+        for (node, _) in bridged.iter().filter(|_| direct.is_object()) {
+            let block = format!("3={{1={}}}", text(&direct["providerInterfaceName"]));
+            facts.want(format!("the nfn-agent of {node} bridges 1={name}"), block);
+        }
         facts.expect(
             format!("network {name} is ready"),
-            "True",
+            status_of(!bridged.is_empty()),
             condition(network, "Ready")["status"].clone(),
         );
     }
-    for (name, pod) in pods.iter().filter(|(_, pod)| pod["spec"]["hostNetwork"] != true) {
+    for host in &stage.hosts {
+        let (node, heard) = (&host.node.name, host.nfn_agent.heard());
+        let port = ports.get(&node_port(node)).and_then(|port| port["dynamic_addresses"].split_once(' '));
+        let port = port.map(|(mac, ip)| format!("1={ip}/24 2={mac}"));
+        facts.expect(format!("the port that the nfn-agent of {node} knows"), port, heard.port);
+        for (network, block) in heard.bridges {
+            facts.find(format!("the nfn-agent of {node} bridges {network}"), block);
+        }
+    }
+    for (name, pod) in &pods {
         let node = ports.get(&node_port(text(&pod["spec"]["nodeName"])));
         let node_address = node.and_then(|port| port["dynamic_addresses"].split(' ').nth(1));
         compare_pod(name, pod, &networks, node_address, &ports, facts);
@@ -144,7 +164,7 @@ fn compare_pod(
     facts.expect(format!("interfaces in the reply of {name}"), entries.len(), items(&reply).count());
     for (entry, granted) in entries.iter().zip(items(&reply)) {
         let (network, net) = (text(&entry["name"]), net_of(text(&entry["name"])));
-        let port = format!("default_{name}_{}", text(&entry["interface"])).replace("_*", "");
+        let port = format!("{TENANT}_{name}_{}", text(&entry["interface"])).replace("_*", "");
         let (ip, length) = text(&granted["ip_address"]).split_once('/').unwrap_or_default();
         let gateway = if network == DEFAULT { json!(node_address) } else { json!(format!("{net}.1")) };
         facts.want(format!("port {port}"), json!([network, uid(pod)]));
@@ -168,6 +188,12 @@ fn compare_pod(
         // Found twice if two pods were told the same address.
         facts.expect(format!("holder of {ip}"), &*port, &*port);
     }
+}
+
+fn is_listed(node: &Value, labels: &Value) -> bool {
+    items(labels)
+        .filter_map(|it| text(it).split_once('='))
+        .all(|(key, value)| node["metadata"]["labels"][key] == value)
 }
 
 fn net_of(network: &str) -> &'static str {

@@ -23,7 +23,7 @@ pub fn families(stage: &Stage) -> Vec<Family> {
         pod
     };
     vec![
-        Family::new(POD, numbered("rmd", 2), &[], daemon),
+        Family::new(DAEMON_POD, numbered("rmd", 2), &[], daemon),
         Family::new(
             RMD_CONFIG,
             ["rmdconfig"],
