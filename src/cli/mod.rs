@@ -42,7 +42,7 @@ struct Cli {
 enum Command {
     /// Run the cluster's controllers (the Deployment)
     #[command(after_help = "Examples:
-  kubecast operator --controllers firewall,upf --leader-elect --agent-image registry.example.com/kubecast:0.1.0
+  kubecast operator --controllers firewall,upf --leader-elect --agent-image registry.example.com/kubecast:0.2.0
   kubecast operator --controllers ovn --print-rbac kubecast/kubecast | kubectl apply -f -")]
     Operator(Box<Operator>),
     /// Enforce this node's firewall rules (the DaemonSet)
