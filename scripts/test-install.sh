@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Uses the working tree the way the README tells others to, from outside this workspace.
+# Uses the working tree the way the README tells others to, from outside this workspace. The installs need root.
 #
 #   test-install.sh git FOLDER    installs from a git URL, and leaves that release binary in FOLDER/bin
 #   test-install.sh crates        installs from the packaged crates
@@ -25,10 +25,11 @@ commit_working_tree() {
   "${git[@]}" -c user.name=kubecast -c user.email=kubecast@example.com commit --quiet --message snapshot
 }
 
-# works BINARY: it prints the same CRDs as the chart has, and its completions load.
+# works BINARY: it prints the same CRDs as the chart has, its completions load, and it enforces the demo's rule.
 works() {
   diff <("$1" crds --controllers firewall) <(sed 1d "$root/deploy/chart/generated/crds-firewall.yaml")
   bash -ec 'source <("$0" completions bash) && complete -p kubecast' "$1" >/dev/null
+  KUBECAST_BIN=$1 "$root/scripts/demo.sh" demo
 }
 
 from_git() {
