@@ -8,7 +8,8 @@ use std::sync::{
 use parking_lot::Mutex;
 
 use super::{
-    store::{Availability, Change, Listener, Store},
+    health::Availability,
+    store::{Change, Listener, Store},
     watch::Watch,
 };
 use crate::core::{Key, Started, Unknown};

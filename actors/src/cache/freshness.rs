@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep_until;
 
-use super::store::{Availability, Need, Store};
+use super::{
+    health::Availability,
+    store::{Need, Store},
+};
 
 /// How long a watch gets to reach a version before a list takes its place.
 const LAG: Duration = Duration::from_millis(200);

@@ -9,6 +9,7 @@ mod follower;
 mod framing;
 mod freshness;
 mod gaps;
+mod health;
 #[cfg(feature = "testing")]
 pub mod invariants;
 mod labels;
@@ -30,6 +31,7 @@ use kube::core::Selector;
 pub(crate) use self::{
     caches::Caches,
     entry::{Entry, IndexKey},
+    health::Availability,
     labels::Mark,
     listing::list,
     projection::Projection,
@@ -37,7 +39,7 @@ pub(crate) use self::{
     remote::Remotes,
     scope::Scope,
     source::Source,
-    store::{Availability, Change, Listener, Need, Store, Via},
+    store::{Change, Listener, Need, Store, Via},
     watch::Watch,
 };
 pub use self::{gaps::Listing, reader::Reader};

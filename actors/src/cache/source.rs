@@ -14,9 +14,10 @@ use super::{
     entry::Entry,
     follower::{Follower, Members},
     gaps::Listing,
+    health::Availability,
     projection::Projection,
     scope::Scope,
-    store::{Availability, Change, Listener, Store, Via},
+    store::{Change, Listener, Store, Via},
     watch::Watch,
 };
 use crate::core::{ApiKind, Key, Result, Started, Unknown};

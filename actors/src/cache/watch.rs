@@ -25,8 +25,9 @@ use super::{
     decoder::Events,
     event::Event,
     framing::Malformed,
+    health::{Availability, Health},
     listing::{Encoding, Query, Silent, within},
-    store::{Availability, Health, Store, Via},
+    store::{Store, Via},
 };
 use crate::{
     client::{Rest, next_chunk},
@@ -60,8 +61,6 @@ pub(crate) struct Watch {
     /// Each is given up for good once the server has shown that it will not do.
     tries_protobuf: AtomicBool,
     tries_streams: AtomicBool,
-    /// Whether the last watch to open showed that the server has no HTTP/2.
-    lacks_pings: AtomicBool,
 }
 
 enum State {
@@ -132,14 +131,7 @@ impl Watch {
     pub(crate) fn new(store: Arc<Store>, rest: Rest, stall_timeout: Duration) -> Self {
         let kind = &store.scope.kind;
         let tries_protobuf = Message::of(&kind.api_version, &kind.kind).is_some().into();
-        Self {
-            store,
-            rest,
-            stall_timeout,
-            tries_protobuf,
-            tries_streams: true.into(),
-            lacks_pings: false.into(),
-        }
+        Self { store, rest, stall_timeout, tries_protobuf, tries_streams: true.into() }
     }
 
     fn query(&self) -> Query<'_> {
@@ -211,11 +203,12 @@ impl Watch {
             .registry
             .with(|| metrics::counter!("kubecast_cache_lists_total", "resource" => resource))
             .increment(1);
-        let mut query = self.query();
-        if self.lacks_pings.load(Ordering::Relaxed) {
-            query.stall_timeout = self.stall_timeout.min(FIRST_TRY_WITHOUT_PINGS);
-        }
+        let mut is_first_try = true;
         loop {
+            let mut query = self.query();
+            if is_first_try && self.rest.lacks_pings() {
+                query.stall_timeout = self.stall_timeout.min(FIRST_TRY_WITHOUT_PINGS);
+            }
             let (began, mut listed) = (Instant::now(), HashSet::default());
             let take = |object: &[u8]| {
                 let _ingest = store.lock_ingest();
@@ -234,9 +227,9 @@ impl Watch {
                     error.downcast_ref::<Silent>().is_some() && query.stall_timeout < self.stall_timeout;
                 if may_be_dead {
                     self.rest.distrust_connections();
+                    is_first_try = false;
                 }
                 if may_be_dead || self.gives_up_protobuf(error) || self.gives_up_streams(error) {
-                    query = self.query();
                     continue;
                 }
             }
@@ -275,7 +268,6 @@ impl Watch {
         }
         tracing::debug!("watching {} for {seconds} s", self.store.scope);
         position.has_pings = head.version == http::Version::HTTP_2;
-        self.lacks_pings.store(!position.has_pings, Ordering::Relaxed);
         // Counted from the answer, since a request can wait in the server's queue before its time starts.
         let (opened, mut events) = (Instant::now(), Events::new(&head.headers));
         loop {

@@ -2,7 +2,13 @@
 //!
 //! kube's typed calls decode every response in full and log the body when that fails, Secrets included.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
@@ -34,6 +40,7 @@ pub(crate) struct Rest {
     /// Of the manager whose requests these are.
     pub(crate) registry: Registry,
     distrust: Arc<Distrust>,
+    lacks_pings: Arc<AtomicBool>,
     warnings: Arc<Warnings>,
     host: Arc<str>,
     /// Set if the last request found no server, or had its credentials refused.
@@ -49,8 +56,8 @@ impl Rest {
     }
 
     pub(crate) fn over(client: Client, host: &str) -> Self {
-        let (registry, distrust, warnings, outage) = Default::default();
-        Self { client, registry, distrust, warnings, host: host.into(), outage }
+        let (registry, distrust, lacks_pings, warnings, outage) = Default::default();
+        Self { client, registry, distrust, lacks_pings, warnings, host: host.into(), outage }
     }
 
     /// If so, the log has said it already, once for all who make requests.
@@ -62,6 +69,11 @@ impl Rest {
         if self.outage.lock().get_or_insert_default().is_news(&failure.to_string(), Instant::now()) {
             tracing::warn!("{failure}; trying again until it works");
         }
+    }
+
+    /// Whether the last answer came without HTTP/2, so that only a timeout finds a dead connection.
+    pub(crate) fn lacks_pings(&self) -> bool {
+        self.lacks_pings.load(Ordering::Relaxed)
     }
 
     /// Says that a connection was found dead. Later requests get new ones, and those under way fail soon.
@@ -109,6 +121,7 @@ impl Rest {
             error
         };
         let (head, body) = response.map_err(unreachable)?.into_parts();
+        self.lacks_pings.store(head.version != http::Version::HTTP_2, Ordering::Relaxed);
         if head.status == StatusCode::UNAUTHORIZED {
             let host = &self.host;
             self.lose_contact(format!("{host} refuses our credentials; renew the token or certificate"));

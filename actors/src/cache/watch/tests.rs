@@ -122,14 +122,15 @@ async fn a_stream_that_is_cut_short_counts_for_nothing() {
 #[tokio::test]
 async fn a_list_on_a_dead_connection_is_sent_again_before_the_stall_timeout() {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
-    let (requests, _) = settle(5, |_| match COUNT.fetch_add(1, Ordering::Relaxed) {
-        0 | 3 => Some(open(PROTOBUF, end_of_stream())),
-        1 => Some(open("", "not an event\n".into())),
-        2 => Some(NEVER_ANSWERED.into_response()),
+    let (requests, stored) = settle(4, |_| match COUNT.fetch_add(1, Ordering::Relaxed) {
+        0 => Some(StatusCode::SERVICE_UNAVAILABLE.into_response()),
+        1 => Some(NEVER_ANSWERED.into_response()),
+        2 => Some(open(PROTOBUF, [event("ADDED", &[(1, b"streamed"), (6, b"4")]), end_of_stream()].concat())),
         _ => None,
     })
     .await;
-    assert_eq!(requests[2..], ["stream protobuf", "stream protobuf", "watch from 5 protobuf"]);
+    assert_eq!(requests[1..], ["stream protobuf", "stream protobuf", "watch from 5 protobuf"]);
+    assert_eq!(stored, ["streamed"]);
 }
 
 #[tokio::test]

@@ -1,8 +1,9 @@
 //! The objects of one scope, shared by every controller that declared it.
 
+mod listener;
+
 use std::{
     collections::{HashMap, HashSet},
-    fmt,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
@@ -19,76 +20,16 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+pub(crate) use self::listener::{Change, Listener, Via};
 use super::{
     entry::{Entry, IndexKey},
+    health::{Availability, Health},
     labels::{LabelIndex, Mark},
     overlay::{Overlay, Recorded, Unconfirmed},
     projection::Projection,
     scope::Scope,
 };
 use crate::core::{Key, KeyHasher, Result, Unknown, Version, contain, json};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Availability {
-    /// The first list is under way.
-    Loading,
-    Synced,
-    /// The API server does not serve the kind.
-    Missing,
-    Forbidden(String),
-    /// No list has succeeded yet, for some other reason.
-    Failing(String),
-}
-
-impl fmt::Display for Availability {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Loading => f.write_str("still loading"),
-            Self::Synced => f.write_str("synced"),
-            Self::Missing => f.write_str("not served; install its CRD"),
-            Self::Forbidden(answer) => write!(f, "forbidden; grant list and watch: {answer}"),
-            Self::Failing(error) => write!(f, "cannot be listed: {error}"),
-        }
-    }
-}
-
-/// A change to the cached view of one object. At least one side is there.
-pub(crate) struct Change<'a> {
-    pub(crate) key: &'a Key,
-    pub(crate) old: Option<&'a Arc<Entry>>,
-    pub(crate) new: Option<&'a Arc<Entry>>,
-    pub(crate) via: Via,
-}
-
-impl<'a> Change<'a> {
-    /// The old side, if it has been deleted or replaced.
-    pub(crate) fn departed(&self) -> Option<&'a Arc<Entry>> {
-        self.old.filter(|old| self.new.is_none_or(|new| new.uid != old.uid))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Via {
-    Watch,
-    /// One change may then stand for any number of writes.
-    List,
-}
-
-/// Called on the watch's task, after the store has changed. It may read the store.
-pub(crate) trait Listener: Send + Sync {
-    fn changed(&self, store: &Store, change: &Change<'_>);
-    fn availability_changed(&self, store: &Store);
-    /// The server has gone back in time, so versions from before now may be used again for other contents.
-    fn restored(&self) {}
-}
-
-#[derive(Clone)]
-pub(crate) struct Health {
-    pub(crate) availability: Availability,
-    pub(crate) last_contact: Instant,
-    /// Since when and why the watch has been failing. A synced store keeps answering meanwhile.
-    pub(crate) failure: Option<(Instant, String)>,
-}
 
 /// How fresh a store must be: at `version`, or listed after `since`.
 #[derive(Clone, Copy, PartialEq)]
@@ -461,61 +402,4 @@ impl Store {
 }
 
 #[cfg(test)]
-mod tests {
-    use k8s_openapi::api::core::v1::ConfigMap;
-
-    use super::*;
-    use crate::core::ApiKind;
-
-    struct Log(Arc<Mutex<Vec<&'static str>>>);
-
-    impl Listener for Log {
-        fn changed(&self, _: &Store, _: &Change<'_>) {
-            self.0.lock().push("changed");
-        }
-
-        fn availability_changed(&self, _: &Store) {}
-
-        fn restored(&self) {
-            self.0.lock().push("restored");
-        }
-    }
-
-    /// What listeners hear when a store that has watched `a` to version 5 lists it with `data` at that version.
-    fn after_a_list(data: &str, list_version: u64) -> Vec<&'static str> {
-        let (store, log) =
-            (Store::new(Scope::all(ApiKind::of::<ConfigMap>()), Projection::whole()), Arc::default());
-        let entry = |head: &str, data: &str| {
-            let object =
-                format!(r#"{{{head}"metadata":{{"name":"a","resourceVersion":"5"}},"data":"{data}"}}"#);
-            store.projection.entry(object.as_bytes()).unwrap()
-        };
-        store.upsert(entry(r#""kind":"ConfigMap","apiVersion":"v1","#, "old"), Via::Watch);
-        store.advance(&Version::Ordered(8), None);
-        let listener = Arc::new(Log(Arc::clone(&log)));
-        store.listen(&listener);
-        store.lose_place();
-        store.upsert(entry("", data), Via::List);
-        store.finish_list(
-            &HashSet::from_iter([Key::new("a")]),
-            &Version::Ordered(list_version),
-            Instant::now(),
-        );
-        log.lock().clone()
-    }
-
-    #[test]
-    fn an_unchanged_object_in_a_later_list_is_no_news() {
-        assert_eq!(after_a_list("old", 9), [""; 0]);
-    }
-
-    #[test]
-    fn other_contents_at_the_same_version_show_a_restore() {
-        assert_eq!(after_a_list("new", 9), ["changed", "restored"]);
-    }
-
-    #[test]
-    fn a_list_from_before_the_watchs_position_shows_a_restore() {
-        assert_eq!(after_a_list("old", 7), ["restored"]);
-    }
-}
+mod tests;
