@@ -187,11 +187,6 @@ pub fn is_icmp_error(family: Family, kind: u8) -> bool {
     if family == Family::V6 { matches!(kind, 1..=4) } else { matches!(kind, 3 | 11 | 12) }
 }
 
-/// Whether ICMP of this type can ever be a reply.
-pub fn icmp_can_answer(family: Family, kind: u8) -> bool {
-    kind == echo_reply(family) || is_icmp_error(family, kind)
-}
-
 impl Headers {
     #[inline(always)]
     fn of(packet: &Packet) -> Option<Self> {
