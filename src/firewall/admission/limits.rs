@@ -22,11 +22,33 @@ pub enum Member {
     Ordered(usize),
 }
 
-/// Remembers each combination's result, since all the policies of a node ask about the same one.
-#[derive(Default)]
-pub struct Limits(RefCell<HashMap<Members, Option<String>>>);
+/// Who is refused when policies fit only apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Blame {
+    /// The one that is being added to stored ones, if those fit.
+    Newcomer,
+    /// Each of them, since files have no order.
+    All,
+}
+
+pub struct Limits {
+    blame: Blame,
+    /// Each combination's result, since all the policies of a node ask about the same one.
+    known: RefCell<HashMap<Members, Option<String>>>,
+}
+
+impl Members {
+    fn each_alone(&self) -> impl Iterator<Item = Self> {
+        let policies = self.policies.iter().map(|i| Self { policies: vec![*i], ordered: Vec::new() });
+        policies.chain(self.ordered.iter().map(|i| Self { policies: Vec::new(), ordered: vec![*i] }))
+    }
+}
 
 impl Limits {
+    pub fn new(blame: Blame) -> Self {
+        Self { blame, known: RefCell::default() }
+    }
+
     /// The limit that some node would exceed because of `member`.
     pub fn exceeded_by(&self, cluster: &Cluster, member: Member) -> Option<String> {
         let fleet = &cluster.fleet;
@@ -54,17 +76,20 @@ impl Limits {
                 all.ordered.retain(|i| !alone.ordered.contains(i));
                 let names = all.policies.iter().map(|i| &*fleet.policies[*i].name);
                 let names = name_some(names.chain(all.ordered.iter().map(|i| &**fleet.ordered[*i].name())));
-                // If the others are too large without it, the node already refuses one of them.
-                self.exceeded(cluster, group, &all)
-                    .is_none()
-                    .then(|| format!("together with {names}, {limit}"))
+                let is_anothers_fault = match self.blame {
+                    Blame::Newcomer => self.exceeded(cluster, group, &all).is_some(),
+                    Blame::All => {
+                        all.each_alone().any(|other| self.exceeded(cluster, group, &other).is_some())
+                    }
+                };
+                (!is_anothers_fault).then(|| format!("together with {names}, {limit}"))
             })
         })
     }
 
     fn exceeded(&self, cluster: &Cluster, group: &Group, members: &Members) -> Option<String> {
         let check = || check(cluster, &group.nodes.node.labels, members).err();
-        self.0.borrow_mut().entry(members.clone()).or_insert_with(check).clone()
+        self.known.borrow_mut().entry(members.clone()).or_insert_with(check).clone()
     }
 }
 

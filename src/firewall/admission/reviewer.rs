@@ -8,7 +8,7 @@ use super::{
     cluster::Cluster,
     findings::{Findings, Topic},
     firewall,
-    limits::{Limits, Member},
+    limits::{Blame, Limits, Member},
     longest_prefix,
     nearby::Nearby,
     needs,
@@ -28,10 +28,14 @@ const MAX_SET_USERS: usize = 16;
 pub fn review(object: &Object, old: Option<&Object>, mut fleet: Fleet, api_servers: Vec<IpAddr>) -> Findings {
     let before = matches!(object, Object::Set(_)).then(|| fleet.clone());
     object.put_into(&mut fleet);
-    let reviewer = Reviewer::new(fleet, api_servers.clone());
+    let reviewer = Reviewer::blaming(Blame::Newcomer, fleet, api_servers.clone());
     let mut findings = reviewer.spec(object, old);
     if let Some(before) = before.filter(|_| !findings.is_refused()) {
-        reviewer.set_users(object.name(), &Reviewer::new(before, api_servers), &mut findings);
+        reviewer.set_users(
+            object.name(),
+            &Reviewer::blaming(Blame::Newcomer, before, api_servers),
+            &mut findings,
+        );
     }
     metadata(object, old, findings)
 }
@@ -79,9 +83,13 @@ pub struct Reviewer {
 }
 
 impl Reviewer {
-    /// `api_servers` is empty if they are not known.
+    /// For objects that all come at once. `api_servers` is empty if they are not known.
     pub fn new(fleet: Fleet, api_servers: Vec<IpAddr>) -> Self {
-        Self { cluster: Cluster::new(fleet, api_servers), limits: Limits::default() }
+        Self::blaming(Blame::All, fleet, api_servers)
+    }
+
+    fn blaming(blame: Blame, fleet: Fleet, api_servers: Vec<IpAddr>) -> Self {
+        Self { cluster: Cluster::new(fleet, api_servers), limits: Limits::new(blame) }
     }
 
     /// Runs every check on an object that is part of the fleet.

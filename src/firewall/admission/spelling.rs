@@ -16,6 +16,7 @@ use crate::{
 
 /// `policy` is the valid result of reading `firewall`.
 pub fn of_firewall(firewall: &Firewall, policy: &Policy, findings: &mut Findings) {
+    of_loopback("spec.interfaces", &firewall.spec.interfaces, findings);
     for (i, name) in firewall.spec.interfaces.iter().enumerate() {
         if name.contains(['*', '?', '[', '+', ',', '|', '^', '$']) {
             let message = format!(
@@ -40,13 +41,7 @@ pub fn of_firewall(firewall: &Firewall, policy: &Policy, findings: &mut Findings
 }
 
 pub fn of_ordered(spec: &PolicySpec, findings: &mut Findings) {
-    if let Some(i) = spec.subject.interfaces.iter().flatten().position(|name| name == "lo") {
-        findings.warn(
-            Topic::InterfaceName,
-            format!("spec.subject.interfaces[{i}]"),
-            "loopback never matches",
-        );
-    }
+    of_loopback("spec.subject.interfaces", spec.subject.interfaces.as_deref().unwrap_or_default(), findings);
     for (direction, rules) in Direction::BOTH.into_iter().zip([&spec.ingress, &spec.egress]) {
         for (i, rule) in rules.iter().enumerate() {
             for (end, peers) in [("from", &rule.from), ("to", &rule.to)] {
@@ -56,6 +51,12 @@ pub fn of_ordered(spec: &PolicySpec, findings: &mut Findings) {
                 }
             }
         }
+    }
+}
+
+fn of_loopback(path: &str, interfaces: &[String], findings: &mut Findings) {
+    if let Some(i) = interfaces.iter().position(|name| name == "lo") {
+        findings.warn(Topic::InterfaceName, format!("{path}[{i}]"), "loopback never matches");
     }
 }
 

@@ -93,6 +93,18 @@ fn limits_count_the_policies_that_share_a_node() {
 }
 
 #[test]
+fn policies_that_come_together_are_refused_however_far_they_are_over_a_limit() {
+    let refused = |sizes: [_; 3]| {
+        let policies =
+            [0, 1, 2].map(|i| firewall(&format!("p{i}"), &[&hosts(sizes[i])]).on(&[&format!("eth{i}")]));
+        let reviewer = Reviewer::new(among(&policies.each_ref()).fleet, Vec::new());
+        policies.each_ref().map(|policy| reviewer.review(&policy.into()).is_refused())
+    };
+    assert_eq!(refused([30_000; 3]), [true; 3]);
+    assert_eq!(refused([1, 50_001, 1]), [false, true, false]);
+}
+
+#[test]
 fn a_catch_all_deny_names_what_it_leaves_blocked() {
     let allowed = "1 Allow TCP 2379-2381, 2 Allow TCP 10250-10260, 3 Allow UDP 68";
     let policy = |cidr: &str, more: &str| firewall("a", &[&format!("{cidr}: {allowed}, {more}9 Deny")]);
@@ -261,8 +273,9 @@ fn slips_in_prefix_lengths_and_interface_names_are_flagged() {
     for fine in ["10.0.0.1/24", "1.1.1.1/24", "224.0.0.0/4", "2001:db8::1/64", "fc00::/7"] {
         assert_eq!(of(fine), NONE, "{fine}");
     }
-    let pattern = firewall("a", &["10.0.0.0/8"]).on(&["eth0.100", "enp*", "eth0,eth1"]);
+    let pattern = firewall("a", &["10.0.0.0/8"]).on(&["eth0.100", "enp*", "eth0,eth1", "lo"]);
     assert_eq!(warnings("matches nothing", &pattern, &among(&[])).len(), 2);
+    assert_eq!(warnings("loopback never matches", &pattern, &among(&[])).len(), 1);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{Findings, Object, review};
+use super::{Findings, Object, Reviewer, review};
 use crate::firewall::{
     api::Firewall,
     fixtures::{firewall, hosts},
