@@ -18,7 +18,7 @@ use super::{
 };
 use crate::firewall::{
     admission::Warning,
-    api::{AddressSet, CONFIG_NAME, Config, Firewall, GROUP, NodePolicy, NodeState, OWN_GROUP},
+    api::{AddressSet, CONFIG_NAME, Config, Firewall, GROUP, MustReach, NodePolicy, NodeState, OWN_GROUP},
     merge::{Fleet, FleetNode},
     model::{FieldError, MAX_ERRORS, Policy},
     wire::{NodeView, StoredPolicy, StoredSet},
@@ -231,7 +231,9 @@ impl Manifests {
             NodePolicy::KIND => decode(object).and_then(|it| add_once(&mut self.ordered, &origin, it)),
             AddressSet::KIND => decode(object).and_then(|it| add_once(&mut self.sets, &origin, it)),
             NodeState::KIND => decode(object).map(|state| self.node_states.push(state)),
-            Config::KIND => decode(object).map(|config| self.configs.push(config)),
+            Config::KIND => {
+                decode(object).and_then(with_valid_addresses).map(|config| self.configs.push(config))
+            }
             "Node" if api_version == "v1" => FieldError::decode::<NodeView>(&object, "")
                 .map(|node| drop(self.nodes.insert(name, FleetNode::from(&node).into())))
                 .map_err(|error| vec![error]),
@@ -274,6 +276,13 @@ fn read_policy(policy: &NodePolicy) -> StoredPolicy {
 
 fn read_set(set: &AddressSet) -> StoredSet {
     StoredSet::new(set.metadata.clone(), &serde_json::json!(set.spec))
+}
+
+fn with_valid_addresses(config: Config) -> Result<Config, Vec<FieldError>> {
+    match config.spec.must_reach.join(",").parse::<MustReach>() {
+        Ok(_) => Ok(config),
+        Err(why) => Err(vec![FieldError::new("spec.mustReach", (), why)]),
+    }
 }
 
 fn add_once<K>(list: &mut Vec<(Origin, K)>, origin: &Origin, object: K) -> Result<(), Vec<FieldError>>

@@ -221,3 +221,15 @@ async fn every_way_of_saving_the_ordered_kinds_gives_the_same_report() {
         "{reports:?}"
     );
 }
+
+#[tokio::test]
+async fn a_config_that_the_operator_would_refuse_is_an_error() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("config.yaml");
+    let config = "{apiVersion: ingressnodefirewall.openshift.io/v1alpha1, kind: IngressNodeFirewallConfig,
+        metadata: {name: ingressnodefirewallconfig}, spec: {mustReach: [bastion]}}";
+    fs::write(&file, format!("---\n{config}")).unwrap();
+    let output = check(&["-f", file.to_str().unwrap()]).await;
+    assert_eq!(output.code, Some(1));
+    assert!(output.stdout.contains("spec.mustReach: \"bastion\" is not an IP address"), "{}", output.stdout);
+}
