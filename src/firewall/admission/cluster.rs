@@ -77,7 +77,7 @@ impl Cluster {
     pub fn new(mut fleet: Fleet, api_servers: Vec<IpAddr>) -> Self {
         let landmarks = Landmarks::new(&fleet, api_servers);
         fleet.policies.retain(|policy| policy.is_valid());
-        fleet.nodes.extend(Fleet::imagined_nodes(&[&fleet]));
+        fleet.nodes.extend(Fleet::imagined_nodes(&[&fleet]).nodes);
         let group = |nodes: NodeGroup| {
             let labels = &nodes.node.labels;
             let policies = (0..fleet.policies.len()).filter(|i| fleet.policies[*i].selects(labels)).collect();

@@ -87,11 +87,14 @@ enum Output {
 
 impl Output {
     fn print(self, report: &(impl Display + Serialize)) -> anyhow::Result<()> {
-        let text = match self {
-            Self::Text => report.to_string(),
-            Self::Json => serde_json::to_string_pretty(report)? + "\n",
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        let written = match self {
+            Self::Text => write!(out, "{report}"),
+            Self::Json => serde_json::to_writer_pretty(&mut out, report)
+                .map_err(io::Error::from)
+                .and_then(|()| writeln!(out)),
         };
-        match io::stdout().write_all(text.as_bytes()) {
+        match written.and_then(|()| out.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
         }

@@ -58,6 +58,13 @@ impl From<&NodeView> for FleetNode {
     }
 }
 
+#[derive(Default)]
+pub struct Imagined {
+    pub nodes: BTreeMap<String, Arc<FleetNode>>,
+    /// Tells the user if some are left out.
+    pub note: Option<String>,
+}
+
 /// Nodes that the same policies select.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeGroup {
@@ -149,7 +156,7 @@ impl Fleet {
 
     /// Nodes for the selectors that match none in any of `fleets`: one for each, and one for each other subject that
     /// it may overlap. Add them to every fleet's `nodes`, so that all have the same.
-    pub fn imagined_nodes(fleets: &[&Self]) -> BTreeMap<String, Arc<FleetNode>> {
+    pub fn imagined_nodes(fleets: &[&Self]) -> Imagined {
         fn distinct<'a>(selectors: impl Iterator<Item = &'a NodeSelector>) -> Vec<&'a NodeSelector> {
             BTreeMap::from_iter(selectors.map(|it| (it.to_string(), it))).into_values().collect()
         }
@@ -170,11 +177,16 @@ impl Fleet {
             .collect();
         let most = examples.len() + MAX_IMAGINED_PAIRS;
         let pairs = vacant.iter().flat_map(|one| subjects.iter().map(move |other| (one, other)));
+        let mut note = None;
         for (one, other) in pairs.filter(|(one, other)| one.may_overlap(other)) {
-            if examples.len() >= most {
+            let example = one.and(other).example();
+            if examples.len() >= most && !examples.contains(&example) {
+                note = Some(format!(
+                    "only {MAX_IMAGINED_PAIRS} pairs of selectors with no Node were tried, so a node that two policies select may fare otherwise; add the Nodes"
+                ));
                 break;
             }
-            examples.insert(one.and(other).example());
+            examples.insert(example);
         }
 
         let imagine = |(labels, address): (Labels, Ipv4Addr)| {
@@ -183,7 +195,7 @@ impl Fleet {
                 if listed.is_empty() { "a new node".to_owned() } else { format!("a new node with {listed}") };
             (name, Arc::new(FleetNode { labels, addresses: vec![address.into()], is_imagined: true }))
         };
-        examples.into_iter().zip(STAND_IN_NETWORK.hosts()).map(imagine).collect()
+        Imagined { nodes: examples.into_iter().zip(STAND_IN_NETWORK.hosts()).map(imagine).collect(), note }
     }
 
     /// The nodes of `fleets`, grouped by the policies that select them in each. Groups of real nodes come first.

@@ -12,7 +12,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-pub use self::fleet::{Fleet, FleetNode, Interfaces, MAIN_INTERFACE, NodeGroup, STAND_IN_NETWORK};
+pub use self::fleet::{Fleet, FleetNode, Imagined, Interfaces, MAIN_INTERFACE, NodeGroup, STAND_IN_NETWORK};
 use super::{
     api::NodeState,
     compile::check_fit,

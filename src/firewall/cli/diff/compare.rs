@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 use k8s_openapi::jiff::Timestamp;
 
-use super::report::{Difference, Group, Report};
+use super::report::{Difference, Group, Lists, Report};
 use crate::firewall::{
     api::Place,
     cli::source::Ordered,
@@ -104,11 +104,11 @@ pub fn compare(
     now: Timestamp,
 ) -> anyhow::Result<Report> {
     let imagined = Fleet::imagined_nodes(&sides.each_ref().map(Side::whole).each_ref());
-    sides.iter_mut().for_each(|side| side.fleet.nodes.extend(imagined.clone()));
-    let mut notes = [BTreeSet::new(), BTreeSet::new()];
-    let mut groups = Vec::<Group>::new();
+    sides.iter_mut().for_each(|side| side.fleet.nodes.extend(imagined.nodes.clone()));
+    let mut notes = [BTreeSet::new(), BTreeSet::from_iter(imagined.note)];
+    let (mut groups, mut lists) = (Vec::<Group>::new(), Lists::default());
     for alike in sort_nodes(&sides, main, &mut notes) {
-        let found = differences(&sides, &alike, now, &mut notes);
+        let found = differences(&sides, &alike, now, &mut notes, &mut lists);
         let found =
             found.with_context(|| format!("cannot compare the rules of {}", printable(alike.names[0])))?;
         for (interfaces, changes) in found {
@@ -167,6 +167,7 @@ fn differences(
     alike: &Alike<'_>,
     now: Timestamp,
     notes: &mut [BTreeSet<String>; 2],
+    lists: &mut Lists,
 ) -> anyhow::Result<Vec<(Vec<String>, Vec<Difference>)>> {
     let names = alike.selections.iter().flat_map(|selection| selection.interfaces(alike.main)).collect();
     let interfaces =
@@ -193,8 +194,12 @@ fn differences(
     }
     for names in same_rules {
         let describe =
-            |change| Difference::new(change, versions.map(|(tiers, _)| tiers), &sides[1].fleet.nodes);
-        let here = Vec::from_iter(changes(versions, &names[0])?.into_iter().map(describe));
+            |change| Difference::new(change, versions.map(|(tiers, _)| tiers), &sides[1].fleet.nodes, lists);
+        // The budget is the compiler's, but these rules have compiled.
+        let changes = changes(versions, &names[0])
+            .ok()
+            .context("too much differs to list; compare fewer rules at a time")?;
+        let here = Vec::from_iter(changes.into_iter().map(describe));
         match found.iter_mut().find(|(_, theirs)| *theirs == here) {
             Some((others, _)) => others.extend(names),
             None => found.extend((!here.is_empty()).then_some((names, here))),

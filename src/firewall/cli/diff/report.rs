@@ -49,11 +49,21 @@ pub struct Difference {
 #[serde(rename_all = "camelCase")]
 struct Peers {
     #[serde(serialize_with = "networks")]
-    networks: Addresses,
+    networks: Arc<Addresses>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     new_nodes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     except_new_nodes: Vec<String>,
+}
+
+/// One copy of each list, by its digest. A block list can turn up in the changes of every kind of node.
+#[derive(Default)]
+pub struct Lists(BTreeMap<String, Arc<Addresses>>);
+
+impl Lists {
+    fn share(&mut self, list: Addresses) -> Arc<Addresses> {
+        self.0.entry(list.digest().to_owned()).or_insert_with(|| list.into()).clone()
+    }
 }
 
 fn phrases<S: Serializer>(services: &Services, serializer: S) -> Result<S::Ok, S::Error> {
@@ -65,10 +75,15 @@ fn networks<S: Serializer>(addresses: &Addresses, serializer: S) -> Result<S::Ok
 }
 
 impl Difference {
-    pub fn new(change: Change, [old, new]: [&Tiers; 2], nodes: &BTreeMap<String, Arc<FleetNode>>) -> Self {
+    pub fn new(
+        change: Change,
+        [old, new]: [&Tiers; 2],
+        nodes: &BTreeMap<String, Arc<FleetNode>>,
+        lists: &mut Lists,
+    ) -> Self {
         let Change { direction, effect, scope, remote, local, services, before, after } = change;
         let [remote, local] =
-            [Some(remote), local].map(|end| end.map(|addresses| Peers::new(addresses, nodes)));
+            [Some(remote), local].map(|end| end.map(|addresses| Peers::new(addresses, nodes, lists)));
         let (from, to) = if direction.is_ingress() { (remote, local) } else { (local, remote) };
         let [before, after] =
             [(before, old), (after, new)].map(|(rule, tiers)| rule.map(|rule| Cited::new(&rule, tiers)));
@@ -77,7 +92,7 @@ impl Difference {
 }
 
 impl Peers {
-    fn new(addresses: Addresses, nodes: &BTreeMap<String, Arc<FleetNode>>) -> Self {
+    fn new(addresses: Addresses, nodes: &BTreeMap<String, Arc<FleetNode>>, lists: &mut Lists) -> Self {
         // No node has this address, so it shows what becomes of the stand-ins' network apart from them.
         let has_network = addresses.contains(STAND_IN_NETWORK.broadcast().into());
         let is_odd = |address: &IpAddr| addresses.contains(*address) != has_network;
@@ -88,12 +103,16 @@ impl Peers {
         let theirs = odd.iter().flat_map(|(_, node)| &node.addresses).copied().map(IpNet::from).collect();
         if has_network {
             Self {
-                networks: Addresses::union([&addresses, &theirs]),
+                networks: lists.share(Addresses::union([&addresses, &theirs])),
                 new_nodes: Vec::new(),
                 except_new_nodes: names,
             }
         } else {
-            Self { networks: addresses.without(&theirs), new_nodes: names, except_new_nodes: Vec::new() }
+            Self {
+                networks: lists.share(addresses.without(&theirs)),
+                new_nodes: names,
+                except_new_nodes: Vec::new(),
+            }
         }
     }
 }

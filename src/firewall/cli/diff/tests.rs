@@ -86,3 +86,19 @@ fn the_changes_are_exactly_the_packets_whose_verdicts_differ() {
     }
     assert_eq!(seen.len(), 2 * 3 * 2, "not every sort of change came up: {seen:?}");
 }
+
+#[test]
+fn a_note_says_when_pairs_of_selectors_are_left_out() {
+    for (selectors, notes) in [(23, 0), (24, 1)] {
+        let policy = |i| {
+            let spec = json!({ "subject": { "nodes": { "matchLabels": { format!("key{i}"): "on" } } } });
+            OrderedPolicy::read(Version { name: format!("p{i}").into(), ..Version::default() }, &spec)
+                .unwrap()
+                .into()
+        };
+        let fleet = Fleet { ordered: (0..selectors).map(policy).collect(), ..Fleet::default() };
+        let sides = [fleet.clone(), fleet].map(|fleet| Side { fleet, stored: Ordered::default() });
+        let report = compare(sides, &MainInterfaces::new(), Timestamp::now()).unwrap();
+        assert_eq!(report.notes.iter().filter(|note| note.contains("256 pairs")).count(), notes);
+    }
+}

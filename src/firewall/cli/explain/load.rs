@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use crate::firewall::{
     api::{NodeState, Place, ReportSpec},
     cli::source::{Cluster, Forbidden, Ordered, by_node, read_valid},
-    merge::{Fleet, FleetNode, Interfaces, MAIN_INTERFACE, merge},
+    merge::{Fleet, FleetNode, Imagined, Interfaces, MAIN_INTERFACE, merge},
     model::{BoundPolicy, InterfacePatterns, ListName, NodeRules, OrderedPolicy, Policies, Tiers},
 };
 use crate::support::names::is_object_name;
@@ -182,7 +182,13 @@ impl Source {
         );
 
         let (mut all, mut merges) = (Vec::new(), HashMap::new());
-        for (name, node) in self.nodes_in_files(&fleet, &states)? {
+        let Imagined { nodes: imagined, note } = if self.all_nodes && states.is_empty() {
+            Fleet::imagined_nodes(&[&fleet])
+        } else {
+            Imagined::default()
+        };
+        let imagined = imagined.into_iter().map(|(name, node)| (name, Some(node)));
+        for (name, node) in self.nodes_in_files(&fleet, &states)?.into_iter().chain(imagined) {
             let labels = node.as_ref().map(|node| &node.labels);
             let mut loaded = states.iter().find(|it| it.node == name).cloned().unwrap_or_default();
             if !fleet.policies.is_empty() {
@@ -206,6 +212,7 @@ impl Source {
                     "the policies have different selectors, and all were applied; choose with --node-label";
                 loaded.notes.insert(0, note.to_owned());
             }
+            loaded.notes.extend(note.clone());
             let selecting =
                 fleet.ordered.iter().filter(|it| labels.is_none_or(|labels| it.selector.matches(labels)));
             binder.add(&mut loaded, &Vec::from_iter(selecting.cloned()), &[]);
@@ -230,12 +237,7 @@ impl Source {
         let by_name = |name: &String| (name.clone(), fleet.nodes.get(name).cloned());
         if self.all_nodes {
             let names = BTreeSet::from_iter(fleet.nodes.keys().chain(states.iter().map(|state| &state.node)));
-            let imagined = Fleet::imagined_nodes(&[fleet]).into_iter().filter(|_| states.is_empty());
-            return Ok(names
-                .into_iter()
-                .map(by_name)
-                .chain(imagined.map(|(name, node)| (name, Some(node))))
-                .collect());
+            return Ok(names.into_iter().map(by_name).collect());
         }
         let name = self.node.as_ref().or(states.first().map(|state| &state.node));
         let (name, node) = name.map(by_name).unwrap_or_default();

@@ -173,18 +173,25 @@ impl Explain {
     }
 
     fn answers(&self, packet: Packet, nodes: &[Loaded]) -> anyhow::Result<Vec<Group>> {
-        let (mut groups, mut tables) = (Vec::<Group>::new(), Vec::<(&Loaded, Compiled)>::new());
-        for loaded in nodes {
-            let is_alike = |it: &Loaded| {
-                it.tiers == loaded.tiers && it.filter_other_protocols == loaded.filter_other_protocols
-            };
-            let compiled = match tables.iter().position(|(other, _)| is_alike(other)) {
-                Some(place) => &tables[place].1,
-                None => {
-                    &tables.push_mut((loaded, Compiled::new(&loaded.tiers, loaded.filter_other_protocols)?)).1
+        // A table takes megabytes, so each is dropped once it has answered for all the nodes that have it.
+        let mut answers = vec![Vec::new(); nodes.len()];
+        for (place, first) in nodes.iter().enumerate() {
+            if !answers[place].is_empty() {
+                continue;
+            }
+            let compiled = Compiled::new(&first.tiers, first.filter_other_protocols)?;
+            for (loaded, answer) in nodes.iter().zip(&mut answers).skip(place) {
+                if answer.is_empty()
+                    && loaded.tiers == first.tiers
+                    && loaded.filter_other_protocols == first.filter_other_protocols
+                {
+                    *answer = self.by_verdict(packet, loaded, &compiled);
                 }
-            };
-            for explanation in self.by_verdict(packet, loaded, compiled) {
+            }
+        }
+        let mut groups = Vec::<Group>::new();
+        for (loaded, explanations) in nodes.iter().zip(answers) {
+            for explanation in explanations {
                 match groups.iter_mut().find(|group| group.explanation == explanation) {
                     Some(group) => group.nodes.push(loaded.node.clone()),
                     None => groups.push(Group { nodes: vec![loaded.node.clone()], explanation }),

@@ -209,7 +209,7 @@ impl Case<'_> {
         let skipped = skipped.filter(|rule| ![reply.rule, reply.audited].contains(&Some(rule)))?;
         Some(match self.packet.is_reply {
             true => format!("if it were no reply, {} would apply", self.cite(skipped)),
-            false => "that rule lets replies pass; for the verdict on one, add --reply".to_owned(),
+            false => format!("{} lets replies pass; for the verdict on one, add --reply", self.cite(skipped)),
         })
     }
 
