@@ -28,7 +28,7 @@ source tests/cluster/lib.sh
 if [[ -n ${KUBECAST_TEST_KUBECONFIG:-} ]]; then
   : "${KUBECAST_TEST_LOAD:?must be set with KUBECAST_TEST_KUBECONFIG, for example to: kind load image-archive}"
 elif ! reason=$(scripts/cluster.sh check 2>&1); then
-  echo "skipped the cluster tests: ${reason#*: }; see docs/operators/install.md for how to use another cluster" >&2
+  echo "skipped the cluster tests: ${reason#*: }; see CONTRIBUTING.md for how to use another cluster" >&2
   [[ -z ${CI:-} ]]
   exit
 fi

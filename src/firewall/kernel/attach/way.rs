@@ -19,7 +19,7 @@ pub enum Attachment {
     Xdp,
     /// XDP as the kernel emulates it for any driver.
     XdpGeneric,
-    /// TCX on the way out, where flows are recorded and nothing is filtered.
+    /// TCX on the way out, where flows are recorded and egress rules apply.
     Egress,
     /// The same on clsact.
     ClsactEgress,
