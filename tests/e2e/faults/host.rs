@@ -67,7 +67,7 @@ impl Host {
 
 fn agent(node: &Node, clock: &Clock) -> Daemon {
     let mut command = node.agent_command(&["--event-rate=10", &format!("--max-flows={MAX_FLOWS}")]);
-    command.envs(clock.variables());
+    command.envs(clock.variables()).envs([Daemon::ONE_ARENA]);
     Daemon::spawn(command)
 }
 

@@ -174,7 +174,12 @@ fn operator(pass: &Pass, clock: &Clock, service: SocketAddr, arguments: &[String
     let mut command = Command::new(KUBECAST);
     // At this level the runtime logs each run.
     command.env_clear().env("KUBECONFIG", pass.kubeconfig()).env("RUST_LOG", "info,kubecast_actors=debug");
-    command.arg("operator").args(Daemon::FREE_PORTS).args(arguments).envs(clock.variables());
+    command
+        .arg("operator")
+        .args(Daemon::FREE_PORTS)
+        .args(arguments)
+        .envs(clock.variables())
+        .envs([Daemon::ONE_ARENA]);
     command.arg(format!("--ovn-agent-bind-address={service}"));
     Daemon::spawn(command)
 }

@@ -31,6 +31,9 @@ impl Daemon {
     /// The same for the OVN controller's server, as a variable, since only the operator has that flag.
     pub const FREE_AGENT_PORT: (&str, &str) = ("KUBECAST_OVN_AGENT_BIND_ADDRESS", "127.0.0.1:0");
 
+    /// As in the image.
+    pub const ONE_ARENA: (&str, &str) = ("MALLOC_ARENA_MAX", "1");
+
     /// Starts any command that becomes a kubecast daemon, such as one that enters a namespace first.
     #[allow(unsafe_code, reason = "a killed test run must not leave daemons behind")]
     pub fn spawn(mut command: Command) -> Self {
