@@ -57,6 +57,9 @@ pub(super) async fn run(plugin: &ExecConfig) -> Result<Issued> {
     };
     let status =
         tokio::time::timeout(TIMEOUT, finish).await.map_err(|_| failure("did not end in 5 minutes"))??;
+    if printed.len() as u64 == MAX_OUTPUT_BYTES {
+        return Err(failure("printed 1 MiB or more"));
+    }
     if !status.success() {
         return Err(failure(&format!("failed ({status}); run it to see why")));
     }

@@ -124,6 +124,16 @@ async fn a_missing_plugin_shows_its_install_hint() {
 }
 
 #[tokio::test]
+async fn a_plugin_that_never_stops_printing_is_named() {
+    let home = Home::new().await;
+    let mut user = home.plugin_user();
+    user["exec"]["command"] = "yes".into();
+    home.configure(json!({}), user);
+    let failure = home.kubecast().await;
+    assert!(failure.contains("credential plugin printed 1 MiB or more"), "{failure}");
+}
+
+#[tokio::test]
 async fn an_oversized_token_file_is_named() {
     let home = Home::new().await;
     home.write("token", "x".repeat((1 << 20) + 1));
