@@ -127,7 +127,7 @@ async fn a_missing_plugin_shows_its_install_hint() {
 async fn a_plugin_that_never_stops_printing_is_named() {
     let home = Home::new().await;
     let mut user = home.plugin_user();
-    user["exec"]["command"] = "yes".into();
+    user["exec"]["args"] = json!(["-c", "yes"]);
     home.configure(json!({}), user);
     let failure = home.kubecast().await;
     assert!(failure.contains("credential plugin printed 1 MiB or more"), "{failure}");
