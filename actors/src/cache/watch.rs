@@ -83,6 +83,10 @@ enum Next {
     List,
 }
 
+fn is_silence(error: &Error) -> bool {
+    error.downcast_ref::<Silent>().is_some()
+}
+
 impl Task for Watch {
     fn run(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
@@ -91,6 +95,9 @@ impl Task for Watch {
             loop {
                 let (began, was_watching) = (Instant::now(), matches!(state, State::Watching(_)));
                 let error = self.step(&mut state).await.err();
+                if error.as_ref().is_some_and(is_silence) {
+                    self.rest.distrust_connections();
+                }
                 if !was_watching {
                     listed_at = Instant::now();
                 } else if let (Some(error), State::Listing) = (&error, &state) {
@@ -161,8 +168,7 @@ impl Watch {
     /// fault. Others may answer with a plain watch.
     fn gives_up_streams(&self, error: &Error) -> bool {
         let is_refusal = [400, 405, 422, 500, 501, 504].into_iter().any(|code| error.has_code(code));
-        let is_plain =
-            error.downcast_ref::<Malformed>().is_some() || error.downcast_ref::<Silent>().is_some();
+        let is_plain = error.downcast_ref::<Malformed>().is_some() || is_silence(error);
         let gives_up = (is_refusal || is_plain) && self.tries_streams.swap(false, Ordering::Relaxed);
         if gives_up {
             tracing::debug!("listing {} in pages: {error}", self.store.scope);
@@ -223,8 +229,7 @@ impl Watch {
                 query.pages("", take).await
             };
             if let Err(error) = &version {
-                let may_be_dead =
-                    error.downcast_ref::<Silent>().is_some() && query.stall_timeout < self.stall_timeout;
+                let may_be_dead = is_silence(error) && query.stall_timeout < self.stall_timeout;
                 if may_be_dead {
                     self.rest.distrust_connections();
                     is_first_try = false;
@@ -273,11 +278,7 @@ impl Watch {
         loop {
             // A watch that is past its time but still delivering is only behind.
             let limit = length.saturating_sub(opened.elapsed()) + slack;
-            let Ok(chunk) = timeout(limit, next_chunk(&mut body)).await else {
-                self.rest.distrust_connections();
-                return Err(Silent.into());
-            };
-            let Some(chunk) = chunk? else { break };
+            let Some(chunk) = within(limit, next_chunk(&mut body)).await? else { break };
             self.store.note_contact();
             let _ingest = self.store.lock_ingest();
             events.feed(&chunk, |line| self.take_event(line, &mut position.version))?;

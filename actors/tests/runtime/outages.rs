@@ -149,7 +149,17 @@ async fn silent_connections_are_replaced_and_the_lease_is_kept() {
 
 #[tokio::test]
 async fn a_write_on_a_silent_connection_does_not_wait_for_its_runs_timeout() {
-    let world = World::new("silent-write").await;
+    write_as_connections_fall_silent(&World::new("silent-write").await).await;
+}
+
+#[tokio::test]
+async fn a_watch_that_is_never_answered_shows_that_connections_are_silent() {
+    let world = World::new("silent-watch").await;
+    let _stall = world.proxy.inject(Fault::Stall, Request::is_watch);
+    write_as_connections_fall_silent(&world).await;
+}
+
+async fn write_as_connections_fall_silent(world: &World) {
     let controller = world.controller(body!(|_, cx, probe| {
         probe.note("run");
         probe.wait().await;
@@ -159,8 +169,7 @@ async fn a_write_on_a_silent_connection_does_not_wait_for_its_runs_timeout() {
     let manager = world.manager().stall_timeout(Duration::from_secs(6));
     let _running = Running::start(manager.controller(controller.timeout(HOUR))).await;
     world.probe.saw("run", 1).await;
-    until("the watch is open", async || world.proxy.take_finished_requests().iter().any(Request::is_watch))
-        .await;
+    until("the watch is sent", async || world.proxy.requests().iter().any(Request::is_watch)).await;
     world.proxy.silence_connections();
     world.probe.release(100);
     until("the status is written", async || world.status("a").await["size"] == 1).await;
