@@ -11,12 +11,17 @@ metadata:
   labels: {{- include "kubecast.labels" . | nindent 4 }}
 spec:
   failurePolicy: Fail
+  {{- /* This block is applied as a whole, so a default that it left out would make each apply a change. */}}
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [kubecast.io]
         apiVersions: ["*"]
         resources: [nodefirewallreports]
         operations: [CREATE, UPDATE, DELETE]
+        scope: "*"
   matchConditions:
     - name: is-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:kubecast-agent"
