@@ -180,6 +180,7 @@ fn more_rules_than_a_policy_takes_are_spread_over_several() {
 #[test]
 fn what_cannot_be_converted_is_named() {
     let plain = || firewall("a", &["10.0.0.0/8: 1 Deny TCP 22"]);
+    let vlans = Vec::from_iter((0..257).map(|id| format!("eth0.{id}")));
     for (policy, reason) in [
         (
             firewall("a", &["10.0.0.0/8: 1 Deny ICMP 3 4"]).allowing_replies(),
@@ -188,6 +189,10 @@ fn what_cannot_be_converted_is_named() {
         (plain().on(&["enp*"]), "policy a: interface \"enp*\" matches nothing today"),
         (plain().on(&["lo"]), "policy a: interface \"lo\" is loopback"),
         (plain().on(&["eth+"]), "only * is special"),
+        (
+            plain().on(&Vec::from_iter(vlans.iter().map(String::as_str))),
+            "policy a: the result would be invalid: spec.subject.interfaces",
+        ),
     ] {
         let error = format!("{:#}", converted(&[policy]).unwrap_err());
         assert!(error.contains(reason), "{error}");

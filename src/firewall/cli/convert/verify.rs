@@ -61,7 +61,10 @@ impl Converted {
         for set in sets {
             let (name, spec) = (set.name_any(), json!(set.spec));
             ensure!(spec.to_string().len() <= MAX_NODE_STATE_BYTES, "set {name} would be too large for etcd");
-            let listed = StoredSet::new(set.metadata.clone(), &spec).listed.map_err(invalid)?;
+            let listed = StoredSet::new(set.metadata.clone(), &spec)
+                .listed
+                .map_err(invalid)
+                .with_context(|| format!("cannot write set {name}"))?;
             lists.insert(ListName::Set(name), listed);
         }
         let counts = |policy: &&NodePolicy| match view {
@@ -70,7 +73,9 @@ impl Converted {
         };
         let bind = |object: &NodePolicy| {
             let spec = json!(PolicySpec { mode: Mode::Enforce, replaces: None, ..object.spec.clone() });
-            let policy = OrderedPolicy::read(Version::of(&object.metadata), &spec).map_err(invalid)?;
+            let policy = OrderedPolicy::read(Version::of(&object.metadata), &spec)
+                .map_err(invalid)
+                .with_context(|| format!("cannot write policy {}", object.name_any()))?;
             let lists = policy
                 .lists
                 .iter()
