@@ -2,7 +2,7 @@
 FROM scratch
 COPY rootfs/ /
 ENV PATH=/bin LD_LIBRARY_PATH=/lib
-# With an arena for each thread, glibc keeps the most that each has ever held, and memory creeps up for hours.
+# With an arena for each thread, glibc keeps the most that each has ever held, so memory creeps up.
 ENV MALLOC_ARENA_MAX=1
 USER 65532:65532
 ENTRYPOINT ["/bin/kubecast"]

@@ -71,7 +71,8 @@ enum State {
 /// Where the next watch starts, and what the last one showed.
 struct Position {
     version: Version,
-    /// Whether it came over HTTP/2, whose pings find a dead connection sooner than the watch's end would.
+    /// Whether it came over HTTP/2, whose pings find a dead connection sooner than the watch's end would. Until a watch
+    /// has shown that, watches are short.
     has_pings: bool,
     /// When the server ended the last watch before its time, or first refused a new one as too many.
     ended_early: Option<Instant>,

@@ -59,6 +59,13 @@ pub struct ConfigSpec {
     pub must_reach: Vec<String>,
 }
 
+impl ConfigSpec {
+    /// Checks `mustReach` in the form in which the agents get it.
+    pub fn check_must_reach(&self) -> Result<(), String> {
+        self.must_reach.join(",").parse::<MustReach>().map(drop)
+    }
+}
+
 /// The addresses of `mustReach`, read from a list with commas.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MustReach(pub Vec<SocketAddr>);

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::firewall::{
     admission::Warning,
-    api::{AddressSet, CONFIG_NAME, Config, Firewall, GROUP, MustReach, NodePolicy, NodeState, OWN_GROUP},
+    api::{AddressSet, CONFIG_NAME, Config, Firewall, GROUP, NodePolicy, NodeState, OWN_GROUP},
     merge::{Fleet, FleetNode},
     model::{FieldError, MAX_ERRORS, Policy},
     wire::{NodeView, StoredPolicy, StoredSet},
@@ -279,8 +279,8 @@ fn read_set(set: &AddressSet) -> StoredSet {
 }
 
 fn with_valid_addresses(config: Config) -> Result<Config, Vec<FieldError>> {
-    match config.spec.must_reach.join(",").parse::<MustReach>() {
-        Ok(_) => Ok(config),
+    match config.spec.check_must_reach() {
+        Ok(()) => Ok(config),
         Err(why) => Err(vec![FieldError::new("spec.mustReach", (), why)]),
     }
 }

@@ -20,11 +20,10 @@ use super::{
     views::{self, AgentPod, StateSummary},
 };
 use crate::firewall::{
-    api::{Config, ConfigStatus, MustReach, Report, TEARDOWN_FINALIZER, TEARING_DOWN},
+    api::{Config, ConfigStatus, Report, TEARDOWN_FINALIZER, TEARING_DOWN},
     wire::NodeView,
 };
-use crate::support::quote::name_some;
-use crate::support::quote::printable;
+use crate::support::quote::{name_some, printable};
 
 /// Whether the Config is being deleted and its agents are still to be removed.
 pub fn is_tearing_down(config: &Config) -> bool {
@@ -152,7 +151,7 @@ impl Reconciler for Agents {
         if let Some(next) = self.await_removal(&departing, cx).await? {
             return Ok(next);
         }
-        if let Err(why) = config.spec.must_reach.join(",").parse::<MustReach>() {
+        if let Err(why) = config.spec.check_must_reach() {
             return report(cx, State::Degraded, "InvalidAddress", &format!("mustReach: {why}")).await;
         }
         let wanted = daemon_set::wanted(&config.spec, &self.namespace, image, &self.overrides);

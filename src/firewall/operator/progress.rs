@@ -7,8 +7,7 @@ use crate::firewall::{
     model::{Mode, Policy},
     wire::provenance::{MergeErrorKind, PolicyRecord},
 };
-use crate::support::quote::name_some;
-use crate::support::quote::printable;
+use crate::support::quote::{name_some, printable};
 
 /// What one NodeState says.
 #[derive(Clone, Copy, Debug)]

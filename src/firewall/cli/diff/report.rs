@@ -11,8 +11,7 @@ use crate::firewall::{
     merge::{FleetNode, STAND_IN_NETWORK},
     model::{Addresses, Direction, Tiers},
 };
-use crate::support::quote::name_some;
-use crate::support::quote::printable;
+use crate::support::quote::{name_some, printable};
 
 #[derive(Serialize)]
 pub struct Report {

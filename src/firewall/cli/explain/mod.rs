@@ -19,8 +19,7 @@ use crate::firewall::{
     merge::MAIN_INTERFACE,
     model::{Action, Direction, Family, Packet, Traffic, Transport},
 };
-use crate::support::quote::name_some;
-use crate::support::quote::printable;
+use crate::support::quote::{name_some, printable};
 
 /// The arguments of `explain`.
 #[derive(Debug, clap::Args)]
@@ -173,20 +172,16 @@ impl Explain {
     }
 
     fn answers(&self, packet: Packet, nodes: &[Loaded]) -> anyhow::Result<Vec<Group>> {
-        // A table takes megabytes, so each is dropped once it has answered for all the nodes that have it.
         let mut answers = vec![Vec::new(); nodes.len()];
-        for (place, first) in nodes.iter().enumerate() {
-            if !answers[place].is_empty() {
-                continue;
-            }
+        let mut unanswered = Vec::from_iter(nodes.iter().enumerate());
+        // A table takes megabytes, so each is dropped once it has answered for all the nodes that have it.
+        while let Some(&(_, first)) = unanswered.first() {
             let compiled = Compiled::new(&first.tiers, first.filter_other_protocols)?;
-            for (loaded, answer) in nodes.iter().zip(&mut answers).skip(place) {
-                if answer.is_empty()
-                    && loaded.tiers == first.tiers
-                    && loaded.filter_other_protocols == first.filter_other_protocols
-                {
-                    *answer = self.by_verdict(packet, loaded, &compiled);
-                }
+            let is_alike = |it: &Loaded| {
+                it.tiers == first.tiers && it.filter_other_protocols == first.filter_other_protocols
+            };
+            for (place, loaded) in unanswered.extract_if(.., |(_, loaded)| is_alike(loaded)) {
+                answers[place] = self.by_verdict(packet, loaded, &compiled);
             }
         }
         let mut groups = Vec::<Group>::new();

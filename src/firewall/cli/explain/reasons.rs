@@ -15,8 +15,7 @@ use crate::firewall::{
         Rule, RuleAction, Tier, Traffic, enclosing,
     },
 };
-use crate::support::quote::name_some;
-use crate::support::quote::printable;
+use crate::support::quote::{name_some, printable};
 
 /// Stands for an IP protocol that no rule names. It is set aside for experiments.
 pub const UNNAMED_PROTOCOL: u8 = 253;
