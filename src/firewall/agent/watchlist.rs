@@ -113,15 +113,14 @@ impl Survey {
         let is_local = |it: &Connection| it.remote.ip().is_loopback() || local.contains(&it.remote.ip());
         let is_own = |it: &&Connection| it.inode.is_some_and(|inode| self.own.contains(&inode));
         let own = self.on_the_wire(self.sockets(Direction::Outbound).filter(is_own));
-        let (further, mut needed): (Vec<_>, Vec<_>) =
+        let (further, direct): (Vec<_>, Vec<_>) =
             own.into_iter().partition(|it| must_reach.contains(&it.dialed.unwrap_or(it.remote)));
-        needed.extend(self.onward(&needed, is_local));
-        // A balancer elsewhere may lead back to this node, and so do etcd's peers. Other clients may be denied at will.
-        let peers: HashSet<_> = needed.iter().map(|it| it.remote.ip()).collect();
-        let leads_back = |it: &&Connection| {
-            CONTROL_PLANE_PORTS.contains(&it.local.port()) && peers.contains(&it.remote.ip())
-        };
-        needed.extend(self.sockets(Direction::Inbound).filter(leads_back));
+        let (control_plane, others): (Vec<_>, Vec<_>) = (self.onward(&direct, is_local).into_iter())
+            .partition(|it| CONTROL_PLANE_PORTS.contains(&it.remote.port()));
+        // An API server can have a connection to every kubelet, so the few that matter most go first.
+        let near = self.leading_back(direct.iter().chain(&control_plane).copied());
+        let far = self.leading_back(others.iter().copied());
+        let needed = [direct, near, control_plane, others, far].concat();
 
         let mut entries = Vec::new();
         for (purpose, connections) in [(Purpose::FurtherAddress, further), (Purpose::ApiServer, needed)] {
@@ -162,8 +161,17 @@ impl Survey {
             onward = self.on_the_wire(self.sockets(Direction::Outbound).filter(is_a_servers));
             reached = local_ports(&onward);
         }
-        onward.sort_by_key(|it| !CONTROL_PLANE_PORTS.contains(&it.remote.port()));
         onward
+    }
+
+    /// A balancer elsewhere may lead back to this node, and so do etcd's peers. Other clients may be denied at will.
+    /// These are watched from any port, so one connection stands for all of a peer's.
+    fn leading_back<'a>(&self, outbound: impl Iterator<Item = &'a Connection>) -> Vec<&Connection> {
+        let (peers, mut seen) = (outbound.map(|it| it.remote.ip()).collect::<HashSet<_>>(), HashSet::new());
+        self.sockets(Direction::Inbound)
+            .filter(|it| CONTROL_PLANE_PORTS.contains(&it.local.port()) && peers.contains(&it.remote.ip()))
+            .filter(|it| seen.insert((it.remote.ip(), it.local)))
+            .collect()
     }
 
     fn sockets(&self, direction: Direction) -> impl Iterator<Item = &Connection> {
@@ -359,6 +367,21 @@ mod tests {
     fn off_the_route_only_the_api_servers_own_replies_count() {
         assert_eq!(evidence(Reached::NoApiServer, "eth0").len(), 6);
         assert_eq!(evidence(Reached::NoApiServer, "eth1"), ["[fd00::2]:6443"]);
+    }
+
+    #[test]
+    fn a_large_clusters_kubelets_crowd_out_neither_etcd_nor_its_peers() {
+        let mut all = Vec::new();
+        for node in 0..10 * MAX_WATCHED {
+            let kubelet = format!("10.1.{}.{}", node / 256, node % 256);
+            all.push(socket(API_SERVER, "10.0.0.1:40004", &format!("{kubelet}:10250")));
+            all.push(accepted(API_SERVER, "10.0.0.1:6443", &format!("{kubelet}:50000")));
+            all.push(accepted(API_SERVER, "10.0.0.1:2380", &format!("10.0.0.4:{}", 50_000 + node)));
+        }
+        all.extend(control_plane());
+        let watched = chosen(&all);
+        assert_eq!(watched[..2], ["10.0.0.4:0 to 2380", "10.0.0.4:2379 to 40003"]);
+        assert_eq!(watched.len(), MAX_WATCHED);
     }
 
     #[test]
