@@ -82,7 +82,7 @@ release-check: export CI := true
 release-check: test-tools ## Test the release build, the installs, the image on a cluster, arm64 and every device (needs root and Go)
 	scripts/ebpf.sh verify
 	$(MAKE) device-test upgrade-test
-	$(CARGO_TEST) --test e2e agent::heartbeat -- --ignored
+	$(CARGO_TEST) --test e2e -- --ignored --test-threads 1 agent::heartbeat datapath::crowd ovn::agents
 	go build -C benches/etcd -buildvcs=false -o $(TARGET)/bench/bin/etcd go.etcd.io/etcd/server/v3
 	PATH=$(TARGET)/bench/bin:$$PATH $(CARGO_TEST) --lib --test runtime
 	scripts/test-install.sh crates

@@ -15,6 +15,7 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::{
     controllers::Name,
@@ -93,6 +94,9 @@ pub fn command() -> clap::Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse_from(plugin::arguments(std::env::args_os())).command;
+    // Each node or interface can take a descriptor, and the soft limit is often 1,024. What still runs out says so.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     // The work is I/O, so a large node's worth of threads would only cost memory.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();

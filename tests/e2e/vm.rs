@@ -70,7 +70,7 @@ async fn all_hooks_and_devices(kernel: &str, skipped: &str) {
     let mut vm = machine(
         kernel,
         &format!(
-            "datapath:: --skip=gate:: --skip=model:: --skip=kubectl:: --skip=upgrade:: --skip=flood{skipped}"
+            "datapath:: --skip=gate:: --skip=crowd:: --skip=model:: --skip=kubectl:: --skip=upgrade:: --skip=flood{skipped}"
         ),
     );
     let nics: String =

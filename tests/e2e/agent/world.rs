@@ -175,6 +175,14 @@ impl Node {
         Daemon::spawn(self.agent_command(arguments))
     }
 
+    /// Starts an agent under a limit, as `prlimit` spells it.
+    pub fn limited_agent(&self, limit: &str, arguments: &[&str]) -> Daemon {
+        let (agent, mut command) = (self.agent_command(arguments), Command::new("prlimit"));
+        command.arg(limit).arg(agent.get_program()).args(agent.get_args());
+        command.envs(agent.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Daemon::spawn(command)
+    }
+
     /// Starts an agent and waits until it has put its own table and programs in place.
     pub async fn synced_agent(&self, arguments: &[&str]) -> Daemon {
         let agent = self.agent(arguments);

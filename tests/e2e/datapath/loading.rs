@@ -32,11 +32,7 @@ async fn a_refusal_quotes_the_verifier() {
 
 fn agent_with_little_locked_memory(node: &Node) -> Daemon {
     node.save(&["eth0"], usual_rules());
-    let agent = node.agent_command(&[]);
-    let mut command = std::process::Command::new("prlimit");
-    command.arg("--memlock=65536").arg(agent.get_program()).args(agent.get_args());
-    command.envs(agent.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    Daemon::spawn(command)
+    node.limited_agent("--memlock=65536", &[])
 }
 
 #[tokio::test]

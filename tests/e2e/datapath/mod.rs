@@ -5,6 +5,7 @@
 
 mod bridge;
 mod clsact;
+mod crowd;
 mod devices;
 mod edited;
 mod gate;

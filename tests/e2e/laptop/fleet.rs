@@ -23,8 +23,13 @@ pub struct Fleet {
 impl Fleet {
     /// Nodes named `NAME-1` and so on. The policy `NAME` drops UDP 53 and 9 there, and `NAME-trial` would drop 123.
     pub async fn start(world: &World, name: &'static str, size: usize) -> Self {
+        Self::beside(Pods::new(), world, name, size).await
+    }
+
+    /// The same, with further pods that run something else. The caller creates their objects.
+    pub async fn beside(mut pods: Pods, world: &World, name: &'static str, size: usize) -> Self {
         create_namespace(world, name).await;
-        let (mut nodes, mut agents, mut pods) = (Vec::new(), Vec::new(), Pods::new());
+        let (mut nodes, mut agents) = (Vec::new(), Vec::new());
         for number in 1..=size {
             let node = Arc::new(world.node(&format!("{name}-{number}")).await);
             world.kubectl(&format!("label node {} fleet={name}", node.name)).await;

@@ -4,7 +4,10 @@ use kubecast_actors::testing::{eventually, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::fleet::{Fleet, create_pod, printed, ready, says, send};
+use super::{
+    exec::Pods,
+    fleet::{Fleet, create_pod, printed, ready, says, send},
+};
 use crate::{
     agent::{
         cluster,
@@ -54,6 +57,25 @@ async fn dead_agents_are_named_and_hold_up_no_other() {
         "absent": {"error": "no agent pod is on a node of this name"}});
     assert_eq!(output.stdout.parse::<Value>().unwrap()["nodes"], errors);
     assert!(output.err().ends_with("2 of 2 nodes did not answer\n"));
+}
+
+#[tokio::test]
+async fn an_answer_past_the_limit_is_refused_and_the_others_are_shown() {
+    let Some(world) = &cluster::operated().await else { return };
+    let verbose = || {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "head -c 33M /dev/zero"]);
+        command
+    };
+    let pods = Pods::from([("verbose".to_owned(), Box::new(verbose) as _)]);
+    let fleet = Fleet::beside(pods, world, "bounded", 1).await;
+    create_pod(world, "bounded", "verbose", ready()).await;
+    for (command, other) in [("status", "Node bounded-1"), ("events", "Following drops on 1 of 2 nodes")] {
+        let client = Daemon::spawn(fleet.command(&format!("{command} --all-nodes --timeout 3600")));
+        client.cap_memory(256);
+        says(&client, "verbose: its answer exceeds 32 MiB").await;
+        until("the other node is shown", async || (client.stdout() + &client.log()).contains(other)).await;
+    }
 }
 
 #[tokio::test]

@@ -2,9 +2,13 @@
 
 use std::net::SocketAddr;
 
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 use kubecast::ovn::api::names::node_port;
 use kubecast::ovn::ovsdb::TlsFiles;
 use kubecast_actors::testing::until;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -203,6 +207,35 @@ async fn bad_requests_are_refused_and_an_idle_connection_is_closed() {
     assert!(closed.is_ok());
     world.apply(&direct("blue", "eth1", "all")).await;
     agents[0].hears(&["create 1=blue 3={1=eth1}"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes 8,192 sockets"]
+async fn the_most_agents_are_served_and_one_more_waits_for_a_place() {
+    const NODES: usize = 8192 / 4;
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    let Some(world) = World::start("ovn").await else { return };
+    let nodes = Api::<Node>::all(world.client.clone());
+    let create = async |number| {
+        let node = serde_json::from_value(node(&format!("n{number}"))).unwrap();
+        nodes.create(&Default::default(), &node).await.unwrap();
+    };
+    stream::iter(0..=NODES).for_each_concurrent(8, create).await;
+    let (operator, address) = serve(&world, &[]).await;
+    operator.cap_memory(512);
+    let subscribe = async |number| synced(address, &format!("n{}", number % NODES)).await;
+    let mut agents: Vec<_> = stream::iter(0..4 * NODES).map(subscribe).buffered(64).collect().await;
+
+    let last = tokio::spawn(async move { Agent::subscribe(address, &format!("n{NODES}")).await });
+    world.apply(&direct("blue", "eth1", "all")).await;
+    for agent in &mut agents {
+        agent.hears(&["create 1=blue 3={1=eth1}"]).await;
+    }
+    assert!(!last.is_finished());
+    agents.pop();
+    let served = tokio::time::timeout(super::driver::DEADLINE, last).await;
+    served.unwrap().unwrap().hears(&["create 1=blue", "sync"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

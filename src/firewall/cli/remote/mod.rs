@@ -13,7 +13,6 @@ use anyhow::{Context, Result, anyhow};
 use clap::ArgGroup;
 use futures::{Stream, StreamExt, stream};
 use kube::Client;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc};
@@ -93,10 +92,6 @@ impl Agents {
         self,
         arguments: &[String],
     ) -> mpsc::Receiver<Answer<T>> {
-        // Each node takes a socket. If the limit stays, those beyond it fail and say so.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-
         let arguments: Arc<[String]> = arguments.iter().cloned().chain([relay::FLAG.into()]).collect();
         let (calls, timeout) = (Arc::new(Semaphore::new(CONCURRENCY)), self.timeout);
         let (sender, answers) = mpsc::channel(1024);
