@@ -116,13 +116,21 @@ async fn metrics_and_pins_are_as_recorded() {
     let Some(world) = World::start(None).await else { return };
     let node = world.node("recorded").await;
     let (_operator, agent) = (world.operator().await, node.agent(&[]));
-    // Between them, these bring every pin into being.
+    // Between them, these bring every pin and label into being.
     for (order, mode) in [(1, "audit"), (2, "enforce")] {
         let mut policy = policy(mode, &node, from_anywhere(&[rule(order, "Deny", "UDP", order)]));
         policy["metadata"]["annotations"]["kubecast.io/mode"] = mode.into();
         policy["spec"]["allowReplies"] = true.into();
         world.apply(&policy).await;
     }
+    let rules =
+        [serde_json::json!({"action": "Deny", "protocols": [{"udp": {"destinationPort": {"number": 3}}}]})];
+    let spec = serde_json::json!({"subject": {"nodes": {}, "interfaces": ["eth0"]}, "ingress": rules, "egress": rules});
+    world
+        .apply(&serde_json::json!({"apiVersion": "kubecast.io/v1alpha1", "kind": "NodeFirewallPolicy",
+        "metadata": {"name": "both-ways"}, "spec": spec}))
+        .await;
+    world.kubectl("wait --for=condition=Enforced --timeout=90s nodefirewallpolicy/both-ways").await;
     world.kubectl("wait --for=condition=Auditing --timeout=90s ingressnodefirewall/audit").await;
     world.kubectl("wait --for=condition=Enforced --timeout=90s ingressnodefirewall/enforce").await;
     compare("pins", pins(&node));
