@@ -77,12 +77,13 @@ impl NodeRules {
         (rules, problems, None)
     }
 
-    /// The stored form of these rules, which came from `policies`.
-    pub fn to_stored(&self, policies: Vec<PolicyRecord>) -> Stored {
+    #[cfg(test)]
+    fn to_stored(&self, policies: Vec<PolicyRecord>) -> Stored {
         self.to_stored_after(policies, |_| None)
     }
 
-    /// The same, where `first_wildcard` gives the `/0` that the policies name first on an interface.
+    /// The stored form of these rules, which came from `policies`. `first_wildcard` gives the `/0` that those name first on
+    /// an interface.
     ///
     /// Upstream's daemon applies the last `/0` of a NodeState to both families, and its operator writes them as they
     /// were named. While that daemon runs beside ours, another order would change its verdicts.
