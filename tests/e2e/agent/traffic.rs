@@ -1,17 +1,17 @@
 //! Connections and requests between namespaces.
 
 use std::{
-    io::{ErrorKind, Read, Write},
+    io::{Read, Write},
     net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     sync::mpsc::{self, TryRecvError},
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use socket2::{Domain, Socket, Type};
 
 use super::wire::Wire;
-use crate::support::netns::Netns;
+use crate::support::netns::{Netns, once_free};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -23,7 +23,7 @@ pub fn connect(
     address: impl Into<SocketAddr>,
 ) -> [TcpStream; 2] {
     let address = address.into();
-    let listener = to.run(|| listen(address));
+    let listener = to.run(|| once_free(|| TcpListener::bind(address)));
     let caller = from.run(|| Socket::new(Domain::for_address(address), Type::STREAM, None));
     let caller = caller.unwrap();
     source.into_iter().for_each(|source| caller.bind(&SocketAddr::new(source, 0).into()).unwrap());
@@ -33,19 +33,6 @@ pub fn connect(
         end.set_read_timeout(Some(TIMEOUT)).and_then(|()| end.set_write_timeout(Some(TIMEOUT))).unwrap();
     }
     ends
-}
-
-/// A process that another test is just starting holds the last listener on this address for a moment.
-fn listen(address: SocketAddr) -> TcpListener {
-    let began = Instant::now();
-    loop {
-        match TcpListener::bind(address) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse && began.elapsed() < TIMEOUT => {
-                thread::yield_now()
-            }
-            bound => return bound.unwrap(),
-        }
-    }
 }
 
 #[track_caller]

@@ -15,7 +15,7 @@ use kubecast_actors::testing::until;
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::support::netns::Netns;
+use crate::support::netns::{Netns, once_free};
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 /// An IP protocol set aside for experiments. No rule can name it, so it always passes.
@@ -133,7 +133,7 @@ impl Wire {
     pub fn stream_every(&self, pause: Duration, denied: u16, allowed: u16) -> Stream {
         let node = self.host(1, false);
         let [closed, open] =
-            [denied, allowed].map(|port| self.node.run(|| UdpSocket::bind((node, port))).unwrap());
+            [denied, allowed].map(|port| self.node.run(|| once_free(|| UdpSocket::bind((node, port)))));
         let sender = self.peer.run(|| UdpSocket::bind((self.host(2, false), 0))).unwrap();
         closed.set_nonblocking(true).and_then(|()| open.set_read_timeout(PATIENCE)).unwrap();
         let (stop, rounds) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
@@ -173,7 +173,8 @@ fn crosses((near, source): (&Netns, IpAddr), (far, destination): (&Netns, IpAddr
             let address = SocketAddr::new(address, port);
             let socket =
                 Socket::new(Domain::for_address(address), kind, Some(Protocol::from(protocol))).unwrap();
-            socket.set_reuse_address(true).and_then(|()| socket.bind(&address.into())).unwrap();
+            socket.set_reuse_address(true).unwrap();
+            once_free(|| socket.bind(&address.into()));
             socket.set_read_timeout(PATIENCE).unwrap();
             socket
         };

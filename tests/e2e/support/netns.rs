@@ -7,12 +7,13 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io::Write,
+    io::{self, ErrorKind, Write},
     net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream},
     os::fd::{AsFd, AsRawFd},
     process::Command,
     sync::Arc,
     thread,
+    time::{Duration, Instant},
 };
 
 use rustix::{
@@ -30,7 +31,7 @@ pub struct Netns {
 impl Netns {
     /// Makes a namespace. Without root it says so and gives `None`, or fails if `CI` is set.
     pub fn new() -> Option<Self> {
-        let made = on_a_thread(|| -> std::io::Result<Self> {
+        let made = on_a_thread(|| -> io::Result<Self> {
             unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS)?;
             mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
             mount("bpf", "/sys/fs/bpf", "bpf", MountFlags::empty(), None)?;
@@ -107,7 +108,7 @@ impl Netns {
 
     /// Passes connections to `inside` on to an address in the caller's namespace.
     pub fn relay_to(&self, inside: SocketAddr, address: SocketAddr) -> Relay {
-        let listener = self.run(|| TcpListener::bind(inside)).unwrap();
+        let listener = self.run(|| once_free(|| TcpListener::bind(inside)));
         let relay = Relay(listener.try_clone().unwrap());
         thread::spawn(move || {
             let mut connections = Vec::new();
@@ -130,7 +131,7 @@ impl Netns {
 /// Says why a test is skipped, past the harness that would hide it. If `CI` is set, the test fails.
 pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none(), "{why}");
-    let _ = writeln!(std::io::stderr(), "skipped: {why}");
+    let _ = writeln!(io::stderr(), "skipped: {why}");
 }
 
 /// See [`Netns::relay`].
@@ -147,13 +148,28 @@ fn pipe(from: &TcpStream, to: &TcpStream) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
     thread::spawn(move || {
-        let _ = std::io::copy(&mut from, &mut to);
+        let _ = io::copy(&mut from, &mut to);
         let _ = to.shutdown(Shutdown::Both);
     });
 }
 
 fn path(namespace: &File) -> String {
     format!("/proc/{}/fd/{}", std::process::id(), namespace.as_raw_fd())
+}
+
+/// Binds to a fixed port. A process that another test is just starting holds the last socket on it for a moment.
+pub fn once_free<T>(bind: impl Fn() -> io::Result<T>) -> T {
+    let began = Instant::now();
+    loop {
+        match bind() {
+            Err(error)
+                if error.kind() == ErrorKind::AddrInUse && began.elapsed() < Duration::from_secs(60) =>
+            {
+                thread::yield_now()
+            }
+            bound => return bound.unwrap(),
+        }
+    }
 }
 
 /// Namespaces belong to threads, so the caller's is never moved.
