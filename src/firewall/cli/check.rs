@@ -17,9 +17,8 @@ pub struct Check {
     /// Manifests, folders of them, or - for standard input. Nodes among them show which policies meet
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
-    /// Read subfolders too
-    #[arg(short = 'R', long)]
-    recursive: bool,
+    #[command(flatten)]
+    depth: Depth,
     /// An address of the API server, to warn of rules that cut it off [default: those of control-plane Nodes in the files]
     #[arg(long, value_name = "ADDRESS")]
     api_server: Vec<IpAddr>,
@@ -46,8 +45,7 @@ fn is_zero(count: &usize) -> bool {
 
 impl Check {
     pub(super) fn run(self) -> anyhow::Result<()> {
-        let manifests =
-            Manifests::read_to(if self.recursive { Depth::Subfolders } else { Depth::Folder }, &self.files);
+        let manifests = Manifests::read(&self.files, self.depth);
         let reviewer = Reviewer::new(manifests.fleet(), self.api_server);
         let Manifests { policies, ordered, sets, errors, kindless, skipped, .. } = manifests;
         let mut report =
@@ -56,7 +54,7 @@ impl Check {
         ensure!(
             report.policies + report.sets + report.errors.len() > 0,
             "the files hold no IngressNodeFirewall, NodeFirewallPolicy or AddressSet{}",
-            if report.warnings.is_empty() { "" } else { "; add -R to read subfolders" }
+            String::from_iter(report.warnings.iter().map(|skipped| format!("\n{skipped}")))
         );
 
         let policies = policies.into_iter().map(|(origin, it)| (origin, Object::Firewall(it.into())));

@@ -1,7 +1,7 @@
 //! Reads manifests as people save them: YAML or JSON, several to a file, in lists, among other kinds.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
     fmt, io,
     path::{Path, PathBuf},
@@ -32,10 +32,11 @@ const MAX_OBJECTS: usize = 1_000;
 const KINDS: [&str; 3] = [Firewall::KIND, NodePolicy::KIND, AddressSet::KIND];
 
 /// How much of a folder is read.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Depth {
-    Folder,
-    Subfolders,
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Depth {
+    /// Read subfolders too
+    #[arg(short = 'R', long)]
+    recursive: bool,
 }
 
 /// Something to say about a file, an object in it, or one of the object's fields.
@@ -107,15 +108,13 @@ pub struct Manifests {
     pub kindless: Vec<Remark>,
     /// The subfolders with manifests that were not read.
     pub skipped: Vec<Remark>,
+    /// The hidden subfolders, such as .github. Most hold other YAML, so none is read.
+    hidden: Vec<PathBuf>,
 }
 
 impl Manifests {
-    /// Reads files, the manifests directly in folders, and standard input for `-`.
-    pub fn read(paths: &[PathBuf]) -> Self {
-        Self::read_to(Depth::Folder, paths)
-    }
-
-    pub fn read_to(depth: Depth, paths: &[PathBuf]) -> Self {
+    /// Reads files, the manifests in folders, and standard input for `-`.
+    pub fn read(paths: &[PathBuf], depth: Depth) -> Self {
         let mut manifests = Self::default();
         for path in paths {
             if path.is_dir() { manifests.add_folder(path, depth) } else { manifests.add_file(path) }
@@ -132,7 +131,27 @@ impl Manifests {
             );
             return Self { errors: manifests.errors, ..Self::default() };
         }
+        manifests.name_hidden_policies();
         manifests
+    }
+
+    /// kubectl does read hidden folders. Those of a mounted ConfigMap only repeat what is beside them.
+    fn name_hidden_policies(&mut self) {
+        let known = BTreeSet::from_iter(self.objects().cloned());
+        for folder in std::mem::take(&mut self.hidden) {
+            let mut inside = Self::default();
+            inside.add_folder(&folder, Depth { recursive: true });
+            if let Some(object) = inside.objects().find(|it| !known.contains(*it)) {
+                let message = format!("this hidden folder was not read, and holds {object}; name it too");
+                self.skipped.push(Remark::on_file(&folder.display().to_string(), message));
+            }
+        }
+    }
+
+    /// Each policy and set, as `Kind/name`.
+    fn objects(&self) -> impl Iterator<Item = &String> {
+        let policies = self.policies.iter().map(|it| &it.0).chain(self.ordered.iter().map(|it| &it.0));
+        policies.chain(self.sets.iter().map(|it| &it.0)).map(|origin| &origin.object)
     }
 
     /// The policies, sets and nodes. It leaves out the ordered policies and sets that [`Self::invalid`] names.
@@ -175,14 +194,12 @@ impl Manifests {
             Err(error) => return self.fail(&folder.display().to_string(), error.to_string()),
         };
         files.iter().for_each(|file| self.add_file(file));
-        // Hidden ones, such as .github, hold other YAML.
-        for folder in folders
-            .iter()
-            .filter(|it| !it.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."))
-        {
-            if depth == Depth::Subfolders {
-                self.add_folder(folder, depth);
-            } else if has_manifests(folder) {
+        for folder in folders {
+            if folder.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".") {
+                self.hidden.push(folder);
+            } else if depth.recursive {
+                self.add_folder(&folder, depth);
+            } else if has_manifests(&folder) {
                 let message = "this subfolder was not read; name it too, or add -R".to_owned();
                 self.skipped.push(Remark::on_file(&folder.display().to_string(), message));
             }

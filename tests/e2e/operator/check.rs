@@ -1,6 +1,6 @@
 //! `kubecast firewall check` on the ordered kinds and on folders, and beside the real kubectl.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use tempfile::TempDir;
 
@@ -148,19 +148,24 @@ async fn check_refuses_the_same_files_as_kubectl() {
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
-#[tokio::test]
-async fn subfolders_are_read_or_named() {
+fn folder_with(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
-    for (name, text) in [
-        ("policy.yaml", POLICY),
-        ("sets/team/set.yml", SET),
-        (".github/ci.yaml", "on: push"),
-        ("docs/a.md", ""),
-    ] {
+    for (name, text) in files {
         let path = folder.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
     }
+    folder
+}
+
+#[tokio::test]
+async fn subfolders_are_read_or_named() {
+    let folder = folder_with(&[
+        ("policy.yaml", POLICY),
+        ("sets/team/set.yml", SET),
+        (".github/ci.yaml", "on: push"),
+        ("docs/a.md", ""),
+    ]);
     std::os::unix::fs::symlink(folder.path(), folder.path().join("sets/loop")).unwrap();
     let folder = folder.path().to_str().unwrap();
     assert_eq!(
@@ -174,6 +179,35 @@ async fn subfolders_are_read_or_named() {
         check(&["--strict", "-R", "-f", folder]).await.ok(),
         "1 policy and 1 set checked: 0 errors, 0 warnings\n"
     );
+}
+
+#[tokio::test]
+async fn a_hidden_folder_is_named_if_it_holds_more_than_was_read() {
+    let folder =
+        folder_with(&[("policy.yaml", POLICY), ("..data/policy.yaml", POLICY), (".new/a/set.yaml", SET)]);
+    let folder = folder.path().to_str().unwrap();
+    let report = check(&["-R", "-f", folder]).await.ok();
+    assert!(report.contains("/.new: this hidden folder was not read, and holds AddressSet/"), "{report}");
+    assert!(!report.contains("..data"), "{report}");
+}
+
+#[tokio::test]
+async fn the_other_commands_also_say_what_they_leave_out() {
+    let stray = format!("{FIREWALL}---\negress: []\n");
+    let folder = folder_with(&[("a.yaml", &stray), ("team/b.yaml", POLICY), ("team/c.yaml", SET)]);
+    let folder = folder.path().to_str().unwrap();
+    for command in
+        [&["explain", "--src=192.0.2.1", "--port=22"][..], &["convert"], &["diff", "--from", folder]]
+    {
+        let command = [&["firewall"], command, &["-f", folder]].concat();
+        let Output { stderr, .. } = kubecast(&command).await;
+        assert!(
+            stderr.contains("/team: this subfolder was not read") && stderr.contains("stray ---"),
+            "{stderr}"
+        );
+        let Output { stderr, .. } = kubecast(&[&command[..], &["-R"]].concat()).await;
+        assert!(!stderr.contains("/team: ") && stderr.contains("stray ---"), "{stderr}");
+    }
 }
 
 #[tokio::test]
@@ -192,16 +226,12 @@ async fn an_acknowledged_warning_passes_a_strict_check() {
     check(&arguments).await.ok();
 }
 
-#[tokio::test]
-async fn every_way_of_saving_the_ordered_kinds_gives_the_same_report() {
-    let text = format!("{SET}---\n{}", POLICY.replace("192.0.2.0/28", "172.20.0.7/2"));
-    let items: Vec<serde_json::Value> = serde_saphyr::from_multiple(&text).unwrap();
+/// The same manifests, as editors, shells and kubectl save them.
+fn ways_of_saving(text: &str) -> [Vec<u8>; 6] {
+    let items: Vec<serde_json::Value> = serde_saphyr::from_multiple(text).unwrap();
     let list = serde_json::json!({ "apiVersion": "v1", "kind": "List", "items": items });
-    let folder = TempDir::new().unwrap();
-    let file = folder.path().join("policy.yaml");
-    let mut reports = Vec::new();
-    for bytes in [
-        text.clone().into_bytes(),
+    [
+        text.into(),
         format!("\u{feff}{}", text.replace('\n', " \r\n")).into_bytes(),
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!(
@@ -211,7 +241,16 @@ async fn every_way_of_saving_the_ordered_kinds_gives_the_same_report() {
         .into_bytes(),
         format!("{list:#}").replace("  ", "\t").into_bytes(),
         serde_saphyr::to_string(&list).unwrap().into_bytes(),
-    ] {
+    ]
+}
+
+#[tokio::test]
+async fn every_way_of_saving_the_ordered_kinds_gives_the_same_report() {
+    let text = format!("{SET}---\n{}", POLICY.replace("192.0.2.0/28", "172.20.0.7/2"));
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("policy.yaml");
+    let mut reports = Vec::new();
+    for bytes in ways_of_saving(&text) {
         fs::write(&file, bytes).unwrap();
         reports.push(check(&["-f", file.to_str().unwrap()]).await.ok());
     }
@@ -220,6 +259,21 @@ async fn every_way_of_saving_the_ordered_kinds_gives_the_same_report() {
         matches!(&reports[..], [only] if only.ends_with("1 policy and 1 set checked: 0 errors, 1 warning\n")),
         "{reports:?}"
     );
+}
+
+#[tokio::test]
+async fn every_way_of_saving_the_samples_gives_the_same_verdicts() {
+    let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy");
+    let recipes = fs::read_dir(deploy.join("recipes")).unwrap().map(|entry| entry.unwrap().path());
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("saved.yaml");
+    for sample in recipes.chain([deploy.join("samples/policy.yaml")]) {
+        for bytes in ways_of_saving(&fs::read_to_string(&sample).unwrap()) {
+            fs::write(&file, bytes).unwrap();
+            let [saved, original] = [&file, &sample].map(|path| path.to_str().unwrap());
+            kubecast(&["firewall", "diff", "-f", saved, "--from", original]).await.ok();
+        }
+    }
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
 
-use super::source::read_valid;
+use super::{files::Depth, source::read_valid};
 use crate::firewall::{
     api::{AddressSet, CONFIG_NAME, NodePolicy},
     model::{Match, Policy},
@@ -33,6 +33,8 @@ pub struct Convert {
     /// Manifests, folders of them, or - for standard input: all of a cluster's IngressNodeFirewalls, and its Config
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    depth: Depth,
     /// Print only the AddressSets, to apply them ahead of the policies
     #[arg(long)]
     sets_only: bool,
@@ -58,7 +60,7 @@ enum Item<'a> {
 
 impl Convert {
     pub(super) fn run(self) -> anyhow::Result<()> {
-        let manifests = read_valid(&self.files)?;
+        let manifests = read_valid(&self.files, self.depth)?;
         ensure!(!manifests.policies.is_empty(), "the files hold no IngressNodeFirewall");
         let fleet = manifests.fleet();
         let firewalls = Vec::from_iter(manifests.policies.iter().map(|(_, firewall)| firewall));

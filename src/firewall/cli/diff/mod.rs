@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use self::compare::{Side, compare};
 use super::{
     Output,
-    files::Manifests,
+    files::{Depth, Manifests},
     source::{Cluster, Ordered, read_valid},
 };
 use crate::firewall::{
@@ -30,6 +30,8 @@ pub struct Diff {
     /// The new manifests, folders of them, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., required = true)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    depth: Depth,
     /// The old manifests, all of which the new ones replace [default: the cluster, with the new ones applied over it]
     #[arg(long, value_name = "FILE", num_args = 1..)]
     from: Vec<PathBuf>,
@@ -54,25 +56,24 @@ impl Diff {
     /// As `kubectl diff` does, it ends with 1 if there are differences, and with more if it fails.
     pub(super) async fn run(self) -> anyhow::Result<()> {
         match self.print().await {
-            Ok(false) => Ok(()),
-            Ok(true) => Err(Exit::Differs.into()),
+            Ok(report) if report.groups.is_empty() => Ok(()),
+            Ok(_) => Err(Exit::Differs.into()),
             Err(error) => Err(Exit::Trouble(error).into()),
         }
     }
 
-    /// Returns whether any verdict changes.
-    async fn print(&self) -> anyhow::Result<bool> {
+    async fn print(&self) -> anyhow::Result<report::Report> {
         let from_input = self.files.iter().chain(&self.from).filter(|path| path.as_os_str() == "-").count();
         ensure!(from_input < 2, "standard input can be read only once");
-        let new = read_valid(&self.files)?;
+        let new = read_valid(&self.files, self.depth)?;
         let (sides, main) = if self.from.is_empty() {
             self.against_cluster(&new).await?
         } else {
-            (between_files(&read_valid(&self.from)?, &new)?, MainInterfaces::new())
+            (between_files(&read_valid(&self.from, self.depth)?, &new)?, MainInterfaces::new())
         };
         let report = compare(sides, &main, Timestamp::now())?;
         self.output.print(&report)?;
-        Ok(!report.groups.is_empty())
+        Ok(report)
     }
 
     async fn against_cluster(&self, manifests: &Manifests) -> anyhow::Result<([Side; 2], MainInterfaces)> {

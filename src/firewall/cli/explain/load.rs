@@ -13,7 +13,10 @@ use kube::ResourceExt;
 
 use crate::firewall::{
     api::{NodeState, Place, ReportSpec},
-    cli::source::{Cluster, Forbidden, Ordered, by_node, read_valid},
+    cli::{
+        files::Depth,
+        source::{Cluster, Forbidden, Ordered, by_node, read_valid},
+    },
     merge::{Fleet, FleetNode, Imagined, Interfaces, MAIN_INTERFACE, merge},
     model::{BoundPolicy, InterfacePatterns, ListName, NodeRules, OrderedPolicy, Policies, Tiers},
 };
@@ -26,6 +29,8 @@ pub struct Source {
     /// Read manifests, folders of them, or - for standard input, and not the cluster
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1..)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    depth: Depth,
     /// The node. With files, they must hold its Node or its NodeState
     #[arg(long, required_unless_present_any = ["files", "all_nodes"])]
     node: Option<String>,
@@ -162,7 +167,7 @@ impl Source {
     }
 
     fn read_files(&self, mut binder: Binder<'_>) -> anyhow::Result<Vec<Loaded>> {
-        let manifests = read_valid(&self.files)?;
+        let manifests = read_valid(&self.files, self.depth)?;
         let fleet = manifests.fleet();
         binder.fleet = fleet.clone();
         let wanted = |state: &&NodeState| {
