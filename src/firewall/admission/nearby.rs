@@ -8,7 +8,8 @@ use ipnet::IpNet;
 
 use super::{candidate::Candidate, cluster::Cluster};
 use crate::firewall::model::{
-    Addresses, BoundPolicy, Direction, Family, Mode, OrderedRule, Policy, PolicyEntry, Protocol, enclosing,
+    Addresses, BoundPolicy, Direction, Family, Mode, NodeSelector, OrderedRule, Policy, PolicyEntry,
+    Protocol, enclosing,
 };
 
 /// How many items of a long list are kept inside one range of the policy's addresses.
@@ -24,15 +25,16 @@ impl Nearby {
     /// `versions` are of one policy, the newest first.
     pub fn new(cluster: &Cluster, versions: &[&Candidate]) -> Self {
         let (focus, ours) = (Focus::new(cluster, versions), versions[0]);
+        let overlaps = |theirs: &NodeSelector| versions.iter().any(|it| theirs.may_overlap(it.selector()));
         let policy = |other: &Arc<Policy>| {
             let is_ours = matches!(ours, Candidate::Firewall(it) if it.policy.name == other.name);
-            let may_meet = other.selector.as_ref().is_some_and(|theirs| theirs.may_overlap(ours.selector()));
+            let may_meet = other.selector.as_ref().is_some_and(overlaps);
             (may_meet && !is_ours && !other.audit).then(|| focus.policy(other)).flatten()
         };
         let ordered = |index: usize| {
             let other = &cluster.fleet.ordered[index];
             let is_ours = matches!(ours, Candidate::Ordered(it) if it.displaces(other));
-            let may_meet = other.selector.may_overlap(ours.selector());
+            let may_meet = overlaps(&other.selector);
             (may_meet && !is_ours && other.mode == Mode::Enforce)
                 .then(|| focus.ordered(cluster.bound(index)))
                 .flatten()

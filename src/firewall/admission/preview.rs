@@ -52,33 +52,36 @@ impl Preview<'_> {
     }
 }
 
-/// Shows `visit` what `after` changes, coming from `before` or from no such policy.
+/// Shows `visit` what `after` changes, coming from `before` or from no such policy. That includes the nodes and
+/// interfaces that it leaves.
 pub fn for_each(
     cluster: &Cluster,
     nearby: &Nearby,
     (before, after): (Option<&Candidate>, &Candidate),
     mut visit: impl FnMut(&Preview<'_>),
 ) -> Result<(), Incomplete> {
-    let selector = after.selector();
-    let mut groups =
-        Vec::from_iter(cluster.groups_of(selector).map(|group| (group, cluster.is_certain(group, selector))));
-    groups.sort_by_key(|(_, is_certain)| !is_certain);
+    let mut groups = Vec::from_iter(cluster.groups.iter().filter_map(|group| {
+        let [before, after] =
+            [before, Some(after)].map(|it| it.filter(|it| it.selector().matches(&group.nodes.node.labels)));
+        let selector = after.or(before)?.selector();
+        Some((group, [before, after], selector, cluster.is_certain(group, selector)))
+    }));
+    groups.sort_by_key(|(.., is_certain)| !is_certain);
 
     let (mut seen, mut items) = (HashSet::new(), 0);
-    for (group, is_certain) in groups {
+    for (group, versions, selector, is_certain) in groups {
         let is_control_plane = has_control_plane(cluster, group, selector);
-        let before = before.filter(|it| it.selector().matches(&group.nodes.node.labels));
-        for interface in interfaces(nearby, group, after) {
-            let (members, before) =
-                (members(nearby, group, &interface), before.filter(|it| is_on(it, &interface)));
-            if !seen.insert((members.clone(), is_control_plane, before.is_some())) {
+        for interface in interfaces_of_either(nearby, group, versions) {
+            let members = members(nearby, group, &interface);
+            let [before, after] = versions.map(|it| it.filter(|it| is_on(it, &interface)));
+            if !seen.insert((members.clone(), is_control_plane, before.is_some(), after.is_some())) {
                 continue;
             }
             if seen.len() > MAX_PREVIEWS || items > MAX_ITEMS {
                 // Nodes that may never exist are not worth a warning.
                 return if is_certain { Err(Incomplete) } else { Ok(()) };
             }
-            let (old, new) = (tiers(nearby, &members, before)?, tiers(nearby, &members, Some(after))?);
+            let (old, new) = (tiers(nearby, &members, before)?, tiers(nearby, &members, after)?);
             items += size(&new);
             let filter_other_protocols = cluster.fleet.filter_other_protocols;
             let changes = changes([&old, &new].map(|it| (it, filter_other_protocols)), MAIN_INTERFACE)
@@ -112,6 +115,19 @@ fn is_on(candidate: &Candidate, interface: &str) -> bool {
         Candidate::Firewall(it) => it.policy.interfaces.contains(interface),
         Candidate::Ordered(it) => applies(&it.bound, interface),
     }
+}
+
+fn interfaces_of_either(
+    nearby: &Nearby,
+    group: &Group,
+    versions: [Option<&Candidate>; 2],
+) -> BTreeSet<String> {
+    let [mut old, new] = versions.map(|it| it.map(|it| interfaces(nearby, group, it)).unwrap_or_default());
+    // A version that names its interfaces is taken to name the main one too.
+    if !new.is_empty() {
+        old.remove(MAIN_INTERFACE);
+    }
+    &old | &new
 }
 
 /// Those of the candidate's interfaces that some policy names. If others name any, a main interface is one of those.

@@ -139,6 +139,40 @@ fn an_edit_that_leaves_a_need_to_another_policys_deny_is_flagged() {
 }
 
 #[test]
+fn an_accept_that_leaves_nodes_or_interfaces_to_another_policys_deny_is_flagged() {
+    let accept = |subject: &str| {
+        let rule = format!("{{ action: Accept, protocols: [{}] }}", port("tcp", 10250));
+        ordered("team", &format!("{{ subject: {{ {subject} }}, ingress: [{rule}] }}"))
+    };
+    let rest = |subject: &str| {
+        ordered(
+            "rest",
+            &format!("{{ subject: {{ {subject} }}, priority: 1000, ingress: [{{ action: Deny }}] }}"),
+        )
+    };
+    let pool = |operator| format!("nodes: {{ matchExpressions: [{{ key: worker, operator: {operator} }}] }}");
+    let (workers, others) = (&*pool("Exists"), &*pool("DoesNotExist"));
+    let [all, eth0, both] =
+        ["nodes: {}", "nodes: {}, interfaces: [eth0]", "nodes: {}, interfaces: [eth0, eth1]"];
+    for (denied, old, new, count) in [
+        (all, all, workers, 1),
+        (workers, workers, others, 1),
+        (both, both, eth0, 1),
+        (workers, all, workers, 0),
+        (all, workers, all, 0),
+        (eth0, both, eth0, 0),
+        (all, all, eth0, 0),
+    ] {
+        let context = cluster().with(rest(denied)).replacing(accept(old));
+        assert_eq!(
+            warnings("[kubelet]", accept(new), &context).len(),
+            count,
+            "{old} to {new}, beside {denied}"
+        );
+    }
+}
+
+#[test]
 fn a_block_list_that_gains_the_api_server_is_flagged() {
     let policy = ordered(
         "block",
