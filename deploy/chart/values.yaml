@@ -64,8 +64,10 @@ firewall:
     enabled: true
     # The port in the operator's pods. A private GKE cluster's API server reaches only 443 and 10250.
     port: 9443
-    # Fail or Ignore: what becomes of a policy while no replica answers.
+    # Fail or Ignore: what becomes of an edit of an IngressNodeFirewall while no replica answers.
     failurePolicy: Fail
+    # The same for NodeFirewallPolicies and AddressSets, which reach the nodes without the operator.
+    nodePolicyFailurePolicy: Ignore
     # A kubernetes.io/tls Secret for kubecast.NAMESPACE.svc. By default the operator issues its own.
     tlsSecret: ""
     # For the ValidatingWebhookConfiguration. With tlsSecret, something must inject its CA, as cert-manager does.

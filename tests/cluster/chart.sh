@@ -66,6 +66,11 @@ expect "the guard on reports" 2 query "$guards"
 expect "the guard where its kind is served" 2 query "$guards" \
   --api-versions apps/v1/Deployment,admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy
 expect "no guard where it is not" 0 query "$guards" --api-versions apps/v1/Deployment
+failure='[.[].webhooks[]? | [.rules[].resources[], .failurePolicy]]'
+expect "what the webhook holds up when it is down" \
+  '[["ingressnodefirewalls","Fail"],["nodefirewallpolicies","addresssets","Ignore"]]' query "$failure"
+expect "the opposite" '[["ingressnodefirewalls","Ignore"],["nodefirewallpolicies","addresssets","Fail"]]' \
+  query "$failure" --set=firewall.webhook.{failurePolicy=Ignore,nodePolicyFailurePolicy=Fail}
 jobs='map(select(.kind == "Job").metadata.annotations["helm.sh/hook"])'
 expect "hooks that kubectl would run at once" '[]' query "$jobs"
 expect "the hook on request" '["pre-delete"]' query "$jobs" --set firewall.uninstallHook=always
@@ -97,10 +102,15 @@ expect "no quota" '[]' query "$quota" --set criticalPodsQuota=false
 nfn='map(select(.metadata.name == "nfn-operator").spec.ports[].port, (select(.kind == "Deployment").spec.template |
   .metadata.labels.name, (.spec.containers[0].ports[] | select(.name == "nfn").containerPort), .spec.volumes[0].secret.secretName))'
 expect "the nfn-agents' Service" '[50000,"nfn-operator",7,"mine"]' query "$nfn" --set "$ovn,ovn.agents.port=7,ovn.agents.tlsSecret=mine"
+expect "where that Service leads" '[7]' query '.[] as $service | select($service.metadata.name == "nfn-operator") |
+  [.[] | select(.kind == "Deployment").spec.template | select(.metadata.labels | contains($service.spec.selector)) |
+  .spec.containers[0].ports[] | select(.name == $service.spec.ports[0].targetPort).containerPort]' --set "$ovn,ovn.agents.port=7"
+has "the form of Nodus" '--ovn-annotation-form=arrays' template --set "$ovn,ovn.annotationForm=arrays"
 expect "no Service for them" '[null,null]' query "$nfn" --set "$ovn,ovn.agents.enabled=false,ovn.agents.tlsSecret=mine"
 expect "ovn with old values" "$(template --set "$ovn")" template --set "$ovn,ovn.agents=null"
 # This is what --reuse-values leaves of the values that an earlier release did not have.
 unset=criticalPodsQuota=null,operator.metricsPort=null,operator.healthPort=null,firewall.webhook.port=null
+unset+=,firewall.webhook.nodePolicyFailurePolicy=null
 expect "an upgrade with old values" "$(template)" \
   template --set "$unset,firewall.agent.seccompProfile=null,firewall.agent.maxUnavailable=null"
 helm lint --strict --quiet deploy/chart --set "image.repository=kubecast,$optional"

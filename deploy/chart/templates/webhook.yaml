@@ -10,21 +10,18 @@ metadata:
   {{- end }}
 webhooks:
   - name: vingressnodefirewall.kb.io
-    admissionReviewVersions: [v1]
-    sideEffects: None
     failurePolicy: {{ .Values.firewall.webhook.failurePolicy }}
-    clientConfig:
-      service:
-        name: kubecast
-        namespace: {{ .Release.Namespace | quote }}
-        port: 443
-        path: /validate-ingressnodefirewall-openshift-io-v1alpha1-ingressnodefirewall
+    {{- include "kubecast.webhookClient" . | nindent 4 }}
     rules:
       - apiGroups: [ingressnodefirewall.openshift.io]
         apiVersions: [v1alpha1]
         resources: [ingressnodefirewalls]
         operations: [CREATE, UPDATE]
         scope: Cluster
+  - name: policies.kubecast.io
+    failurePolicy: {{ .Values.firewall.webhook.nodePolicyFailurePolicy | default "Ignore" }}
+    {{- include "kubecast.webhookClient" . | nindent 4 }}
+    rules:
       - apiGroups: [kubecast.io]
         apiVersions: [v1alpha1]
         resources: [nodefirewallpolicies]
@@ -35,4 +32,15 @@ webhooks:
         resources: [addresssets]
         operations: [CREATE, UPDATE, DELETE]
         scope: Cluster
+{{- end }}
+
+{{- define "kubecast.webhookClient" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service:
+    name: kubecast
+    namespace: {{ .Release.Namespace | quote }}
+    port: 443
+    path: /validate-ingressnodefirewall-openshift-io-v1alpha1-ingressnodefirewall
 {{- end }}

@@ -23,6 +23,15 @@ refused "deleting a set in use" ordered kubectl delete addrset/blocked
 refused "a report from no node" 'only the report of its own node' \
   kubectl --as "system:serviceaccount:$NS:kubecast-agent" -n "$NS" delete "nfr/$NODE2" --dry-run=server
 
+replicas=$(field "$NS" deployment/kubecast '{.spec.replicas}')
+kubectl -n "$NS" scale deployment/kubecast --replicas 0 >/dev/null
+await "$NS" delete pods -l "$OPERATORS"
+kubectl patch nfp/ordered --type json -p '[{"op": "remove", "path": "/spec/ingress/0"}]' >/dev/null
+eventually "an edit lands with no operator and no webhook" prints passes ping_verdict
+kubectl -n "$NS" scale deployment/kubecast --replicas "$replicas" >/dev/null
+await "$NS" "jsonpath={.status.readyReplicas}=$replicas" deployment/kubecast
+await "$NS" condition=Enforced nfp/ordered
+
 ordered "$no_ping, {name: no-web, action: Deny, $web}" 'rollout: {steps: ["1"], pauseSeconds: 1}'
 expect "the rollout" Complete field "$NS" nfp/ordered '{.status.rollout.state}'
 expect "HTTP after it" blocked web_verdict
