@@ -46,7 +46,7 @@ async fn assert_passes(vm: Command) {
 async fn gate(kernel: &str) {
     assert_passes(machine(
         kernel,
-        "datapath::gate:: datapath::model::a_few datapath::ordered::egress_passes",
+        "datapath::gate:: datapath::model::a_few datapath::ordered::egress_passes datapath::loading::a_hook",
     ))
     .await;
 }

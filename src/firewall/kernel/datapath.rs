@@ -7,7 +7,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, RingBuf};
 use kubecast_ebpf::{
     FromBytes, IntoBytes,
@@ -175,10 +175,14 @@ impl Datapath {
 
     /// Finds out whether this kernel accepts every program that the agent may need. It attaches and pins nothing.
     pub fn check_programs(&mut self) -> Result<()> {
-        let filter = self.filter_program();
-        let check = |programs: &mut Programs| {
-            [filter, Program::Egress].into_iter().try_for_each(|it| programs.get(it).map(drop))
-        };
+        ensure!(
+            self.settings.hook != HookChoice::Tcx || TcHook::probe() == TcHook::Tcx,
+            "this kernel lacks TCX; the hook auto would use clsact"
+        );
+        // Tunnels and some bridges stay on tc, whatever the hook.
+        let needed = [self.filter_program(), Program::Ingress, Program::Egress];
+        let check =
+            |programs: &mut Programs| needed.into_iter().try_for_each(|it| programs.get(it).map(drop));
         match &mut self.loaded {
             Some(loaded) => check(&mut loaded.programs),
             None => {

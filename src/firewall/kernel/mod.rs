@@ -29,7 +29,7 @@ pub mod sys;
 mod upstream;
 mod watch;
 
-pub use attach::Attachment;
+pub use attach::{Attachment, TcHook};
 pub use datapath::{Adopted, Datapath, Refusal, SyncError, Synced};
 pub use devices::{Device, Devices, Medium};
 pub use events::{DropEvent, Fate, TransportHeader};

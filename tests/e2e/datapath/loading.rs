@@ -2,7 +2,10 @@
 
 use std::os::fd::AsFd;
 
-use kubecast::firewall::kernel::sys::{self, MapSpec};
+use kubecast::firewall::kernel::{
+    TcHook,
+    sys::{self, MapSpec},
+};
 use kubecast_actors::testing::until;
 
 use super::{assert_enforced, usual_rules};
@@ -28,6 +31,19 @@ async fn a_refusal_quotes_the_verifier() {
     });
     node.save(&["eth0"], usual_rules());
     assert_refuses(&node, &node.agent(&[]), "invalid access to map value").await;
+}
+
+#[tokio::test]
+async fn a_hook_that_the_kernel_lacks_is_named() {
+    let Some(node) = Node::alone() else { return };
+    node.save(&["eth0"], usual_rules());
+    let agent = node.agent(&["--hook=tcx"]);
+    if TcHook::probe() == TcHook::Clsact {
+        assert_refuses(&node, &agent, "this kernel lacks TCX").await;
+    } else {
+        until("the agent has synced", async || agent.log().contains("enforcing on 1/1")).await;
+        assert!(!node.get(&agent, "health", "/readyz").await.contains("TCX"));
+    }
 }
 
 fn agent_with_little_locked_memory(node: &Node) -> Daemon {
