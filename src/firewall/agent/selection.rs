@@ -28,7 +28,8 @@ pub async fn standing_policy(
     if config.is_some_and(|config| removes_agent(&config, labels)) {
         return Ok(None);
     }
-    let in_force = rules.map(NodeRules::policies);
+    // Upstream's operator does not say which policy a rule is from.
+    let in_force = rules.filter(|it| it.all().all(|rule| rule.policy.is_some())).map(NodeRules::policies);
     let stands = |firewall: &&Firewall| {
         let policy = Policy::read(firewall);
         firewall.metadata.deletion_timestamp.is_none()

@@ -82,6 +82,16 @@ async fn rules_outlast_the_node_object() {
 }
 
 #[tokio::test]
+async fn rules_that_name_no_policy_outlast_the_node_object() {
+    let Some(world) = cluster::unoperated().await else { return };
+    let (node, _agent) = abandoned(&world, "unsigned").await;
+    world.kubectl("delete node/unsigned").await;
+    delete_node_state(&world, &node).await;
+    assert_filtered(&node.eth0);
+    has_event(&world, "unsigned", "RulesKept").await;
+}
+
+#[tokio::test]
 async fn rules_outlast_the_node_states_definition() {
     let Some(world) = World::start(None).await else { return };
     let (node, _agent) = abandoned(&world, "undefined").await;
