@@ -8,7 +8,9 @@ use std::{fmt::Debug, time::Duration};
 use anyhow::Result;
 use k8s_openapi::{
     NamespaceResourceScope,
-    api::{core::v1::Namespace, rbac::v1::PolicyRule},
+    api::{core::v1::Namespace, events::v1::Event, rbac::v1::PolicyRule},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -54,6 +56,26 @@ impl Eviction {
     pub async fn release_all(&self) -> Result<()> {
         self.release::<Config>(Some(CONFIG_NAME), TEARDOWN_FINALIZER).await?;
         self.release::<NodeState>(None, AGENT_FINALIZER).await
+    }
+
+    /// Records the Event on the Node, since a namespace that is being deleted takes none.
+    pub(super) async fn announce_open(&self, node: &str) {
+        let record = async {
+            let event = serde_json::from_value(json!({
+                "metadata": {"generateName": "kubecast-"},
+                // The kubelet, too, gives the name as the UID.
+                "regarding": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
+                "type": "Warning", "reason": "RulesRemoved", "action": "Leave",
+                "note": format!("namespace {} is being deleted, so this node is now open", self.namespace),
+                "reportingController": "firewall-agent", "reportingInstance": "kubecast",
+                "eventTime": MicroTime(Timestamp::now()),
+            }))?;
+            let events = Api::<Event>::namespaced(self.client.clone(), "default");
+            anyhow::Ok(tokio::time::timeout(TIMEOUT, events.create(&Default::default(), &event)).await??)
+        };
+        if let Err(error) = record.await {
+            tracing::warn!("this node is now open, and no Event says so: {error:#}");
+        }
     }
 
     pub(super) async fn release_node_state(&self, node: &str) -> Result<()> {

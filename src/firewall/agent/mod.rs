@@ -178,19 +178,19 @@ pub fn assemble(
     };
     let owner = Handle::new("map-owner", owner);
 
-    let (reports, (has_begun, has_policies)): ([heartbeat::ReportOwed; 2], _) =
-        (Default::default(), watch::channel(false));
+    let (state_report, policy_report) = (heartbeat::ReportOwed::default(), heartbeat::ReportOwed::default());
+    let (has_begun, knows_policies) = watch::channel(false);
     let policies = Policies {
         namespace: namespace.into(),
         node: node.into(),
         owner: owner.clone(),
-        report: reports[1].clone(),
+        report: policy_report.clone(),
         changed: policies_changed,
         has_begun,
     };
     let controller = Controller::new(
         "firewall-agent",
-        Enforcer::new(owner.clone(), pins.clone(), reports[0].clone(), has_policies),
+        Enforcer::new(owner.clone(), pins.clone(), state_report.clone(), knows_policies),
     )
     .cache(Cache::<NodeState>::new().namespaces([namespace]).field("metadata.name", node))
     .expects([Key::namespaced(namespace, node)])
@@ -204,7 +204,7 @@ pub fn assemble(
         .map_or_else(Manager::new, |config| Manager::new().config(config))
         .controller(controller)
         .controller(policies.controller())
-        .controller(heartbeat::controller(namespace, node, owner.clone(), reports))
+        .controller(heartbeat::controller(namespace, node, owner.clone(), [state_report, policy_report]))
         .controller(Lookout { node: node.into(), pins: pins.clone(), status_changed }.controller())
         .rule(eviction::rule())
         .backend(&owner)
@@ -224,8 +224,11 @@ pub fn assemble(
 
 /// Opens the node. Call it once the manager has stopped, so that nothing puts the rules back.
 pub async fn leave(options: &Options, eviction: &Eviction) -> anyhow::Result<()> {
-    options.pin_dir.pins().remove()?;
+    let devices = options.pin_dir.pins().remove()?;
     options.state_dir.saved_rules().remove()?;
+    if devices > 0 {
+        eviction.announce_open(&options.node_name).await;
+    }
     eviction.release_node_state(&options.node_name).await
 }
 

@@ -38,7 +38,7 @@ pub struct Enforcer {
     pins: Pins,
     report: ReportOwed,
     /// Whether the map owner has heard of the ordered policies.
-    has_policies: watch::Receiver<bool>,
+    knows_policies: watch::Receiver<bool>,
 }
 
 /// The agent's part of the status. The rest is the operator's.
@@ -56,14 +56,15 @@ impl Enforcer {
         owner: Handle<Request>,
         pins: Pins,
         report: ReportOwed,
-        has_policies: watch::Receiver<bool>,
+        knows_policies: watch::Receiver<bool>,
     ) -> Self {
-        Self { owner, pins, report, has_policies }
+        Self { owner, pins, report, knows_policies }
     }
 
     /// Until then, the NodeState's rules could cut the node off for want of an Accept, and their removal could open it.
     async fn await_policies(&self) {
-        let _ = tokio::time::timeout(POLICIES_TIMEOUT, self.has_policies.clone().wait_for(|has| *has)).await;
+        let _ =
+            tokio::time::timeout(POLICIES_TIMEOUT, self.knows_policies.clone().wait_for(|has| *has)).await;
     }
 
     /// Opens the node for want of `state`, unless a policy still selects it. Says when to look again.

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     cluster,
     interfaces::deny_dns,
-    recovery::saved,
+    recovery::{has_event, saved},
     wire::Probe::Udp,
     world::{API_VERSION, World, from_anywhere, policy, rule},
 };
@@ -78,6 +78,7 @@ async fn daemons_that_stop_with_their_namespace_leave_no_rules_and_no_finalizers
     agent.terminate().await;
     node.eth0.until(Udp(53), true).await;
     assert_eq!((saved(&node), node.pins("maps"), finalizers().await), (None, Vec::new(), 1));
+    has_event(&world, "doomed", "RulesRemoved").await;
     operator.terminate().await;
     assert_eq!(finalizers().await, 0);
 }
