@@ -11,6 +11,7 @@ use super::{
     machine::{Command, Event, Guard, Installed, Machine, ProbeId, ProbeResult, Probing, Reached, State},
     plan::{Merged, Offer, Planner},
     report::{self, CurrentRules, Notice, PolicyReport, Report},
+    rollback::{Target, Wanted},
     saved::{SavedCheckpoint, SavedRules},
     watchlist::Watchlist,
 };
@@ -167,7 +168,9 @@ impl Executor {
 
     /// Whether this news calls for a resync. It does not block.
     pub fn hear(&mut self, news: &LinkNews) -> bool {
-        self.planner.hear(news, self.machine.state().target().as_ref()) | self.datapath.is_outdated_by(news)
+        let planner_cares = self.planner.hear(news, self.machine.state().target().as_ref());
+        let datapath_cares = self.datapath.is_outdated_by(news);
+        planner_cares || datapath_cares
     }
 
     /// Whether a rule has expired, or the pins have changed, since the last sync. It does not block.
@@ -185,28 +188,30 @@ impl Executor {
     /// Takes the machine to what the planner wants now.
     fn try_converge(&mut self, cause: Cause) -> Result<()> {
         let current = self.machine.state().target().unwrap_or_default();
+        // Compiling is the only way to find out, and the datapath keeps the result for the install.
         let fits = |rules: &_| self.datapath.want(rules).map_err(|it| it.to_string());
         let wanted = self.planner.plan(&current, fits).context("cannot list the interfaces")?;
-        let has_no_state = match self.planner.merged {
-            Merged::Absent => true,
-            Merged::Unknown => {
-                self.has_policies()
-                    && current.rules.merged.interfaces.is_empty()
-                    && current.held.merged.is_none()
-            }
-            Merged::Rules { .. } => false,
-        };
-        let event = match wanted.policies.is_empty() {
-            true if self.is_clearing && !matches!(self.planner.merged, Merged::Rules { .. }) => {
-                Event::TearDown
-            }
-            true if has_no_state && (cause == Cause::Removal || *self.state() != State::Open) => {
-                Event::TearDown
-            }
-            true if has_no_state || (wanted.merged.is_none() && !self.has_policies()) => Event::Drifted,
+        self.try_run(self.event_for(wanted, &current, cause))
+    }
+
+    /// With no ordered policy left, the NodeState decides whether the node is opened.
+    fn event_for(&self, wanted: Wanted, current: &Target, cause: Cause) -> Event {
+        if !wanted.policies.is_empty() {
+            return Event::Desired(wanted);
+        }
+        let has_only_policies = self.has_policies()
+            && current.rules.merged.interfaces.is_empty()
+            && current.held.merged.is_none();
+        match self.planner.merged {
+            Merged::Absent | Merged::Unknown if self.is_clearing => Event::TearDown,
+            Merged::Unknown if has_only_policies => Event::TearDown,
+            Merged::Absent if cause == Cause::Removal || *self.state() != State::Open => Event::TearDown,
+            // An earlier agent's filters stay until the NodeState's own reconciler has ruled on them.
+            Merged::Absent => Event::Drifted,
+            // Nothing new is known, so the kernel keeps what it has.
+            _ if wanted.merged.is_none() && !self.has_policies() => Event::Drifted,
             _ => Event::Desired(wanted),
-        };
-        self.try_run(event)
+        }
     }
 
     /// Whether any ordered policy is in force or held back.

@@ -172,7 +172,7 @@ impl Machine {
         let probe = self.state.probe().map(|probe| probe.id);
         let state = std::mem::take(&mut self.state);
         let (state, mut commands) = match event {
-            Event::Adopted(checkpoint) => install(State::restore(checkpoint), self.guard),
+            Event::Adopted(checkpoint) => with_install(State::restore(checkpoint), self.guard),
             Event::Booted(saved) => {
                 let untried = saved.tiers().interfaces().into_iter().cloned().collect();
                 let fallback = Some(saved.rules.clone());
@@ -181,15 +181,15 @@ impl Machine {
                     untried: None,
                     ..saved.ordered
                 };
-                install(State::restore(Checkpoint { fallback, untried, ordered, ..saved }), self.guard)
+                with_install(State::restore(Checkpoint { fallback, untried, ordered, ..saved }), self.guard)
             }
             Event::Desired(wanted) => {
                 if wanted.merged.is_some() {
                     self.retry.clone_from(&wanted.retry);
                 }
-                install(self.on_desired(state, &wanted), self.guard)
+                with_install(self.on_desired(state, &wanted), self.guard)
             }
-            Event::Drifted => install(state, self.guard),
+            Event::Drifted => with_install(state, self.guard),
             Event::Installed(installed) => self.on_installed(state, installed),
             Event::Probed(id, result) => match state {
                 State::Confirming(trial) if probe == Some(id) => self.on_probed(trial, result),
@@ -245,8 +245,9 @@ impl Machine {
                 if fallback.rules != target.rules =>
             {
                 let merged = target.held.merged.map(|it| Rollback { holds: Vec::new(), ..it });
-                install(State::confirmed(fallback, HeldBack { merged, ..target.held }), self.guard)
+                with_install(State::confirmed(fallback, HeldBack { merged, ..target.held }), self.guard)
             }
+            // Nothing is left to go back to. The kernel and the saved rules stay as they are.
             (_, Installed::OverLimit) => (State::Open, Vec::new()),
             (State::Confirming(trial), Installed::Failed) => {
                 (State::Confirming(Trial { probe: None, ..trial }), Vec::new())
@@ -293,7 +294,7 @@ impl Machine {
             (Some((evidence, fallback)), _) => {
                 let target = trial.target.roll_back(&fallback.rules, evidence, self.retry.as_ref());
                 let rolled_back_from = Some(trial.rolled_back_from.take().unwrap_or_else(|| trial.into()));
-                install(
+                with_install(
                     State::Confirming(Trial { rolled_back_from, ..Trial::new(target, fallback) }),
                     self.guard,
                 )
@@ -306,7 +307,7 @@ impl Machine {
                 // The rollback did not help at once, so the drop may only have coincided with an outage.
                 Some(first) if failures > 0 && self.tried_twice.as_ref() != Some(&first.target.rules) => {
                     self.tried_twice = Some(first.target.rules.clone());
-                    install(State::Confirming(*first), self.guard)
+                    with_install(State::Confirming(*first), self.guard)
                 }
                 _ => {
                     let Target { rules, held } = trial.target;
@@ -316,14 +317,15 @@ impl Machine {
                         .filter(|name| !filtered.contains(*name))
                         .cloned()
                         .collect();
-                    install(State::confirmed(Confirmed { rules, untried }, held), self.guard)
+                    with_install(State::confirmed(Confirmed { rules, untried }, held), self.guard)
                 }
             },
         }
     }
 }
 
-fn install(state: State, guard: Guard) -> (State, Vec<Command>) {
+/// The state, and the command that puts its rules into the kernel.
+fn with_install(state: State, guard: Guard) -> (State, Vec<Command>) {
     let may_go_back = guard == Guard::On && matches!(state, State::Confirming(_) | State::Detached(_));
     let retain = if may_go_back { Retain::All } else { Retain::Needed };
     let command = state.checkpoint().map(|checkpoint| Command::Install(checkpoint, retain));

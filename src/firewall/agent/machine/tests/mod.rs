@@ -57,6 +57,7 @@ struct Node {
     has_eth0: bool,
     is_detached: bool,
     is_outage: bool,
+    refuses_installs: bool,
     retry: Option<String>,
     /// Every set of rules that went into the kernel.
     installed: Vec<Arc<NodeRules>>,
@@ -72,6 +73,7 @@ impl Node {
             has_eth0: true,
             is_detached: false,
             is_outage: false,
+            refuses_installs: false,
             retry: None,
             installed: Vec::new(),
         }
@@ -105,6 +107,9 @@ impl Node {
                 Command::Install(..) if self.is_detached => {
                     self.pinned = None;
                     self.feed(Event::Installed(Installed::Detached));
+                }
+                Command::Install(..) if self.refuses_installs => {
+                    self.feed(Event::Installed(Installed::Failed))
                 }
                 Command::Install(checkpoint, retain) => {
                     let may_go_back = checkpoint.fallback.is_some() && self.machine.guard == Guard::On;
@@ -345,6 +350,14 @@ fn rules_that_the_kernel_refuses_give_way_to_the_confirmed_ones() {
 }
 
 #[test]
+fn saved_rules_that_are_over_a_limit_leave_the_node_open_and_the_file_alone() {
+    let mut machine = Machine::new(Guard::On);
+    machine.step(Event::Booted(Checkpoint { rules: rules(&[("dns", DENY_DNS)]), ..Checkpoint::default() }));
+    assert_eq!(machine.step(Event::Installed(Installed::OverLimit)), []);
+    assert_eq!(*machine.state(), State::Open);
+}
+
+#[test]
 fn probes_back_off_to_a_limit() {
     assert_eq!([0, 1, 6, u32::MAX].map(|failures| backoff(failures).as_millis()), [250, 500, 15_000, 15_000]);
 }
@@ -356,7 +369,8 @@ enum Happening {
     ProbeEnds,
     /// The probe fails for some other reason, and port 53 is being dropped.
     Coincidence(Reached),
-    InstallFails,
+    /// The install of an edit, or of the same rules, fails once.
+    InstallFails(Option<Vec<Firewall>>),
     Outage(bool),
     Eth0(bool),
     Detached(bool),
@@ -394,7 +408,7 @@ fn history() -> impl Strategy<Value = Vec<Happening>> {
         1 => any::<bool>().prop_map(Happening::Eth0),
         1 => prop::bool::weighted(0.3).prop_map(Happening::Detached),
         1 => prop::sample::select(vec![Reached::Refusal, Reached::NoApiServer]).prop_map(Happening::Coincidence),
-        1 => Just(Happening::InstallFails),
+        2 => prop::option::of(policies()).prop_map(Happening::InstallFails),
         1 => Just(Happening::Restart),
         1 => Just(Happening::Reboot),
         1 => Just(Happening::TearDown),
@@ -423,9 +437,16 @@ fn play(node: &mut Node, history: Vec<Happening>) -> Option<Arc<NodeRules>> {
                 node.feed(Event::Drifted);
             }
             Happening::Coincidence(reached) => coincide(node, reached),
-            Happening::InstallFails => {
-                node.feed(Event::Installed(Installed::Failed));
+            Happening::InstallFails(edit) => {
+                let saved = node.saved.clone();
+                node.refuses_installs = true;
+                match edit {
+                    Some(policies) => node.want(desired.insert(merged(&policies)).clone()),
+                    None => node.feed(Event::Drifted),
+                }
                 assert_eq!(node.probe, None, "a probe speaks only for rules that are in the kernel");
+                assert_eq!((node.kernel(), &node.saved), (before.clone(), &saved));
+                node.refuses_installs = false;
                 node.feed(Event::Drifted);
             }
             Happening::Restart => node.restart(),
@@ -441,7 +462,7 @@ fn play(node: &mut Node, history: Vec<Happening>) -> Option<Arc<NodeRules>> {
             Happening::Coincidence(reached) => {
                 reached == Reached::NoApiServer && node.machine.guard == Guard::On
             }
-            Happening::InstallFails => false,
+            Happening::InstallFails(None) => false,
             Happening::Retry(_) | Happening::Outage(_) | Happening::Eth0(_) | Happening::Restart => false,
             _ => true,
         };
