@@ -187,6 +187,8 @@ impl Watch {
         let next = tokio::select! {
             next = self.follow(position) => match next {
                 Err(error) if self.gives_up_protobuf(&error) => Ok(Next::Resume),
+                // A watch's version expires in normal work.
+                Err(error) if error.has_code(410) => Err(error),
                 next => next.inspect_err(|error| self.report(error)),
             },
             () = self.store.needs_a_list() => Ok(Next::List),
@@ -312,8 +314,6 @@ impl Watch {
     fn report(&self, error: &Error) {
         let store = &self.store;
         let availability = match error.status().map(|status| status.code) {
-            // Versions expire in normal work.
-            Some(410) => return,
             Some(404) => Availability::Missing,
             Some(403) => Availability::Forbidden(error.to_string()),
             _ if store.availability() == Availability::Synced => Availability::Synced,

@@ -53,9 +53,16 @@ fn watch(rest: Rest) -> (Arc<Watch>, AbortOnDropHandle<Result<()>>) {
     (watch, AbortOnDropHandle::new(tokio::spawn(async move { running.run().await })))
 }
 
-/// The first `count` requests, such as `stream protobuf`, and what the store then holds. What `answer` declines is a
-/// page of JSON or a quiet watch.
+/// The first `count` requests, and what the store then holds.
 async fn settle(count: usize, answer: fn(&str) -> Option<Response>) -> (Vec<String>, Vec<String>) {
+    let (requests, watch) = after_requests(count, answer).await;
+    assert_eq!(watch.store.availability(), Availability::Synced);
+    (requests, watch.store.all().iter().map(|entry| entry.key.to_string()).collect())
+}
+
+/// Runs a watch until it has made `count` requests, such as `stream protobuf`. What `answer` declines is a page of JSON
+/// or a quiet watch.
+async fn after_requests(count: usize, answer: fn(&str) -> Option<Response>) -> (Vec<String>, Arc<Watch>) {
     let log = Arc::new(Mutex::new(Vec::new()));
     let requests = Arc::clone(&log);
     let serve = async move |request: Request| {
@@ -82,8 +89,13 @@ async fn settle(count: usize, answer: fn(&str) -> Option<Response>) -> (Vec<Stri
     ));
     let (watch, _task) = watch(Rest::connect(config).await.unwrap());
     until("the requests have come", async || log.lock().len() >= count).await;
-    assert_eq!(watch.store.availability(), Availability::Synced);
-    (log.lock().clone(), watch.store.all().iter().map(|entry| entry.key.to_string()).collect())
+    (log.lock().clone(), watch)
+}
+
+#[tokio::test]
+async fn a_list_that_keeps_expiring_is_reported() {
+    let (_, watch) = after_requests(2, |_| Some(StatusCode::GONE.into_response())).await;
+    assert!(matches!(watch.store.availability(), Availability::Failing(_)));
 }
 
 #[tokio::test]
