@@ -40,6 +40,7 @@ pub(crate) struct Kind {
     terms: Vec<Option<Arc<Term>>>,
     /// Whether a Lease has been won, and its runs wait for the caches to catch up.
     catching_up: bool,
+    /// Why no run may start: a cache that the controller needs is unavailable.
     parked: Option<String>,
     /// Triggers that came between winning a Lease and the first run under it.
     early_triggers: KeyMap<Wake>,
@@ -117,7 +118,7 @@ impl Actor for KindActor {
     }
 }
 
-fn is_same(one: &Option<Arc<Term>>, other: &Option<Arc<Term>>) -> bool {
+fn is_same_term(one: &Option<Arc<Term>>, other: &Option<Arc<Term>>) -> bool {
     one.as_ref().map(Arc::as_ptr) == other.as_ref().map(Arc::as_ptr)
 }
 
@@ -143,7 +144,10 @@ impl Kind {
             if self.is_ours(&key) {
                 self.scheduler.wake(key, wake, now);
             } else if wake.causes.has_any(&[Cause::Trigger]) && self.handle.router.has_lease_for(&key) {
-                self.early_triggers.insert(key, wake);
+                match self.early_triggers.get_mut(&key) {
+                    Some(earlier) => earlier.merge(wake),
+                    None => drop(self.early_triggers.insert(key, wake)),
+                }
             }
         }
     }
@@ -178,18 +182,25 @@ impl Kind {
     fn review_terms(&mut self) {
         let router = Arc::clone(&self.handle.router);
         let mut held = router.shards.terms();
-        held.truncate(if router.sharded { usize::MAX } else { 1 });
+        if !router.sharded {
+            held.truncate(1);
+        }
         self.terms.resize(held.len(), None);
         self.catching_up = false;
         let mut changed = Vec::new();
         for (old, mut new) in self.terms.iter_mut().zip(held) {
-            // A new term counts only once the caches have all that its last holder saw. `demand` may start a list.
-            let handover = new.as_ref().filter(|_| !is_same(old, &new)).and_then(|it| it.handover.as_ref());
-            if handover.is_some_and(|handover| !handover.demand(Vec::from_iter(router.env.stores()).iter())) {
-                self.catching_up = true;
-                new = None;
+            // A new term counts only once the caches have all that its last holder saw.
+            if !is_same_term(old, &new)
+                && let Some(handover) = new.as_ref().and_then(|term| term.handover.as_ref())
+            {
+                // This may start a list.
+                let has_caught_up = handover.demand(Vec::from_iter(router.env.stores()).iter());
+                if !has_caught_up {
+                    self.catching_up = true;
+                    new = None;
+                }
             }
-            changed.push(!is_same(old, &new));
+            changed.push(!is_same_term(old, &new));
             *old = new;
         }
         if !changed.contains(&true) {
@@ -245,7 +256,9 @@ impl Kind {
         else {
             // The term or the controller is ending. Whoever comes next starts with every object.
             let finish = self.scheduler.finish(&key, &RunResult::Dismissed, Instant::now());
-            finish.and_then(|finish| finish.retired).into_iter().for_each(|state| self.retire(&key, state));
+            if let Some(state) = finish.and_then(|finish| finish.retired) {
+                self.retire(&key, state);
+            }
             return Ok(());
         };
         let actor = match self.pool.take_for(&key) {
