@@ -74,14 +74,20 @@ impl Reconciler for Applier {
         cx.record_status(&json!({"kinds": known})).await?;
 
         // One that fails stops no other, which may be its CRD or its Namespace.
-        let mut failure = None;
+        let mut failures = Vec::new();
         for manifest in &bundle.spec.manifests {
-            failure = failure.or(apply(manifest.clone(), cx).await.err());
+            failures.extend(apply(manifest.clone(), cx).await.err());
         }
-        failure.map_or(Ok(()), Err)?;
+        // A terminal error would call off the retry that another needs.
+        failures.into_iter().min_by_key(Error::is_terminal).map_or(Ok(()), Err)?;
 
         for kind in &known {
-            let Some(objects) = kind.objects(cx).await? else { continue };
+            let objects = match kind.objects(cx).await {
+                // An earlier slip, such as `apps/V1`, which can have no objects.
+                Err(error) if error.is_terminal() => None,
+                objects => objects?,
+            };
+            let Some(objects) = objects else { continue };
             for key in objects.prune().await? {
                 cx.inform("Pruned", format!("deleted {} {key}", kind.kind));
             }

@@ -35,8 +35,10 @@ async fn a_bundle_is_applied_repaired_and_pruned_across_a_restart() {
     let late = manifest("test.example.com/v1", "Latecomer", "one");
     world.put::<Secret>("foreign", json!({"metadata": {"labels": {"example.com/applied": "true"}}})).await;
 
-    put(&[&late, &map, &secret]).await;
+    // The slip is a terminal error. It must not hide the other, nor outlast its correction.
+    put(&[&manifest("apps/V1", "Deployment", "slip"), &late, &map, &secret]).await;
     world.ready::<Bundle>("shop", "False", "KindMissing").await;
+    put(&[&late, &map, &secret]).await;
     assert_eq!(world.data("settings").await, map["data"]);
     server().await.install_crds([crd_of("Latecomer", "latecomers")]).await;
     world.ready::<Bundle>("shop", "True", "Reconciled").await;
