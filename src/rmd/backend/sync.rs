@@ -40,8 +40,9 @@ pub struct LastApplied {
     /// The last request that was accepted or found met, and what came of it.
     /// Sending it again would only make the workload flap.
     accepted: Option<(Allocation, Workload)>,
-    /// A PATCH did not succeed. The daemon may have released the allocation, and still lists it as successful.
-    may_be_released: bool,
+    /// The daemon may list as successful what it does not hold. A PATCH that fails may have released the allocation,
+    /// and a POST that got no answer may have overlapped the next write, and so got its cap.
+    is_in_doubt: bool,
 }
 
 pub struct NodeSync<'a> {
@@ -62,7 +63,7 @@ impl<'a> NodeSync<'a> {
         let (held, listed) = self.find().await?;
         let wanted = self.resolve(wanted).await?;
         let code = match held {
-            None => self.session.create(self.uuid, &wanted).await?,
+            None => self.create(&wanted).await?,
             Some(held) if held.is_foreign() => return Err(Error::Foreign(quote(&held.origin))),
             Some(held) => match self.change(&held, &wanted)? {
                 Change::None => {
@@ -119,7 +120,7 @@ impl<'a> NodeSync<'a> {
         let earlier =
             self.last_applied.accepted.as_ref().filter(|(_, got)| got == held).map(|(sent, _)| sent);
         match Change::between(held, wanted, earlier) {
-            _ if self.last_applied.may_be_released => Ok(Change::Replace),
+            _ if self.last_applied.is_in_doubt => Ok(Change::Replace),
             Change::Patch | Change::Replace if earlier == Some(wanted) => Err(Error::NotHonoured),
             change => Ok(change),
         }
@@ -130,7 +131,7 @@ impl<'a> NodeSync<'a> {
         // Below 500 the daemon turned the request away before it touched anything.
         let was_turned_away =
             matches!(&answer, Err(client::Error::Refused { code, .. }) if !code.is_server_error());
-        self.last_applied.may_be_released = answer.is_err() && !was_turned_away;
+        self.last_applied.is_in_doubt = answer.is_err() && !was_turned_away;
         match answer {
             Err(client::Error::Refused { .. }) if !was_turned_away => self.replace(held, wanted).await,
             answer => Ok(answer?),
@@ -141,6 +142,12 @@ impl<'a> NodeSync<'a> {
         self.session.delete(held).await?;
         self.observed = Some(None);
         self.last_applied = LastApplied::default();
-        Ok(self.session.create(self.uuid, wanted).await?)
+        self.create(wanted).await
+    }
+
+    async fn create(&mut self, wanted: &Allocation) -> Result<StatusCode, Error> {
+        let answer = self.session.create(self.uuid, wanted).await.map_err(Error::from);
+        self.last_applied.is_in_doubt = wanted.mba.is_set() && answer.as_ref().is_err_and(Error::is_outage);
+        answer
     }
 }

@@ -130,6 +130,22 @@ async fn each_workload_has_its_own_cap_after_a_reboot_and_an_edit() {
 }
 
 #[tokio::test]
+async fn a_cap_whose_request_got_no_answer_is_set_again() {
+    let cluster = &Cluster::shared().await;
+    let case = Case::new(cluster, "unanswered", UNPOLLED).await;
+    case.double.inject("POST", Fault::CutShort);
+    case.create(json!({"rdt": {"cache": {"max": 1, "min": 1}, "mba": {"percentage": 30}}})).await;
+    case.reports("NodesFailing", "").await;
+    case.double.heal();
+    case.reports("Placed", "").await;
+    assert_eq!(
+        case.double.writes()[..3],
+        ["POST /v1/workloads", "DELETE /v1/workloads/1", "POST /v1/workloads"]
+    );
+    assert_eq!(case.double.cap("unanswered"), Some(30));
+}
+
+#[tokio::test]
 async fn a_cap_beside_a_policy_is_not_reported_as_set() {
     let cluster = &Cluster::shared().await;
     let case = Case::new(cluster, "golden", UNPOLLED).await;
