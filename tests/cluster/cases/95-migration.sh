@@ -21,8 +21,8 @@ start_upstream() {
 }
 kubecast() { "$WORK/bin/kubecast" "$@"; }
 tar -C "$WORK" -xf "$WORK/image/$(jq -r '.[0].Layers[0]' "$WORK/image/manifest.json")" bin/kubecast
-# shellcheck disable=SC2034 # The manual's commands use it.
-VALUES_FILE=$WORK/values.yaml
+# shellcheck disable=SC2034 # The manual's commands use them.
+VALUES_FILE=$WORK/values.yaml WEBHOOK_FILE=$WORK/webhook.yaml
 cat >"$WORK/values.yaml" <<EOF
 image: {repository: $IMAGE, tag: first, pullPolicy: Never}
 firewall: {agent: {container: $AGENT_CONTAINER}}
@@ -57,8 +57,12 @@ expect "the agents' nodes" "$NODE2" kubectl -n "$NS" get pods -l "$AGENTS" -o 'j
 follow "From upstream" 5 >/dev/null
 nothing_was_forbidden
 
+has "what upstream cannot do" '^traffic( +<none>){3}$' follow "Back to upstream" 1
+has "the hooks" "^$NODE2 .*(tcx|clsact)" follow "Back to upstream" 2
 follow "Back to upstream" 3 >/dev/null
+has "upstream's webhook" ingress-node-firewall-validating kubectl get validatingwebhookconfigurations -o name
 start_upstream --selector app=upstream-daemon
+has "the nodes' status" eth0 follow "Back to upstream" 4
 follow "Back to upstream" 5 6 >/dev/null
 expect "the Config, and when it was deleted" "$uid" field "$NS" "$CONFIG" '{.metadata.uid}{.metadata.deletionTimestamp}'
 expect "the DaemonSets" daemonset.apps/ingress-node-firewall-daemon kubectl -n "$NS" get daemonsets -o name
