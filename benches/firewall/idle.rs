@@ -48,6 +48,7 @@ pub async fn idle_flows(world: &World) -> Row {
             json!({"flows": flows, "millicores": millicores, "scrapeMs": scrape, "residentMiB": resident});
     }
     world.kubectl("delete ingressnodefirewall/stateful node/stateful").await;
+    row["ratio"] = row["full"]["millicores"].clone();
     row["summary"] = summary.join("; ").into();
     ("idle-flows".into(), row)
 }

@@ -52,6 +52,15 @@ impl<K> Review<K> {
     }
 
     /// An update from `old` to `object`, for a test.
+    ///
+    /// ```
+    /// # use kubecast_actors::{Operation, Review};
+    /// # #[tokio::main] async fn main() {
+    /// let (update, deletion) = (Review::update("old", "new"), Review::delete("old"));
+    /// assert_eq!((update.operation, update.old, update.object), (Operation::Update, Some("old"), "new"));
+    /// assert_eq!((deletion.operation, deletion.old, deletion.object), (Operation::Delete, None, "old"));
+    /// # }
+    /// ```
     pub fn update(old: K, object: K) -> Self {
         Self::for_test(Operation::Update, object, Some(old))
     }

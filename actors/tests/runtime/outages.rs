@@ -140,9 +140,10 @@ async fn silent_connections_are_replaced_and_the_lease_is_kept() {
     let renewed = async || world.api::<Lease>().get(world.name).await.unwrap().spec.unwrap().renew_time;
 
     world.proxy.silence_connections();
-    let before = renewed().await;
+    let (silenced, before) = (std::time::Instant::now(), renewed().await);
     world.widget("a", 2).await;
     until("the edit lands", async || world.status("a").await["size"] == 2).await;
+    println!("the edit landed {:?} after the connections fell silent", silenced.elapsed());
     until("the Lease is renewed", async || renewed().await != before).await;
     assert_eq!(world.probe.count("7"), 1, "a new term would have run every object");
 }

@@ -28,7 +28,7 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 4;
 /// For the headers, and for the message.
 const MAX_REQUEST_BYTES: u16 = 4096;
 /// For a handshake, and for a connection that has no subscription.
-const PATIENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Between pings, and for an answer to one.
 const KEEPALIVE: Duration = Duration::from_secs(20);
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
@@ -66,7 +66,7 @@ impl Server {
     async fn welcome(self, stream: TcpStream, peer: SocketAddr) {
         let Some(files) = &self.tls else { return converse(stream, self.hub).await };
         let handshake = async { Ok::<_, Error>(files.server(b"h2").await?.accept(stream).await?) };
-        match timeout(PATIENCE, handshake).await {
+        match timeout(IDLE_TIMEOUT, handshake).await {
             Ok(Ok(stream)) => converse(stream, self.hub).await,
             Ok(Err(error)) => tracing::warn!(%peer, "an agent's TLS handshake failed: {error}"),
             Err(_) => {}
@@ -84,9 +84,9 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, hub: Hub) {
         .keep_alive_timeout(KEEPALIVE)
         .serve_connection(TokioIo::new(stream), service_fn(|request| subscribe.clone().answer(request)));
     let unused = async {
-        sleep(PATIENCE).await;
+        sleep(IDLE_TIMEOUT).await;
         while subscribe.subscriptions.receiver_count() > 0 {
-            sleep(PATIENCE).await;
+            sleep(IDLE_TIMEOUT).await;
         }
     };
     tokio::select! {

@@ -11,9 +11,12 @@ use serde_json::{Value, json};
 use super::{
     cluster,
     interfaces::deny_dns,
-    recovery::{reboot, remote_node, saved},
+    recovery::{has_event, reboot, remote_node, saved},
     traffic::{connect, transfer},
-    wire::{Probe::Udp, Wire},
+    wire::{
+        Probe::{Tcp, Udp},
+        Wire,
+    },
     world::{NAMESPACE, Node, World, from_anywhere, rule},
 };
 
@@ -83,6 +86,21 @@ async fn drops_are_counted_and_logged_by_policy_and_rule_name() {
 }
 
 #[tokio::test]
+async fn a_drop_over_a_rate_limit_is_logged_with_that_reason() {
+    let Some(world) = cluster::unoperated().await else { return };
+    let node = world.node("limited").await;
+    let agent = node.agent(&["--event-format=json"]);
+    let ssh = json!({"name": "ssh", "action": "Accept", "protocols": [{"tcp": {"destinationPort": {"number": 22}}}],
+        "rateLimit": {"perMinute": 1, "burst": 1}});
+    world.apply(&policy(&node, "", json!([ssh]))).await;
+    world.has_installed(&node, 1).await;
+    node.eth0.until(Tcp(22), false).await;
+    let first = async || agent.stdout().lines().next()?.parse::<Value>().ok();
+    let event = eventually("the drop is logged", first).await;
+    assert_eq!([&event["rule"], &event["reason"]], ["ssh", "rate_limit"]);
+}
+
+#[tokio::test]
 async fn the_last_policy_takes_the_pins_the_saved_rules_and_the_report_with_it() {
     let Some(world) = cluster::unoperated().await else { return };
     let node = world.node("leaving").await;
@@ -93,6 +111,21 @@ async fn the_last_policy_takes_the_pins_the_saved_rules_and_the_report_with_it()
     until("the report is gone", async || world.report(&node).await.is_none()).await;
     assert!(node.eth0.passes(Udp(53)));
     assert_eq!((node.pins("links"), node.pins("maps"), saved(&node)), (vec![], vec![], None));
+    has_event(&world, "leaving", "RulesRemoved").await;
+}
+
+#[tokio::test]
+async fn an_agent_watches_its_own_node_and_not_all() {
+    let Some(world) = cluster::unoperated().await else { return };
+    let node = world.node("modest").await;
+    let _agent = node.agent(&[]);
+    // The server counts a watch under this scope if it selects one name.
+    let labels = ["apiserver_longrunning_requests{", r#"resource="nodes",scope="resource""#, "WATCH"];
+    until("one Node is watched by name", async || {
+        let metrics = world.kubectl("get --raw /metrics").await;
+        metrics.lines().any(|line| labels.iter().all(|it| line.contains(it)))
+    })
+    .await;
 }
 
 #[tokio::test]

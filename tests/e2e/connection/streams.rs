@@ -1,6 +1,6 @@
 //! Connections that die without a word, fill up or are closed by the server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -34,7 +34,9 @@ async fn a_watch_on_a_silent_connection_fails() {
     let (_home, relay, client) = administrator().await;
     let mut events = std::pin::pin!(watch(&client).await);
     relay.silence();
+    let silenced = Instant::now();
     assert!(matches!(timeout(DEADLINE, events.next()).await, Ok(Some(Err(_)))));
+    println!("the watch failed {:?} after its connection fell silent", silenced.elapsed());
 }
 
 #[tokio::test]

@@ -5,8 +5,8 @@
 mod example;
 
 use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
+    sync::{Arc, Mutex, OnceLock},
+    time::{Duration, Instant},
 };
 
 use kube::{CustomResourceExt, ResourceExt};
@@ -29,13 +29,22 @@ use crate::fixture::*;
 /// The tag of each disk that was ever made, by its ID, and whether it is still there.
 type Disks = Arc<Mutex<Vec<(String, bool)>>>;
 
+/// When the service said that it was busy for a second.
+static REFUSED: OnceLock<Instant> = OnceLock::new();
+
 /// Refuses its first request, hangs up after its first creation, and never answers its second.
 async fn converse(stream: TcpStream, disks: Disks, probe: Arc<Probe>) -> std::io::Result<()> {
     let mut lines = BufReader::new(stream).lines();
     while let Some(line) = lines.next_line().await? {
         probe.note("request");
+        if REFUSED.get().is_some_and(|at| at.elapsed() < Duration::from_secs(1)) {
+            probe.note("too soon");
+        }
         let answer = match line.split(' ').collect::<Vec<_>>()[..] {
-            _ if probe.count("request") == 1 => "busy 1".into(),
+            _ if probe.count("request") == 1 => {
+                REFUSED.set(Instant::now()).unwrap();
+                "busy 1".into()
+            }
             ["find", tag] => {
                 let found = disks.lock().unwrap().iter().position(|disk| *disk == (tag.into(), true));
                 found.map_or("none".into(), |id| id.to_string())
@@ -98,6 +107,7 @@ async fn each_volume_gets_one_disk_through_throttling_a_lost_answer_and_a_crash(
     .await;
     let is_there: Vec<_> = disks.lock().unwrap().iter().map(|(_, is_there)| *is_there).collect();
     assert_eq!(is_there, [false; 5]);
+    assert_eq!(world.probe.count("too soon"), 0);
 }
 
 fn rehearsal() -> (Rehearsal, Handle<Request>, Key) {

@@ -18,9 +18,8 @@ async fn serves_upstreams_kind(world: &World, operator: &Daemon) {
     world.await_status("web", "enforced on 0/1 nodes, Synchronized, False NoAgent").await;
     for controller in ["firewall-ordered-policies", "firewall-peers"] {
         operator.metric("controller_runtime_reconcile_total", &[controller, "success"]).await;
-        let errors =
-            operator.metric_if_present("controller_runtime_reconcile_errors_total", &[controller]).await;
-        assert_eq!(errors.unwrap_or_default(), 0.0, "{}", operator.log());
+        let errors = operator.metric("controller_runtime_reconcile_errors_total", &[controller]).await;
+        assert_eq!(errors, 0.0, "{}", operator.log());
     }
     assert_eq!(operator.metric("kubecast_controller_parked", &[]).await, 0.0);
 }
