@@ -107,6 +107,31 @@ async fn a_network_follows_its_selector_and_is_ready_once_its_nodes_are_told() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes a minute"]
+async fn a_network_past_a_nodes_limit_is_refused_and_the_others_stay() {
+    const LIMIT: usize = 512;
+    let Some(world) = World::shared().await else { return };
+    add_nodes(&world, &["one"]).await;
+    let numbered = |number| direct(&format!("n{number}"), &format!("eth{number}"), "all");
+    for number in 0..LIMIT {
+        world.apply(&numbered(number)).await;
+    }
+    let (_operator, address) = serve(&world, &[]).await;
+    let _agent = Agent::subscribe(address, "one").await;
+    let created = async || {
+        let reasons = world.kubectl("get providernetworks -o jsonpath={..conditions[*].reason}").await;
+        reasons.matches("Created").count()
+    };
+    until("all are ready", async || created().await == LIMIT).await;
+
+    world.apply(&numbered(LIMIT)).await;
+    let events = "get events -o name --field-selector=involvedObject.name=n512,reason=TooManyNetworks";
+    until("the next is refused", async || !world.kubectl(events).await.is_empty()).await;
+    reports(&world, "n512", "NodesNotTold", "one").await;
+    assert_eq!(created().await, LIMIT);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_standby_serves_and_keeps_its_streams_when_it_takes_over() {
     let Some(world) = World::shared().await else { return };
     add_nodes(&world, &["one"]).await;
