@@ -17,7 +17,7 @@ use super::{
     wire::{Probe::Udp, Wire},
     world::{Node, World, from_anywhere, policy, rule},
 };
-use crate::support::{self, Daemon, netns::once_free};
+use crate::support::{self, Daemon};
 
 fn deny_rest() -> Value {
     json!({"order": 100, "action": "Deny"})
@@ -262,7 +262,7 @@ async fn is_opened_in_an_outage_by_a_connection_of(world: &World, user: u32) -> 
     let node = world.node(&format!("user-{user}")).await;
     let agent = agent_that_logs_probes(&node);
     world.enforce(&policy(&node.name, &node, deny_dns())).await;
-    let listener = node.eth0.peer.run(|| once_free(|| TcpListener::bind("10.1.0.2:8080")));
+    let listener = node.eth0.peer.bind(|| TcpListener::bind("10.1.0.2:8080"));
     let _near = node.namespace.run(|| {
         set_thread_uid(Uid::from_raw(user)).unwrap();
         TcpStream::connect("10.1.0.2:8080").unwrap()
@@ -315,7 +315,7 @@ fn serve_dns(socket: UdpSocket) {
 async fn rules_that_drop_only_the_resolvers_replies_are_rolled_back() {
     let Some(world) = cluster::operated().await else { return };
     let node = remote_node(&world, "named").await;
-    serve_dns(node.eth0.peer.run(|| once_free(|| UdpSocket::bind("10.1.0.2:53"))));
+    serve_dns(node.eth0.peer.bind(|| UdpSocket::bind("10.1.0.2:53")));
     let resolver = node.disk.path().join("resolv.conf");
     std::fs::write(&resolver, "nameserver 10.1.0.2\n").unwrap();
     // The node has a mount namespace of its own.
@@ -343,7 +343,7 @@ async fn a_policy_whose_rule_a_held_one_also_has_is_not_called_enforced() {
 async fn rules_that_drop_only_neighbor_discovery_are_rolled_back() {
     let Some(world) = cluster::operated().await else { return };
     let node = world.node("neighborless").await;
-    let _bastion = node.eth0.peer.run(|| once_free(|| TcpListener::bind("[fd00:1::2]:22")));
+    let _bastion = node.eth0.peer.bind(|| TcpListener::bind("[fd00:1::2]:22"));
     node.namespace.ip("neighbour flush dev eth0 nud all");
     let _agent = node.agent(&["--must-reach=[fd00:1::2]:22"]);
     let only_tcp = from_anywhere(&[rule(1, "Allow", "TCP", "1-65535"), deny_rest()]);
@@ -357,7 +357,7 @@ async fn rules_that_drop_only_neighbor_discovery_are_rolled_back() {
 async fn a_further_address_must_stay_reachable_and_the_rollback_can_be_retried_with_no_edit() {
     let Some(world) = cluster::operated().await else { return };
     let node = world.node("bastion").await;
-    let _bastion = node.eth0.peer.run(|| once_free(|| TcpListener::bind("[fd00:1::2]:22")));
+    let _bastion = node.eth0.peer.bind(|| TcpListener::bind("[fd00:1::2]:22"));
     let agent = node.agent(&["--must-reach=[fd00:1::2]:22"]);
     world.apply(&deny_all(&node)).await;
     has_reason(&world, "bastion-all", "RolledBack").await;

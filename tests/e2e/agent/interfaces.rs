@@ -22,7 +22,6 @@ use super::{
     },
     world::{Node, from_anywhere, rule},
 };
-use crate::support::netns::once_free;
 
 pub fn deny_dns() -> Value {
     from_anywhere(&[rule(1, "Deny", "UDP", 53)])
@@ -213,7 +212,7 @@ async fn ours_stays_first_in_a_tcx_chain_and_passes_packets_on() {
 
     drop(earlier);
     let later = foreign(&node, "eth0", Hook::Tcx, TCX_DROP, 0).unwrap();
-    let listener = node.namespace.run(|| once_free(|| std::net::UdpSocket::bind("10.1.0.1:54")));
+    let listener = node.namespace.bind(|| std::net::UdpSocket::bind("10.1.0.1:54"));
     let sender = node.eth0.peer.run(|| std::net::UdpSocket::bind("10.1.0.2:0")).unwrap();
     sender.send_to(b"for the later program to drop", "10.1.0.1:54").unwrap();
     sender.send_to(b"for ours to count", "10.1.0.1:53").unwrap();

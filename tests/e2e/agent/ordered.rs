@@ -196,6 +196,26 @@ async fn with_no_interfaces_named_those_with_the_nodes_address_or_a_default_rout
 }
 
 #[tokio::test]
+async fn no_packet_sees_half_of_an_edit_to_a_set() {
+    let Some(world) = cluster::unoperated().await else { return };
+    let node = world.node("halves").await;
+    let _agent = node.agent(&[]);
+    // Each version has the peer, in a network that no other version has.
+    let version = |length: u8| set("halves", &[&format!("10.1.0.0/{length}"), "fd00:1::/64"]);
+    world.apply(&version(24)).await;
+    world.apply(&policy(&node, "", deny_from_set("halves", 53))).await;
+    let mut report = world.has_installed(&node, 1).await;
+    let stream = node.eth0.stream(53, 54);
+    for length in 25..=29 {
+        world.apply(&version(length)).await;
+        let changed = async || world.report(&node).await.filter(|it| it.revisions != report.revisions);
+        report = eventually("the edit is in", changed).await;
+        stream.flows().await;
+    }
+    stream.end();
+}
+
+#[tokio::test]
 async fn a_set_that_goes_missing_changes_no_verdict() {
     let Some(world) = cluster::unoperated().await else { return };
     let node = world.node("sets").await;
@@ -316,7 +336,7 @@ async fn a_rule_expires_with_no_api_server_and_ends_the_session_that_it_admitted
     let first = world.has_installed(&node, 1).await;
     let [mut client, mut server] = connect(&node.eth0.peer, None, &node.namespace, ([10, 1, 0, 1], 22));
     // Which end opened a connection shows by its listener.
-    let _listener = node.namespace.run(|| std::net::TcpListener::bind("10.1.0.1:22"));
+    let _listener = node.namespace.bind(|| std::net::TcpListener::bind("10.1.0.1:22"));
     transfer(&client, &server, 90);
     world.apply(&access(Timestamp::now() + SignedDuration::from_secs(4))).await;
     until("the edit is in", async || world.report(&node).await.unwrap().revisions != first.revisions).await;

@@ -11,7 +11,7 @@ use std::{
 use socket2::{Domain, Socket, Type};
 
 use super::wire::Wire;
-use crate::support::netns::{Netns, once_free};
+use crate::support::netns::Netns;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -23,7 +23,7 @@ pub fn connect(
     address: impl Into<SocketAddr>,
 ) -> [TcpStream; 2] {
     let address = address.into();
-    let listener = to.run(|| once_free(|| TcpListener::bind(address)));
+    let listener = to.bind(|| TcpListener::bind(address));
     let caller = from.run(|| Socket::new(Domain::for_address(address), Type::STREAM, None));
     let caller = caller.unwrap();
     source.into_iter().for_each(|source| caller.bind(&SocketAddr::new(source, 0).into()).unwrap());

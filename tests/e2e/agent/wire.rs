@@ -132,8 +132,7 @@ impl Wire {
     /// The `pause` leaves the CPU to others.
     pub fn stream_every(&self, pause: Duration, denied: u16, allowed: u16) -> Stream {
         let node = self.host(1, false);
-        let [closed, open] =
-            [denied, allowed].map(|port| self.node.run(|| once_free(|| UdpSocket::bind((node, port)))));
+        let [closed, open] = [denied, allowed].map(|port| self.node.bind(|| UdpSocket::bind((node, port))));
         let sender = self.peer.run(|| UdpSocket::bind((self.host(2, false), 0))).unwrap();
         closed.set_nonblocking(true).and_then(|()| open.set_read_timeout(PATIENCE)).unwrap();
         let (stop, rounds) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));

@@ -11,13 +11,10 @@ use kubecast_actors::testing::until;
 use socket2::{Domain, Socket, Type};
 
 use super::{assert_enforced, deny, deny_but_replies, gear, port, sh};
-use crate::{
-    agent::{
-        traffic::{Request, connect, transfer},
-        wire::{Probe::Udp, Wire},
-        world::Node,
-    },
-    support::netns::once_free,
+use crate::agent::{
+    traffic::{Request, connect, transfer},
+    wire::{Probe::Udp, Wire},
+    world::Node,
 };
 
 const NODE_PORT: u16 = 30080;
@@ -67,7 +64,7 @@ async fn a_denied_node_port_is_closed_behind_a_bond() {
 
 async fn a_denied_node_port_is_closed(uplink: Port) {
     let Some((node, pod)) = bridged_node(uplink).await else { return };
-    let service = pod.peer.run(|| once_free(|| TcpListener::bind((pod.host(2, false), 8080))));
+    let service = pod.peer.bind(|| TcpListener::bind((pod.host(2, false), 8080)));
     service.set_nonblocking(true).unwrap();
     let call = || {
         let socket =

@@ -11,13 +11,10 @@ use serde_json::{Value, json};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::{ALLOWED, DENIED, edited::Edited, objects, sh};
-use crate::{
-    agent::{
-        frames::{Described, SYN, TCP},
-        traffic::{Request, connect, transfer},
-        wire::Probe::Tcp,
-    },
-    support::netns::once_free,
+use crate::agent::{
+    frames::{Described, SYN, TCP},
+    traffic::{Request, connect, transfer},
+    wire::Probe::Tcp,
 };
 
 const SSH: u16 = 22;
@@ -83,8 +80,8 @@ fn egress_passes_answers_but_not_a_sender_that_picks_their_port() {
         edited.assert_kept_in(|| drop(caller.connect(&address.into())));
         drop(caller);
 
-        let service = wire.node.run(|| once_free(|| UdpSocket::bind((own, SSH))));
-        let remote = wire.peer.run(|| once_free(|| UdpSocket::bind((peer, DENIED))));
+        let service = wire.node.bind(|| UdpSocket::bind((own, SSH)));
+        let remote = wire.peer.bind(|| UdpSocket::bind((peer, DENIED)));
         [&service, &remote].iter().for_each(|it| it.set_read_timeout(Some(Duration::from_secs(60))).unwrap());
         edited.assert_kept_in(|| drop(service.send_to(b"unasked", (peer, DENIED))));
         remote.send_to(b"?", (own, SSH)).and_then(|_| service.recv(&mut [0])).unwrap();

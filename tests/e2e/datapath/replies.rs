@@ -18,13 +18,10 @@ use super::{
     edited::{Edited, MAX_FLOWS},
     for_every_source, port, sh,
 };
-use crate::{
-    agent::{
-        traffic::{Request, connect, transfer},
-        wire::Probe::Udp,
-        world::PIN_DIR,
-    },
-    support::netns::once_free,
+use crate::agent::{
+    traffic::{Request, connect, transfer},
+    wire::Probe::Udp,
+    world::PIN_DIR,
 };
 
 const SSH: u16 = 22;
@@ -132,7 +129,7 @@ async fn an_inbound_session_ends_with_the_allow_that_let_it_in() {
     let allow = Rule { action: Action::Allow, ..deny(1, port(Transport::Tcp, SSH)) };
     edited.enforce(&["eth0"], [vec![allow], deny_all()].concat());
     let (sessions, own) = ([false, true].map(|ipv6| edited.inbound(ipv6)), edited.outbound(false));
-    let _sshd = edited.node.namespace.run(|| once_free(|| TcpListener::bind(("::", SSH))));
+    let _sshd = edited.node.namespace.bind(|| TcpListener::bind(("::", SSH)));
     edited.enforce(&["eth0"], deny_all());
 
     for [client, server] in &sessions {

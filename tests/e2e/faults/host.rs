@@ -16,7 +16,6 @@ use crate::{
     },
     rmd::double::{Double, Setup},
     support::Daemon,
-    support::netns::once_free,
 };
 
 /// The far end of `eth0`.
@@ -57,8 +56,7 @@ impl Host {
 
     /// Opens eight times as many flows as there is room for.
     pub fn fill_flow_table(&self) {
-        let socket =
-            self.node.namespace.run(|| once_free(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, FLOODING))));
+        let socket = self.node.namespace.bind(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, FLOODING)));
         for port in 10_000..10_000 + 8 * MAX_FLOWS {
             socket.send_to(&[], (PEER, port)).unwrap();
         }

@@ -60,6 +60,11 @@ impl Netns {
         })
     }
 
+    /// Binds to a fixed port inside.
+    pub fn bind<T: Send>(&self, bind: impl Fn() -> io::Result<T> + Send) -> T {
+        self.run(|| once_free(bind))
+    }
+
     /// A command that runs inside, in `/`. The child is the program itself, so signals reach it.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
@@ -108,7 +113,7 @@ impl Netns {
 
     /// Passes connections to `inside` on to an address in the caller's namespace.
     pub fn relay_to(&self, inside: SocketAddr, address: SocketAddr) -> Relay {
-        let listener = self.run(|| once_free(|| TcpListener::bind(inside)));
+        let listener = self.bind(|| TcpListener::bind(inside));
         let relay = Relay(listener.try_clone().unwrap());
         thread::spawn(move || {
             let mut connections = Vec::new();
