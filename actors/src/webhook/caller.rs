@@ -31,10 +31,10 @@ enum Registration<'a> {
 }
 
 impl<'a> Caller<'a> {
-    /// With only the webhook called `only`, if that is given.
-    pub(super) fn validating(configuration: &'a ValidatingWebhookConfiguration, only: Option<&str>) -> Self {
+    /// With only the webhooks named in `only`, unless that is empty.
+    pub(super) fn validating(configuration: &'a ValidatingWebhookConfiguration, only: &[String]) -> Self {
         let hooks = configuration.webhooks.iter().flatten().enumerate();
-        let hooks = hooks.filter(|(_, hook)| only.is_none_or(|name| name == hook.name));
+        let hooks = hooks.filter(|(_, hook)| only.is_empty() || only.contains(&hook.name));
         let clients = hooks.map(|(index, hook)| admission_client(index, &hook.client_config)).collect();
         Self { object: Registration::Validating(configuration), clients }
     }

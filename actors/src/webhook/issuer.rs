@@ -52,7 +52,7 @@ const MIN_PERIOD: Duration = Duration::from_secs(1);
 pub struct Issuer {
     namespace: String,
     secret: String,
-    webhook: Option<String>,
+    webhooks: Vec<String>,
     mutating: Vec<String>,
     crds: Vec<String>,
     period: Duration,
@@ -69,7 +69,7 @@ impl Issuer {
         Self {
             namespace,
             secret,
-            webhook: None,
+            webhooks: Vec::new(),
             mutating: Vec::new(),
             crds: Vec::new(),
             period: Duration::from_hours(30 * 24),
@@ -77,9 +77,9 @@ impl Issuer {
         }
     }
 
-    /// Serves only the validating configuration's webhook called `name`. By default it serves all of them.
+    /// Serves only the validating configuration's webhook called `name`; call it for each. By default it serves all of them.
     pub fn only(mut self, name: &str) -> Self {
-        self.webhook = Some(name.to_owned());
+        self.webhooks.push(name.to_owned());
         self
     }
 
@@ -154,11 +154,14 @@ impl Issuer {
         validating: Option<&ValidatingWebhookConfiguration>,
         cx: &Context,
     ) -> Result<Next> {
-        let mut callers =
-            Vec::from_iter(validating.map(|it| Caller::validating(it, self.webhook.as_deref())));
+        let mut callers = Vec::from_iter(validating.map(|it| Caller::validating(it, &self.webhooks)));
         let serves_others = !self.mutating.is_empty() || !self.crds.is_empty();
         if callers.iter().any(Caller::is_empty) && !serves_others {
-            let named = self.webhook.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
+            let named = if self.webhooks.is_empty() {
+                String::new()
+            } else {
+                format!(" named {}", self.webhooks.join(" or "))
+            };
             return Err(Error::terminal(format!("it has no webhook{named}")));
         }
         callers.extend(named(&self.mutating, cx).await?.into_iter().map(Caller::mutating));

@@ -110,6 +110,7 @@ pub fn register(manager: Manager, options: &Options, namespace: &str) -> anyhow:
         .context("--enable-webhook needs a --webhook-bind-address other than 0")?;
     let issuer = Issuer::new(namespace, WEBHOOK_SECRET)
         .only(webhook::NAME)
+        .only(webhook::ORDERED_NAME)
         .rotation(Duration::from_secs(options.webhook_cert_rotation));
     let certificate =
         options.webhook_cert_dir.as_ref().map_or_else(|| issuer.certificate(), Certificate::from_directory);

@@ -20,6 +20,8 @@ use crate::firewall::{
 
 /// The webhook's name in its configuration, as upstream has it.
 pub const NAME: &str = "vingressnodefirewall.kb.io";
+/// A second entry for the same server, so that kubecast's own kinds can have another failure policy.
+pub const ORDERED_NAME: &str = "policies.kubecast.io";
 /// Likewise its path, which serves all three kinds.
 const PATH: &str = "/validate-ingressnodefirewall-openshift-io-v1alpha1-ingressnodefirewall";
 

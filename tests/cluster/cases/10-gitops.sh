@@ -16,7 +16,7 @@ helm template kubecast deploy/chart "${VALUES[@]}" >"$WORK/manifests.yaml"
 sync_release
 await_release
 await "$NS" 'jsonpath={.status.currentHealthy}=2' poddisruptionbudget/kubecast
-has "the CA bundle" . field "$NS" "validatingwebhookconfiguration/kubecast-$NS" '{.webhooks[0].clientConfig.caBundle}'
+has "both CA bundles" '. .' field "$NS" "validatingwebhookconfiguration/kubecast-$NS" '{.webhooks[*].clientConfig.caBundle}'
 
 before=$(versions)
 sync_release

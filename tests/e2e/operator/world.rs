@@ -278,7 +278,7 @@ impl World {
         self.start_operator(&arguments).await.address("webhook").await
     }
 
-    /// Registers the webhook as the manual says, with no CA bundle, and waits until the API server reaches it.
+    /// Registers the chart's two entries, with no CA bundle, and waits until the API server reaches it.
     pub async fn register_webhook(&self, address: SocketAddr) {
         let path = "validate-ingressnodefirewall-openshift-io-v1alpha1-ingressnodefirewall";
         self.apply(&json!({
@@ -291,7 +291,12 @@ impl World {
                 "rules": [{
                     "apiGroups": ["ingressnodefirewall.openshift.io"], "apiVersions": ["v1alpha1"],
                     "resources": ["ingressnodefirewalls"], "operations": ["CREATE", "UPDATE"],
-                }, {
+                }],
+            }, {
+                "name": "policies.kubecast.io", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+                "failurePolicy": "Fail", "timeoutSeconds": 30,
+                "clientConfig": { "url": format!("https://{address}/{path}") },
+                "rules": [{
                     "apiGroups": ["kubecast.io"], "apiVersions": ["v1alpha1"],
                     "resources": ["nodefirewallpolicies", "addresssets"], "operations": ["CREATE", "UPDATE", "DELETE"],
                 }],
