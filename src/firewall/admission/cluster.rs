@@ -74,7 +74,8 @@ impl Landmarks {
 }
 
 impl Cluster {
-    pub fn new(mut fleet: Fleet, api_servers: Vec<IpAddr>) -> Self {
+    /// The nodes that the policy of `replaced` selected get groups of their own.
+    pub fn new(mut fleet: Fleet, replaced: &Fleet, api_servers: Vec<IpAddr>) -> Self {
         let landmarks = Landmarks::new(&fleet, api_servers);
         fleet.policies.retain(|policy| policy.is_valid());
         fleet.nodes.extend(Fleet::imagined_nodes(&[&fleet]).nodes);
@@ -85,7 +86,7 @@ impl Cluster {
                 (0..fleet.ordered.len()).filter(|i| fleet.ordered[*i].selector.matches(labels)).collect();
             Group { nodes, members: Members { policies, ordered } }
         };
-        let groups = Fleet::groups(&[&fleet]).into_iter().map(group).collect();
+        let groups = Fleet::groups(&[&fleet, replaced]).into_iter().map(group).collect();
         let bound = fleet.ordered.iter().map(|_| OnceCell::new()).collect();
         Self { fleet, groups, landmarks, now: Timestamp::now(), bound }
     }

@@ -82,7 +82,7 @@ pub fn for_each(
                 return if is_certain { Err(Incomplete) } else { Ok(()) };
             }
             let (old, new) = (tiers(nearby, &members, before)?, tiers(nearby, &members, after)?);
-            items += size(&new);
+            items += size(&old).max(size(&new));
             let filter_other_protocols = cluster.fleet.filter_other_protocols;
             let changes = changes([&old, &new].map(|it| (it, filter_other_protocols)), MAIN_INTERFACE)
                 .map_err(|_| Incomplete)?;
@@ -124,8 +124,10 @@ fn interfaces_of_either(
 ) -> BTreeSet<String> {
     let [mut old, new] = versions.map(|it| it.map(|it| interfaces(nearby, group, it)).unwrap_or_default());
     // A version that names its interfaces is taken to name the main one too.
-    if !new.is_empty() {
-        old.remove(MAIN_INTERFACE);
+    let was_on_main =
+        matches!(versions[0], Some(Candidate::Ordered(it)) if it.bound.policy.interfaces.is_none());
+    if was_on_main && !new.is_empty() {
+        old.clear();
     }
     &old | &new
 }

@@ -28,12 +28,16 @@ const MAX_SET_USERS: usize = 16;
 pub fn review(object: &Object, old: Option<&Object>, mut fleet: Fleet, api_servers: Vec<IpAddr>) -> Findings {
     let before = matches!(object, Object::Set(_)).then(|| fleet.clone());
     object.put_into(&mut fleet);
-    let reviewer = Reviewer::blaming(Blame::Newcomer, fleet, api_servers.clone());
+    let mut replaced = Fleet::default();
+    if let Some(old @ (Object::Firewall(_) | Object::Ordered(_))) = old {
+        old.put_into(&mut replaced);
+    }
+    let reviewer = Reviewer::blaming(Blame::Newcomer, fleet, &replaced, api_servers.clone());
     let mut findings = reviewer.spec(object, old);
     if let Some(before) = before.filter(|_| !findings.is_refused()) {
         reviewer.set_users(
             object.name(),
-            &Reviewer::blaming(Blame::Newcomer, before, api_servers),
+            &Reviewer::blaming(Blame::Newcomer, before, &replaced, api_servers),
             &mut findings,
         );
     }
@@ -85,11 +89,11 @@ pub struct Reviewer {
 impl Reviewer {
     /// For objects that all come at once. `api_servers` is empty if they are not known.
     pub fn new(fleet: Fleet, api_servers: Vec<IpAddr>) -> Self {
-        Self::blaming(Blame::All, fleet, api_servers)
+        Self::blaming(Blame::All, fleet, &Fleet::default(), api_servers)
     }
 
-    fn blaming(blame: Blame, fleet: Fleet, api_servers: Vec<IpAddr>) -> Self {
-        Self { cluster: Cluster::new(fleet, api_servers), limits: Limits::new(blame) }
+    fn blaming(blame: Blame, fleet: Fleet, replaced: &Fleet, api_servers: Vec<IpAddr>) -> Self {
+        Self { cluster: Cluster::new(fleet, replaced, api_servers), limits: Limits::new(blame) }
     }
 
     /// Runs every check on an object that is part of the fleet.

@@ -135,7 +135,7 @@ impl Manifests {
         manifests
     }
 
-    /// kubectl does read hidden folders. Those of a mounted ConfigMap only repeat what is beside them.
+    /// `kubectl -R` does read hidden folders. Those of a mounted ConfigMap only repeat what is beside them.
     fn name_hidden_policies(&mut self) {
         let known = BTreeSet::from_iter(self.objects().cloned());
         for folder in std::mem::take(&mut self.hidden) {
@@ -196,7 +196,7 @@ impl Manifests {
         files.iter().for_each(|file| self.add_file(file));
         for folder in folders {
             if folder.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b".") {
-                self.hidden.push(folder);
+                self.hidden.extend(depth.recursive.then_some(folder));
             } else if depth.recursive {
                 self.add_folder(&folder, depth);
             } else if has_manifests(&folder) {

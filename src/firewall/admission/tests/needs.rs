@@ -152,16 +152,19 @@ fn an_accept_that_leaves_nodes_or_interfaces_to_another_policys_deny_is_flagged(
     };
     let pool = |operator| format!("nodes: {{ matchExpressions: [{{ key: worker, operator: {operator} }}] }}");
     let (workers, others) = (&*pool("Exists"), &*pool("DoesNotExist"));
+    let spare = "nodes: { matchLabels: { pool: spare } }";
     let [all, eth0, both] =
         ["nodes: {}", "nodes: {}, interfaces: [eth0]", "nodes: {}, interfaces: [eth0, eth1]"];
     for (denied, old, new, count) in [
         (all, all, workers, 1),
         (workers, workers, others, 1),
+        (all, workers, spare, 1),
         (both, both, eth0, 1),
         (workers, all, workers, 0),
         (all, workers, all, 0),
         (eth0, both, eth0, 0),
         (all, all, eth0, 0),
+        ("nodes: {}, interfaces: [eth1]", all, eth0, 0),
     ] {
         let context = cluster().with(rest(denied)).replacing(accept(old));
         assert_eq!(
