@@ -224,11 +224,10 @@ pub fn assemble(
 
 /// Opens the node. Call it once the manager has stopped, so that nothing puts the rules back.
 pub async fn leave(options: &Options, eviction: &Eviction) -> anyhow::Result<()> {
-    let devices = options.pin_dir.pins().remove()?;
+    options.pin_dir.pins().remove()?;
     options.state_dir.saved_rules().remove()?;
-    if devices > 0 {
-        eviction.announce_open(&options.node_name).await;
-    }
+    // Even if no rules were left: the namespace has refused the Event of a teardown that came first.
+    eviction.announce_open(&options.node_name).await;
     eviction.release_node_state(&options.node_name).await
 }
 

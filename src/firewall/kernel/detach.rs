@@ -18,10 +18,10 @@ impl Pins {
         self.clear()
     }
 
-    /// Takes the firewall out of the kernel, for an agent that will not come back. Counts the devices it was on.
-    pub fn remove(&self) -> Result<usize> {
+    /// Takes the firewall out of the kernel, for an agent that will not come back.
+    pub fn remove(&self) -> Result<()> {
         let _lock = self.lock()?;
-        self.clear()
+        self.clear().map(drop)
     }
 
     /// Lets agents enforce again. Says whether they were being held off.
