@@ -15,6 +15,8 @@ kubectl create namespace "$NS" >/dev/null
 helm template kubecast deploy/chart "${VALUES[@]}" >"$WORK/manifests.yaml"
 sync_release
 await_release
+# Its status is written once more, when the agents have been ready for minReadySeconds.
+kubectl -n "$NS" rollout status daemonset/kubecast-agent --timeout "${PATIENCE}s" >/dev/null
 await "$NS" 'jsonpath={.status.currentHealthy}=2' poddisruptionbudget/kubecast
 has "both CA bundles" '. .' field "$NS" "validatingwebhookconfiguration/kubecast-$NS" '{.webhooks[*].clientConfig.caBundle}'
 
