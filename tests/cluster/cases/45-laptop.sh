@@ -8,6 +8,8 @@ relays() { scripts/cluster.sh node "$WORK/cluster" "$NODE2" pgrep -f '^[^ ]*kube
 no_relays() { ! relays; }
 
 need_release
+kubectl delete ingressnodefirewalls --all >/dev/null
+eventually "no earlier case's policy is left" prints passes ping_verdict
 tar -C "$WORK" -xf "$WORK/image/$(jq -r '.[0].Layers[0]' "$WORK/image/manifest.json")" bin/kubecast
 enforce_ordered laptop "{name: ping, action: Deny, from: [{networks: [$NODE1_IP]}], protocols: [{icmp: {type: 8}}]}"
 expect "ping" blocked ping_verdict
