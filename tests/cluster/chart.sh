@@ -102,6 +102,7 @@ expect "no quota" '[]' query "$quota" --set criticalPodsQuota=false
 nfn='map(select(.metadata.name == "nfn-operator").spec.ports[].port, (select(.kind == "Deployment").spec.template |
   .metadata.labels.name, (.spec.containers[0].ports[] | select(.name == "nfn").containerPort), .spec.volumes[0].secret.secretName))'
 expect "the nfn-agents' Service" '[50000,"nfn-operator",7,"mine"]' query "$nfn" --set "$ovn,ovn.agents.port=7,ovn.agents.tlsSecret=mine"
+# shellcheck disable=SC2016 # The variable is jq's.
 expect "where that Service leads" '[7]' query '.[] as $service | select($service.metadata.name == "nfn-operator") |
   [.[] | select(.kind == "Deployment").spec.template | select(.metadata.labels | contains($service.spec.selector)) |
   .spec.containers[0].ports[] | select(.name == $service.spec.ports[0].targetPort).containerPort]' --set "$ovn,ovn.agents.port=7"
