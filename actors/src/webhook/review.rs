@@ -54,7 +54,8 @@ impl<K> Review<K> {
     /// An update from `old` to `object`, for a test.
     ///
     /// ```
-    /// # use kubecast_actors::{Operation, Review};
+    /// # use kube::core::admission::Operation;
+    /// # use kubecast_actors::Review;
     /// # #[tokio::main] async fn main() {
     /// let (update, deletion) = (Review::update("old", "new"), Review::delete("old"));
     /// assert_eq!((update.operation, update.old, update.object), (Operation::Update, Some("old"), "new"));
